@@ -11,6 +11,7 @@ import (
 
 	"github.com/orthant/orthant/node/internal/membership"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/space"
 )
@@ -109,7 +110,7 @@ func (s settings) checkRunning(ctx context.Context) ([]Finding, space.Axes, erro
 	if err != nil {
 		return nil, nil, err
 	}
-	findings, err := reachMethod.call(ctx, running, struct{}{})
+	findings, err := reachMethod.Ask(ctx, running.open, struct{}{})
 	state := Finding{Kind: FindingOK, Subject: info.ID, Detail: fmt.Sprintf("this peer is running, in a fleet of %d", info.Fleet)}
 	if !info.Joined {
 		state.Kind, state.Detail = FindingNote, "this peer is running, and has not joined a fleet"
@@ -178,7 +179,7 @@ func otherAxes(subject string, ours, theirs space.Axes) Finding {
 	}
 }
 
-var reachMethod = method[struct{}, []Finding]{"/orthant/local/reach/1"}
+var reachMethod = rpc.JSON[struct{}, []Finding]("/orthant/local/reach/1")
 
 // checkReach is the running peer's part of Doctor.
 func (n *Node) checkReach(ctx context.Context, _ struct{}) ([]Finding, error) {

@@ -9,6 +9,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/membership"
+	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/space"
 )
@@ -90,12 +91,12 @@ type Hop struct {
 	Seconds  float64       `json:"seconds"`
 }
 
-var findMethod = method[Query, Answer]{"/orthant/local/find/1"}
+var findMethod = rpc.JSON[Query, Answer]("/orthant/local/find/1")
 
 // Find looks up the machines that meet a requirement. That nothing matches is
 // an answer, not an error.
 func (c *Client) Find(ctx context.Context, query Query) (Answer, error) {
-	return findMethod.call(ctx, c, query)
+	return findMethod.Ask(ctx, c.open, query)
 }
 
 func (n *Node) find(ctx context.Context, query Query) (Answer, error) {

@@ -9,6 +9,7 @@ import (
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/membership"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/space"
 )
 
@@ -63,12 +64,14 @@ type Traffic struct {
 }
 
 var (
-	infoMethod   = method[struct{}, Info]{"/orthant/local/info/1"}
-	inviteMethod = method[struct{}, string]{"/orthant/local/invite/1"}
+	infoMethod   = rpc.JSON[struct{}, Info]("/orthant/local/info/1")
+	inviteMethod = rpc.JSON[struct{}, string]("/orthant/local/invite/1")
 )
 
 // Info describes the client's peer.
-func (c *Client) Info(ctx context.Context) (Info, error) { return infoMethod.call(ctx, c, struct{}{}) }
+func (c *Client) Info(ctx context.Context) (Info, error) {
+	return infoMethod.Ask(ctx, c.open, struct{}{})
+}
 
 func (n *Node) info(ctx context.Context, _ struct{}) (Info, error) {
 	table, err := n.member.Table(ctx)
@@ -100,7 +103,7 @@ func idTexts(ids []peer.ID) []string {
 // Invite returns a token for [Config.Join]. It holds the swarm key, if the
 // fleet has one, so it is as secret as that.
 func (c *Client) Invite(ctx context.Context) (string, error) {
-	return inviteMethod.call(ctx, c, struct{}{})
+	return inviteMethod.Ask(ctx, c.open, struct{}{})
 }
 
 func (n *Node) invite(ctx context.Context, _ struct{}) (string, error) {

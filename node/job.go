@@ -1,14 +1,15 @@
 package node
 
 import (
-	"errors"
 	"io"
 	"time"
+
+	"github.com/orthant/orthant/node/internal/rpc"
 )
 
 // ErrNoMachine marks a job that no machine can run: none is large enough, takes
 // the submitter's work, or is trusted with it.
-var ErrNoMachine = errors.New("no machine can run the job")
+var ErrNoMachine = rpc.ErrNoMachine
 
 // A Job is a list of tasks.
 type Job struct {

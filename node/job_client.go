@@ -1,14 +1,13 @@
 package node
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/orthant/orthant/node/internal/executor"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
-	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/rpc"
 )
 
 // cancelPatience bounds the wait for a job that is being cancelled, beyond its commands' grace.
@@ -121,51 +120,9 @@ func (c *Client) Retry(ctx context.Context, id string) (requeued int, err error)
 	return requeued, err
 }
 
-// exchange is one request to the request manager, and its replies.
-type exchange struct {
-	stream  mesh.Stream
-	replies *bufio.Reader
-	// silence is how long a reply may take, or 0.
-	silence time.Duration
-}
+// exchange is one call about a job.
+type exchange = rpc.Exchange[*wire.Reply]
 
-// next returns nil after the last reply.
-func (x *exchange) next() (*wire.Reply, error) {
-	if x.silence > 0 {
-		_ = x.stream.SetReadDeadline(time.Now().Add(x.silence))
-	}
-	reply := &wire.Reply{}
-	if err := mesh.Receive(x.replies, reply, wire.MaxMessage); err != nil {
-		return nil, unreachable(fmt.Errorf("the peer stopped before it had answered: %w", err))
-	}
-	switch kind := reply.GetKind().(type) {
-	case *wire.Reply_Fault:
-		return nil, fromFault(kind.Fault)
-	case *wire.Reply_Done:
-		return nil, nil
-	}
-	return reply, nil
-}
-
-func (c *Client) ask(ctx context.Context, request *wire.Request, handle func(*exchange, *wire.Reply) error) (err error) {
-	stream, err := c.open(ctx, wire.ControlProtocol)
-	if err != nil {
-		return err
-	}
-	defer stream.Close()
-	defer context.AfterFunc(ctx, func() { stream.Close() })()
-	x := &exchange{stream: stream, replies: bufio.NewReader(stream)}
-	// If this fails, so does the first read.
-	_ = mesh.Send(stream, request)
-	for err == nil {
-		var reply *wire.Reply
-		if reply, err = x.next(); reply == nil {
-			break
-		}
-		err = handle(x, reply)
-	}
-	if err != nil && ctx.Err() != nil {
-		return ctx.Err()
-	}
-	return err
+func (c *Client) ask(ctx context.Context, request *wire.Request, handle func(*exchange, *wire.Reply) error) error {
+	return wire.Control.Call(ctx, c.open, request, func(x *exchange, reply *wire.Reply) (bool, error) { return true, handle(x, reply) })
 }

@@ -70,7 +70,7 @@ func (c *Client) checkEdition(ctx context.Context, d *draft) error {
 		return err
 	}
 	if err := spec.CheckEdition(d.job, uint32(info.Edition)); err != nil {
-		return fromFault(wire.Faultf(wire.Fault_NO_MACHINE, "the peer that runs on this state folder cannot take the job: %v", err))
+		return wire.Faultf(wire.Fault_NO_MACHINE, "the peer that runs on this state folder cannot take the job: %v", err)
 	}
 	return nil
 }
@@ -166,12 +166,12 @@ func (d *draft) upload(x *exchange, missing *wire.Digests) error {
 	answered := make(chan struct{})
 	go func() {
 		defer close(answered)
-		_, _ = x.replies.Peek(1)
-		_ = x.stream.SetWriteDeadline(time.Now())
+		x.Await()
+		_ = x.Stream.SetWriteDeadline(time.Now())
 	}()
-	err := base.SendInputs(x.stream, missing, d.inputs, func(digest files.Digest) (*os.File, error) { return os.Open(d.sources[digest]) })
+	err := base.SendInputs(x.Stream, missing, d.inputs, func(digest files.Digest) (*os.File, error) { return os.Open(d.sources[digest]) })
 	if _, unreadable := errors.AsType[*base.UnreadableError](err); unreadable {
-		x.stream.Close()
+		x.Stream.Close()
 		<-answered
 		return invalid(err)
 	}

@@ -132,7 +132,7 @@ type archiveReader struct {
 
 func (r *archiveReader) Read(b []byte) (int, error) {
 	for len(r.part) == 0 && r.err == nil {
-		reply, err := r.exchange.next()
+		reply, _, err := r.exchange.Next()
 		switch r.part, r.err = reply.GetArchivePart(), err; {
 		case reply.GetSummary() != nil || reply.GetOutput() != nil:
 			r.err = r.take(r.exchange, reply)

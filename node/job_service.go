@@ -9,6 +9,7 @@ import (
 
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/control"
 	"github.com/orthant/orthant/node/internal/jobs/manager"
 	"github.com/orthant/orthant/node/internal/jobs/request"
 	"github.com/orthant/orthant/node/internal/jobs/store"
@@ -45,17 +46,16 @@ func (n *Node) serveJobs(context.Context) error {
 			return err
 		}
 	}
+	folder := store.Folder(n.settings.folder.Path(jobsFolder))
 	n.tiers.requests = request.New(local, request.Config{
-		Folder: store.Folder(n.settings.folder.Path(jobsFolder)), Durable: n.role == rolePeer, TakesJobs: !n.role.transient(),
-		PeerKey: n.mesh.Host().Peerstore().PrivKey(n.mesh.ID()), OwnerKey: n.ownerKey,
+		Folder: folder, Durable: n.role == rolePeer, PeerKey: n.mesh.Host().Peerstore().PrivKey(n.mesh.ID()), OwnerKey: n.ownerKey,
+	})
+	control.Serve(local, n.tiers.requests, control.Config{
+		Folder: folder, TakesJobs: !n.role.transient(), OwnerKey: n.ownerKey, FindPeer: n.findRequestManager,
 		Trust: func() (bool, []peer.ID) { return n.closedFleet(), n.trusted() },
 		Axes: func(ctx context.Context) (space.Axes, error) {
 			axes, err := n.member.Axes(ctx)
-			return axes, toFault(fleetError(err))
-		},
-		FindPeer: func(ctx context.Context, text string) (peer.AddrInfo, error) {
-			found, err := n.findRequestManager(ctx, text)
-			return found, toFault(err)
+			return axes, fleetError(err)
 		},
 	})
 	n.onClose(n.tiers.requests.Close)

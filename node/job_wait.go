@@ -105,7 +105,7 @@ func (f *follower) progress() {
 }
 
 func (f *follower) take(x *exchange, reply *wire.Reply) error {
-	x.silence, f.heard = followSilence, time.Now()
+	x.Silence, f.heard = followSilence, time.Now()
 	switch kind := reply.GetKind().(type) {
 	case *wire.Reply_Summary:
 		f.status = newJobStatus(kind.Summary)

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"errors"
 	"math"
 	"strings"
 	"time"
@@ -95,23 +94,4 @@ func newTaskPreview(p *wire.Preview) TaskPreview {
 		preview.Machines = append(preview.Machines, PreviewMachine{ID: peer.ID(m.GetNode().GetId()).String(), Name: m.GetNode().GetName(), Slots: int(m.GetSlots())})
 	}
 	return preview
-}
-
-var faultKinds = map[wire.Fault_Kind]error{wire.Fault_INVALID: ErrInvalid, wire.Fault_UNREACHABLE: ErrUnreachable, wire.Fault_NO_MACHINE: ErrNoMachine}
-
-func fromFault(fault *wire.Fault) error {
-	if kind := faultKinds[fault.GetKind()]; kind != nil {
-		return kindError{kind, fault}
-	}
-	return fault
-}
-
-// toFault lets an error keep its kind on its way through the request manager.
-func toFault(err error) error {
-	for kind, sentinel := range faultKinds {
-		if errors.Is(err, sentinel) {
-			return wire.Faultf(kind, "%v", err)
-		}
-	}
-	return err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/membership"
+	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/space"
 )
@@ -46,12 +47,12 @@ type CellRow struct {
 	Age float64 `json:"age"`
 }
 
-var linksMethod = method[string, Links]{"/orthant/local/links/1"}
+var linksMethod = rpc.JSON[string, Links]("/orthant/local/links/1")
 
 // Links returns the orthant links and cell rows of a peer, given by ID, name
 // or multiaddr. Empty means the client's own peer, or a visitor's way in.
 func (c *Client) Links(ctx context.Context, of string) (Links, error) {
-	return linksMethod.call(ctx, c, of)
+	return linksMethod.Ask(ctx, c.open, of)
 }
 
 func (n *Node) links(ctx context.Context, of string) (Links, error) {

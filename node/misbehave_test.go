@@ -1,7 +1,6 @@
 package node
 
 import (
-	"encoding/json"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -11,6 +10,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/rpc"
 )
 
 // mockPeer is a libp2p host on loopback that speaks no protocol until told to.
@@ -43,7 +43,7 @@ func TestPeerOutlastsAFloodOfNonsense(t *testing.T) {
 	if declined < 290 {
 		t.Errorf("only %d calls were declined", declined)
 	}
-	if _, err := mock.Open(t.Context(), honest.self(), findMethod.protocol); !errors.Is(err, mesh.ErrUnsupported) {
+	if _, err := mock.Open(t.Context(), honest.self(), findMethod.Protocol); !errors.Is(err, mesh.ErrUnsupported) {
 		t.Errorf("another peer opened the owner's protocol: %v", err)
 	}
 	waitToSee(t, startPeer(t, peerConfig(t, "late", 1, honest.Addrs()...)).Client, "honest", "late")
@@ -76,16 +76,15 @@ func FuzzFindRequest(f *testing.F) {
 	config.Transient = true
 	n := startPeer(f, config)
 	f.Fuzz(func(t *testing.T, request []byte) {
-		s, err := n.open(t.Context(), findMethod.protocol)
+		s, err := n.open(t.Context(), findMethod.Protocol)
 		if err != nil {
 			t.Fatal(err)
 		}
 		defer s.Close()
 		_ = mesh.WriteFrame(s, request) // the read shows any failure
-		response, err := mesh.ReadFrame(s, maxLocalMessage)
-		var out outcome[Answer]
-		if err != nil || json.Unmarshal(response, &out) != nil || out.Error == nil && out.Response.Matches == nil {
-			t.Fatalf("%q got %q, %v", request, response, err)
+		answer, answered, err := findMethod.Replies(s).Next()
+		if _, broken := errors.AsType[*rpc.BrokenError](err); broken || answered && answer.Matches == nil {
+			t.Fatalf("%q got %+v, %v", request, answer, err)
 		}
 	})
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/orthant/orthant/node/internal/gossip"
 	"github.com/orthant/orthant/node/internal/membership"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/node/internal/socket"
 	"github.com/orthant/orthant/node/internal/state"
 	"github.com/orthant/orthant/node/internal/watch"
@@ -152,13 +153,17 @@ func (n *Node) openFolder(ctx context.Context) (err error) {
 }
 
 func (n *Node) serveMethods(context.Context) error {
-	findMethod.serve(n.mesh, n.find)
-	linksMethod.serve(n.mesh, n.links)
-	infoMethod.serve(n.mesh, n.info)
-	inviteMethod.serve(n.mesh, n.invite)
-	reachMethod.serve(n.mesh, n.checkReach)
-	controlMethod.serve(n.mesh, n.control)
+	serveLocally(n, findMethod, n.find)
+	serveLocally(n, linksMethod, n.links)
+	serveLocally(n, infoMethod, n.info)
+	serveLocally(n, inviteMethod, n.invite)
+	serveLocally(n, reachMethod, n.checkReach)
+	serveLocally(n, controlMethod, n.control)
 	return nil
+}
+
+func serveLocally[Request, Reply any](n *Node, method rpc.Method[Request, Reply], answer func(context.Context, Request) (Reply, error)) {
+	n.mesh.HandleLocal(method.Protocol, method.Answer(n.ctx, n.mesh, answer))
 }
 
 func (n *Node) serveSocket(context.Context) error {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/orthant/orthant/node/internal/membership"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/rpc"
 )
 
 // callsPerCore keeps the cores busy, and each call well within its timeout.
@@ -126,11 +127,11 @@ func (t *Testbed) has(id peer.ID) bool {
 	return t.peers[id] != nil
 }
 
-var controlMethod = method[[]byte, []byte]{"/orthant/local/control/1"}
+var controlMethod = rpc.JSON[[]byte, []byte]("/orthant/local/control/1")
 
 // Control passes a request to the [TestbedConfig.Control] of the peer's testbed.
 func (c *Client) Control(ctx context.Context, request []byte) ([]byte, error) {
-	return controlMethod.call(ctx, c, request)
+	return controlMethod.Ask(ctx, c.open, request)
 }
 
 func (n *Node) control(ctx context.Context, request []byte) ([]byte, error) {

@@ -2,24 +2,19 @@ package node
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"iter"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/protocol"
-
 	"github.com/orthant/orthant/node/internal/gossip"
-	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/node/internal/watch"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/space"
 )
 
-// watchProtocol takes a Query and answers with an outcome for each change, all as frames of JSON.
-const watchProtocol protocol.ID = "/orthant/local/watch/1"
+// watchMethod replies with each change, and ends only with an error.
+var watchMethod = rpc.JSON[Query, Change]("/orthant/local/watch/1")
 
 // A Cause is why a machine has come to match or ceased to.
 type Cause string
@@ -53,42 +48,14 @@ type Change struct {
 // ends; if it fails first, it yields the error last.
 func (c *Client) Watch(ctx context.Context, query Query) iter.Seq2[Change, error] {
 	return func(yield func(Change, error) bool) {
-		if err := c.watch(ctx, query, func(change Change) bool { return yield(change, nil) }); err != nil && ctx.Err() == nil {
+		err := watchMethod.Call(ctx, c.open, query, func(_ *rpc.Exchange[Change], change Change) (bool, error) { return yield(change, nil), nil })
+		if broken, is := errors.AsType[*rpc.BrokenError](err); is {
+			err = unreachable(fmt.Errorf("the peer stopped during the watch: %w", broken.Cause))
+		}
+		if err != nil && ctx.Err() == nil {
 			yield(Change{}, err)
 		}
 	}
-}
-
-func (c *Client) watch(ctx context.Context, query Query, more func(Change) bool) error {
-	s, err := c.open(ctx, watchProtocol)
-	if err != nil {
-		return err
-	}
-	defer s.Close()
-	defer context.AfterFunc(ctx, func() { s.Close() })()
-	for err = sendJSON(s, query); err == nil; {
-		var out outcome[Change]
-		if err = receiveJSON(s, &out); err == nil && (out.Error != nil || !more(out.Response)) {
-			return out.Error.err()
-		}
-	}
-	return unreachable(fmt.Errorf("the peer stopped during the watch: %w", err))
-}
-
-func sendJSON[T any](s mesh.Stream, value T) error {
-	body, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return mesh.WriteFrame(s, body)
-}
-
-func receiveJSON[T any](s mesh.Stream, value *T) error {
-	body, err := mesh.ReadFrame(s, maxLocalMessage)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(body, value)
 }
 
 func (n *Node) serveWatches(context.Context) error {
@@ -99,36 +66,25 @@ func (n *Node) serveWatches(context.Context) error {
 		n.gossip.Close()
 		return nil
 	})
-	n.mesh.HandleLocal(watchProtocol, n.serveWatch)
+	n.mesh.HandleLocal(watchMethod.Protocol, watchMethod.Handler(n.ctx, n.mesh, n.serveWatch))
 	return nil
 }
 
-func (n *Node) serveWatch(_ peer.ID, s mesh.Stream) {
-	var query Query
-	if receiveJSON(s, &query) != nil {
-		return
-	}
-	ctx, cancel := context.WithCancel(n.ctx)
-	defer cancel()
-	go func() {
-		_, _ = io.Copy(io.Discard, s)
-		cancel()
-	}()
+func (n *Node) serveWatch(ctx context.Context, query Query, caller *rpc.Caller[Change]) error {
 	requirement, err := n.parseRequirement(ctx, query.Requirement)
-	if err == nil {
-		err = n.watches.Watch(ctx, watch.Query{Requirement: requirement, ByCapacity: query.ByCapacity}, func(c watch.Change) error {
-			if c.From != watch.Matching && c.To != watch.Matching {
-				return nil
-			}
-			return sendJSON(s, outcome[Change]{Response: Change{c.To == watch.Matching, causeOf(c), newMatch(c.Match)}})
-		})
+	if err != nil {
+		return err
 	}
+	err = n.watches.Watch(ctx, watch.Query{Requirement: requirement, ByCapacity: query.ByCapacity}, func(c watch.Change) error {
+		if c.From != watch.Matching && c.To != watch.Matching {
+			return nil
+		}
+		return errors.Join(caller.Reply(Change{c.To == watch.Matching, causeOf(c), newMatch(c.Match)}), caller.Flush())
+	})
 	if errors.Is(err, watch.ErrTooMany) {
-		err = invalid(err)
+		return invalid(err)
 	}
-	if ctx.Err() == nil {
-		_ = sendJSON(s, outcome[Change]{Error: toWire(err)})
-	}
+	return err
 }
 
 func causeOf(c watch.Change) Cause {

@@ -14,9 +14,18 @@ import (
 // Their senders have not been checked yet, so they must not cost more.
 const MaxOpeningBytes = 128 << 20
 
-// ReceiveOpening reads the message with which another peer's stream begins. A
-// large one waits its turn, and the whole must take no longer than timeout.
+// ReceiveOpening is ReadOpening for a protobuf message.
 func (m *Mesh) ReceiveOpening(s Stream, message proto.Message, limit int, timeout time.Duration) error {
+	var malformed error
+	if err := m.ReadOpening(s, limit, timeout, func(frame []byte) { malformed = proto.Unmarshal(frame, message) }); err != nil {
+		return err
+	}
+	return malformed
+}
+
+// ReadOpening reads the frame with which another peer's stream begins. A large one waits its turn,
+// which lasts until decode returns. The whole must arrive within timeout.
+func (m *Mesh) ReadOpening(s Stream, limit int, timeout time.Duration, decode func(frame []byte)) error {
 	_ = s.SetReadDeadline(time.Now().Add(timeout))
 	defer s.SetReadDeadline(time.Time{}) //nolint:errcheck // a broken stream shows at its next read
 	size, err := readSize(s, limit)
@@ -35,10 +44,10 @@ func (m *Mesh) ReceiveOpening(s Stream, message proto.Message, limit int, timeou
 		defer m.openings.Release(int64(size))
 	}
 	body, err := readBody(s, size)
-	if err != nil {
-		return err
+	if err == nil {
+		decode(body)
 	}
-	return proto.Unmarshal(body, message)
+	return err
 }
 
 // senderOn returns no ID for a stream from this peer itself.

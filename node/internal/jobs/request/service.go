@@ -1,5 +1,5 @@
-// Package request is the request manager: it takes jobs from users, keeps their
-// records, and connects job.Record to the disk and to the other two tiers.
+// Package request is the request manager. It gives each open job a loop, which
+// connects the job's decisions, made in package decide, to the disk and to the other two tiers.
 package request
 
 import (
@@ -10,39 +10,32 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
-	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/ledger"
+	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/store"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
-	"github.com/orthant/orthant/space"
 )
 
-// openPatience outlasts another process that is only reading a job.
-const openPatience = 2 * time.Second
+// ErrSubmittedBefore means that a job with that ID is open already.
+var ErrSubmittedBefore = errors.New("was submitted before")
 
 // Config describes a request manager.
 type Config struct {
 	Folder store.Folder
 	// Durable means that this peer comes back to its jobs after a restart. Otherwise closing cancels them.
 	Durable bool
-	// TakesJobs lets the submitters that the peer allows hand their jobs to it.
-	TakesJobs bool
 	// PeerKey signs grants, and OwnerKey the owner's jobs. They differ in a short-lived peer.
 	PeerKey, OwnerKey crypto.PrivKey
-	// Trust says where the owner's work may go: to all members of a closed fleet, or to those listed.
-	Trust func() (members bool, peers []peer.ID)
-	Axes  func(context.Context) (space.Axes, error)
-	// FindPeer takes an ID, a name or an address.
-	FindPeer func(context.Context, string) (peer.AddrInfo, error)
 }
 
 // Service holds the open jobs.
 type Service struct {
-	Config
-	peer  *base.Peer
-	group *base.Group
+	config Config
+	peer   *base.Peer
+	group  *base.Group
 
 	mu   sync.Mutex
 	open map[string]*handle
@@ -52,39 +45,37 @@ type Service struct {
 type handle struct {
 	users  int
 	loaded sync.Once
-	run    *run
+	job    *Job
 	err    error
 }
 
-// New starts serving.
+// New returns a service with no job open.
 func New(p *base.Peer, config Config) *Service {
-	s := &Service{Config: config, peer: p, group: base.NewGroup(), open: map[string]*handle{}}
-	if config.TakesJobs {
-		p.Mesh.Handle(wire.ControlProtocol, s.serve)
-	} else {
-		p.Mesh.HandleLocal(wire.ControlProtocol, s.serve)
-	}
-	return s
+	return &Service{config: config, peer: p, group: base.NewGroup(), open: map[string]*handle{}}
 }
+
+// Context ends when Close begins, before any job stops.
+func (s *Service) Context() context.Context { return s.group.Context() }
 
 // Start takes up the jobs that were unfinished when this peer last ran, and removes old ones from now on.
 func (s *Service) Start() {
+	folder := s.config.Folder
 	s.group.Go(func() {
 		for ok := true; ok; ok = base.Sleep(s.group.Context(), time.Hour) {
-			if err := s.Folder.Sweep(time.Now()); err != nil {
+			if err := folder.Sweep(time.Now()); err != nil {
 				s.peer.Log.Warn("cannot remove old jobs", "error", err)
 			}
 		}
 	})
-	if !s.Durable {
+	if !s.config.Durable {
 		return
 	}
-	ids, err := s.Folder.IDs()
+	ids, err := folder.IDs()
 	if err != nil {
 		s.peer.Log.Error("cannot list jobs", "error", err)
 	}
 	for _, id := range ids {
-		if s.Folder.Unfinished(id) && !s.tryResume(id) {
+		if folder.Unfinished(id) && !s.tryResume(id) {
 			s.group.Go(func() {
 				for opened := false; !opened && base.Sleep(s.group.Context(), time.Second); {
 					opened = s.tryResume(id)
@@ -96,10 +87,10 @@ func (s *Service) Start() {
 
 // tryResume reports false while another process has the job open, or this one lacks the room or the descriptors for it.
 func (s *Service) tryResume(id string) bool {
-	if s.checkRoom() != nil {
+	if s.CheckRoom() != nil {
 		return false
 	}
-	r, err := s.acquire(id, time.Millisecond)
+	j, err := s.Acquire(id, time.Millisecond)
 	switch {
 	case errors.Is(err, store.ErrInUse), files.Exhausted(err):
 		return false
@@ -107,12 +98,12 @@ func (s *Service) tryResume(id string) bool {
 		s.peer.Log.Error("cannot resume a job", "error", err)
 		return true
 	}
-	defer s.release(id)
-	return r.unresumed == nil
+	defer j.Release()
+	return j.unresumed() == nil
 }
 
-// checkRoom refuses one more job if its record would take a descriptor that the others need to end.
-func (s *Service) checkRoom() error {
+// CheckRoom refuses one more job if its record would take a descriptor that the others need to end.
+func (s *Service) CheckRoom() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if limit := store.MaxOpen(); len(s.open) >= limit {
@@ -127,33 +118,55 @@ func (s *Service) Close() error {
 	return nil
 }
 
-// acquire opens a job, and resumes it if it is this peer's to run. The caller releases it.
-func (s *Service) acquire(id string, patience time.Duration) (*run, error) {
-	return s.acquireWith(id, func() (*run, error) {
-		record, err := s.Folder.Open(id, patience)
+// Acquire opens a job, and resumes it if it is this peer's to run. It waits this long for another process to close it.
+func (s *Service) Acquire(id string, patience time.Duration) (*Job, error) {
+	return s.acquireWith(id, func() (*Job, error) {
+		record, err := s.config.Folder.Open(id, patience)
 		if err != nil {
 			return nil, err
 		}
-		r, err := load(s, id, record)
-		if err != nil {
-			record.Close()
-			return nil, err
-		}
-		return r, nil
+		return s.load(id, record)
 	})
 }
 
-func (s *Service) acquireWith(id string, open func() (*run, error)) (*run, error) {
-	h := s.retain(id)
-	h.loaded.Do(func() { h.run, h.err = open() })
-	if h.err != nil {
-		// A damaged record may leave its lock behind, so its verdict is kept. An absent one may be on its way.
-		if !errors.Is(h.err, store.ErrDamaged) || errors.Is(h.err, store.ErrAbsent) {
-			s.release(id)
-		}
-		return nil, h.err
+// Create stores a job and starts it. If either fails, nothing of the job is left for anyone to find and start.
+func (s *Service) Create(submitted *spec.Job) (*Job, error) {
+	created := false
+	j, err := s.acquireWith(submitted.ID, func() (*Job, error) {
+		created = true
+		return s.create(submitted)
+	})
+	if err == nil && !created {
+		j.Release()
+		return nil, fmt.Errorf("job %s %w", submitted.ID, ErrSubmittedBefore)
 	}
-	return h.run, nil
+	return j, err
+}
+
+func (s *Service) create(submitted *spec.Job) (*Job, error) {
+	header := &wire.Header{Job: submitted.Signed, Annex: submitted.Annex, Durable: s.config.Durable}
+	record, err := s.config.Folder.Create(header, ledger.NewSummary(submitted, time.Now()))
+	if err != nil {
+		return nil, err
+	}
+	j, err := s.load(submitted.ID, record)
+	if err == nil {
+		if err = j.unresumed(); err == nil {
+			return j, nil
+		}
+		j.close()
+	}
+	return nil, errors.Join(err, s.config.Folder.Remove(submitted.ID))
+}
+
+func (s *Service) acquireWith(id string, open func() (*Job, error)) (*Job, error) {
+	h := s.retain(id)
+	h.loaded.Do(func() { h.job, h.err = open() })
+	// A damaged record may leave its lock behind, so its verdict is kept. An absent one may be on its way.
+	if h.err != nil && (!errors.Is(h.err, store.ErrDamaged) || errors.Is(h.err, store.ErrAbsent)) {
+		s.release(id)
+	}
+	return h.job, h.err
 }
 
 func (s *Service) retain(id string) *handle {
@@ -166,6 +179,7 @@ func (s *Service) retain(id string) *handle {
 	return s.open[id]
 }
 
+// release closes a job under the lock, so that the next to open it finds its record free.
 func (s *Service) release(id string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -174,33 +188,18 @@ func (s *Service) release(id string) {
 		return
 	}
 	delete(s.open, id)
-	if h.run != nil {
-		h.run.store.Close()
+	if h.job != nil {
+		h.job.close()
 	}
 }
 
-// summarize reads no more of a job that has ended than its summary.
-func (s *Service) summarize(ctx context.Context, id string) (*wire.Summary, error) {
-	if summary, ok := s.endedSummary(id); ok {
-		return summary, nil
-	}
-	r, err := s.acquire(id, time.Millisecond)
-	if err != nil {
-		return nil, err
-	}
-	defer s.release(id)
-	if r.handedOn() {
-		return s.refresh(ctx, r)
-	}
-	return r.summary(), nil
-}
-
-func (s *Service) endedSummary(id string) (*wire.Summary, bool) {
+// EndedSummary reads no more of a job that has ended than its summary. It fails for any other, and for one that is open.
+func (s *Service) EndedSummary(id string) (*wire.Summary, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.open[id] != nil || s.Folder.Unfinished(id) {
+	if s.open[id] != nil || s.config.Folder.Unfinished(id) {
 		return nil, false
 	}
-	summary, err := s.Folder.Peek(id)
+	summary, err := s.config.Folder.Peek(id)
 	return summary, err == nil && summary.GetState().Ended()
 }

@@ -62,8 +62,10 @@ func (j *Job) Trusts(id peer.ID) bool {
 }
 
 // GroupOf returns the group that holds a subtask.
-func (j *Job) GroupOf(subtask int) *Group {
-	return &j.Groups[sort.Search(len(j.Groups)-1, func(g int) bool { return subtask < j.Groups[g+1].First })]
+func (j *Job) GroupOf(subtask int) *Group { return &j.Groups[j.groupNumberOf(subtask)] }
+
+func (j *Job) groupNumberOf(subtask int) int {
+	return sort.Search(len(j.Groups)-1, func(g int) bool { return subtask < j.Groups[g+1].First })
 }
 
 // GroupOfTask returns the group that a task was cut from, or nil if the job has no such task.
@@ -72,6 +74,16 @@ func (j *Job) GroupOfTask(task int) *Group {
 		return nil
 	}
 	return &j.Groups[j.Tasks[task].Group]
+}
+
+// FirstTaskOf returns the task that a subtask begins in.
+func (j *Job) FirstTaskOf(subtask int) int {
+	group := j.groupNumberOf(subtask)
+	t := sort.Search(len(j.Tasks), func(t int) bool { return j.Tasks[t].Group >= group })
+	for subtask >= j.Tasks[t].First+j.Tasks[t].Count {
+		t++
+	}
+	return t
 }
 
 // Holds reports whether a subtask is in the group.

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 
 	"github.com/orthant/orthant/node/internal/files"
+	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/state"
 	"github.com/orthant/orthant/scheduler/job"
 )
 
@@ -18,23 +21,18 @@ const draftPattern = "arriving-*"
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// Draft is an archive that is on disk, but not yet any subtask's result.
-type Draft struct {
-	path     string
-	Checksum uint32
-}
-
 // WriteError means that an archive could not be stored, through no fault of its sender.
 type WriteError struct{ Err error }
 
 func (e *WriteError) Error() string { return "cannot store a result: " + e.Err.Error() }
 func (e *WriteError) Unwrap() error { return e.Err }
 
-// Receive writes an archive to disk, refusing one that could not be unpacked safely.
-func (r *Record) Receive(archive io.Reader) (Draft, error) {
+// Receive writes an attempt's archive to a draft, refusing one that could not be unpacked safely.
+// The caller either commits the draft or discards it.
+func (r *Record) Receive(a job.Attempt, archive io.Reader) (ledger.Archive, error) {
 	file, err := os.CreateTemp(r.folder.path(r.id), draftPattern)
 	if err != nil {
-		return Draft{}, &WriteError{err}
+		return ledger.Archive{}, &WriteError{err}
 	}
 	sum := crc32.New(castagnoli)
 	buffered := bufio.NewWriterSize(io.MultiWriter(file, sum), wire.ChunkSize)
@@ -45,18 +43,31 @@ func (r *Record) Receive(archive io.Reader) (Draft, error) {
 	}
 	if refusal != nil {
 		os.Remove(file.Name())
-		return Draft{}, refusal
+		return ledger.Archive{}, refusal
 	}
-	return Draft{file.Name(), sum.Sum32()}, nil
+	return ledger.Archive{Attempt: a, Draft: filepath.Base(file.Name()), Checksum: sum.Sum32()}, nil
 }
 
-// Keep makes a draft the archive of an attempt. The next Commit that names it makes that last.
-func (r *Record) Keep(draft Draft, a job.Attempt) error {
-	return os.Rename(draft.path, r.archivePath(a))
+// keep gives drafts the names of their attempts. One that is gone was renamed by a commit that then failed.
+func (r *Record) keep(archives []ledger.Archive) error {
+	if len(archives) == 0 {
+		return nil
+	}
+	for _, archive := range archives {
+		if err := os.Rename(r.folder.path(r.id, archive.Draft), r.archivePath(archive.Attempt)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return state.SyncFolder(r.folder.path(r.id))
 }
 
-// Discard removes a draft that was not kept.
-func (d Draft) Discard() { os.Remove(d.path) }
+// Discard removes a draft that is not wanted.
+func (r *Record) Discard(archive ledger.Archive) { os.Remove(r.folder.path(r.id, archive.Draft)) }
+
+// OpenDraft opens an archive that has yet to be committed. Once it is, the error is fs.ErrNotExist.
+func (r *Record) OpenDraft(archive ledger.Archive) (*os.File, error) {
+	return os.Open(r.folder.path(r.id, archive.Draft))
+}
 
 // DiscardDrafts removes what a crash left half received.
 func (r *Record) DiscardDrafts() {
@@ -92,6 +103,3 @@ func (r *Record) OpenArchive(a job.Attempt, checksum *uint32) (*os.File, error) 
 func (r *Record) archivePath(a job.Attempt) string {
 	return r.folder.path(r.id, fmt.Sprintf("%d.%d.tar", a.Subtask, a.Number))
 }
-
-// Remove deletes the archive of an attempt that the job never gave out.
-func (r *Record) Remove(a job.Attempt) { os.Remove(r.archivePath(a)) }

@@ -3,6 +3,7 @@ package store
 import (
 	"os"
 
+	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/state"
 )
 
@@ -33,7 +34,7 @@ func (r *Record) MarkUnfinished() error {
 
 // MarkCancelled makes a cancellation last even if the record cannot be written. Renaming needs no room, and no descriptor.
 func (r *Record) MarkCancelled() error {
-	if r.Cancelled() {
+	if r.Mark() == ledger.Cancelled {
 		return nil
 	}
 	if err := os.Rename(r.folder.path(r.id, unfinishedName), r.folder.path(r.id, cancelledName)); err != nil {
@@ -43,8 +44,16 @@ func (r *Record) MarkCancelled() error {
 	return nil
 }
 
-// Cancelled reports whether the job has that mark.
-func (r *Record) Cancelled() bool { return exists(r.folder.path(r.id, cancelledName)) }
+// Mark returns the job's mark.
+func (r *Record) Mark() ledger.Mark {
+	switch {
+	case exists(r.folder.path(r.id, cancelledName)):
+		return ledger.Cancelled
+	case exists(r.folder.path(r.id, unfinishedName)):
+		return ledger.Unfinished
+	}
+	return ledger.Unmarked
+}
 
 // MarkEnded removes the job's mark. One that stays costs one needless open.
 func (r *Record) MarkEnded() {

@@ -7,10 +7,8 @@ import (
 	"hash/crc32"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"runtime/debug"
-	"slices"
 	"syscall"
 	"time"
 
@@ -18,6 +16,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/state"
 	"github.com/orthant/orthant/scheduler/job"
@@ -58,17 +57,6 @@ type Record struct {
 	db     *bolt.DB
 }
 
-// Batch is one atomic change. Unset parts stay as they are.
-type Batch struct {
-	Header   *wire.Header
-	Summary  *wire.Summary
-	Subtasks map[int]*wire.Subtask
-	Outputs  map[int]*wire.InlineOutput
-	Attempts map[job.Attempt]*wire.InlineOutput
-	// Nodes maps a peer ID to the node, or to nil to remove it.
-	Nodes map[string]*wire.Peer
-}
-
 // Create makes the record of a new job. When it returns, the job is on disk.
 func (f Folder) Create(header *wire.Header, summary *wire.Summary) (_ *Record, err error) {
 	r := &Record{folder: f, id: summary.GetId()}
@@ -79,7 +67,7 @@ func (f Folder) Create(header *wire.Header, summary *wire.Summary) (_ *Record, e
 		return nil, err
 	}
 	if err = r.open(&bolt.Options{Timeout: time.Second}); err == nil {
-		err = r.Commit(Batch{Header: header, Summary: summary})
+		err = r.Commit(ledger.Change{Header: header, Summary: summary})
 	}
 	if err == nil {
 		err = errors.Join(r.MarkUnfinished(), state.SyncFolder(string(f)))
@@ -215,8 +203,8 @@ func (r *Record) Header() (*wire.Header, error) {
 	return header, r.get(headerBucket, headerKey, header)
 }
 
-// Subtasks visits each subtask that has been written. Any other is queued and untried.
-func (r *Record) Subtasks(visit func(subtask int, stored *wire.Subtask) error) error {
+// subtasks visits each subtask that has been written. Any other is queued and untried.
+func (r *Record) subtasks(visit func(subtask int, stored *wire.Subtask) error) error {
 	return r.view(func(tx *bolt.Tx) error {
 		return tx.Bucket(subtasksBucket).ForEach(func(key, value []byte) error {
 			stored := &wire.Subtask{}
@@ -229,17 +217,6 @@ func (r *Record) Subtasks(visit func(subtask int, stored *wire.Subtask) error) e
 			return nil
 		})
 	})
-}
-
-// Nodes returns the nodes that may hold attempts.
-func (r *Record) Nodes() (nodes []*wire.Peer, err error) {
-	err = r.view(func(tx *bolt.Tx) error {
-		return tx.Bucket(nodesBucket).ForEach(func(key, value []byte) error {
-			nodes = append(nodes, &wire.Peer{})
-			return r.decode(key, value, nodes[len(nodes)-1])
-		})
-	})
-	return nodes, err
 }
 
 // Output returns a result that is not archived.
@@ -263,66 +240,4 @@ func (r *Record) AttemptOutput(a job.Attempt) (output *wire.InlineOutput, err er
 		return r.decode(attemptKey(a), attempts.Get(attemptKey(a)), output)
 	})
 	return output, err
-}
-
-// Commit writes a batch and syncs it, after the archives that it names.
-func (r *Record) Commit(batch Batch) error {
-	for _, subtask := range batch.Subtasks {
-		if subtask.GetArchived() {
-			if err := state.SyncFolder(r.folder.path(r.id)); err != nil {
-				return err
-			}
-			break
-		}
-	}
-	return r.guard(func() error { return r.db.Update(batch.write) })
-}
-
-func (b Batch) write(tx *bolt.Tx) (err error) {
-	note := func(failure error) {
-		if err == nil {
-			err = failure
-		}
-	}
-	if tx.Bucket(jobBucket) == nil {
-		for _, name := range [][]byte{jobBucket, headerBucket, subtasksBucket, outputsBucket, nodesBucket} {
-			if _, err := tx.CreateBucket(name); err != nil {
-				return err
-			}
-		}
-		note(tx.Bucket(jobBucket).Put(versionKey, []byte(version)))
-	}
-	if b.Header != nil {
-		note(put(tx.Bucket(headerBucket), headerKey, b.Header))
-	}
-	if b.Summary != nil {
-		note(put(tx.Bucket(jobBucket), summaryKey, b.Summary))
-	}
-	subtasks, outputs, nodes := tx.Bucket(subtasksBucket), tx.Bucket(outputsBucket), tx.Bucket(nodesBucket)
-	// In order of key: bbolt splits a page only at commit, so inserting into its middle is quadratic.
-	for _, s := range slices.Sorted(maps.Keys(b.Subtasks)) {
-		note(put(subtasks, subtaskKey(s), b.Subtasks[s]))
-	}
-	for _, s := range slices.Sorted(maps.Keys(b.Outputs)) {
-		if b.Outputs[s] == nil {
-			note(outputs.Delete(subtaskKey(s)))
-		} else {
-			note(put(outputs, subtaskKey(s), b.Outputs[s]))
-		}
-	}
-	for a, output := range b.Attempts {
-		attempts, err := tx.CreateBucketIfNotExists(attemptsBucket)
-		if err != nil {
-			return err
-		}
-		note(put(attempts, attemptKey(a), output))
-	}
-	for id, node := range b.Nodes {
-		if node == nil {
-			note(nodes.Delete([]byte(id)))
-		} else {
-			note(put(nodes, []byte(id), node))
-		}
-	}
-	return err
 }

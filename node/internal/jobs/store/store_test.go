@@ -12,6 +12,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 )
 
@@ -85,11 +86,11 @@ func TestDamageGivesAnErrorAndNeverAWrongResult(t *testing.T) {
 	const subtasks = 100
 	text := func(s int) string { return strings.Repeat(fmt.Sprint(s), 40) }
 	f := Folder(t.TempDir())
-	r, batch := create(t, f, someID), Batch{Subtasks: map[int]*wire.Subtask{}, Outputs: map[int]*wire.InlineOutput{}}
+	r, change := create(t, f, someID), ledger.Change{Entries: map[int]*ledger.Entry{}, Outputs: map[int]*wire.InlineOutput{}}
 	for s := range subtasks {
-		batch.Subtasks[s], batch.Outputs[s] = &wire.Subtask{Cause: text(s)}, &wire.InlineOutput{Stdout: []byte(text(s))}
+		change.Entries[s], change.Outputs[s] = &ledger.Entry{Details: ledger.Details{Cause: text(s)}}, &wire.InlineOutput{Stdout: []byte(text(s))}
 	}
-	check(t, errors.Join(r.Commit(batch), r.Close()))
+	check(t, errors.Join(r.Commit(change), r.Close()))
 	whole, err := os.ReadFile(f.path(someID, recordName))
 	check(t, err)
 
@@ -99,7 +100,7 @@ func TestDamageGivesAnErrorAndNeverAWrongResult(t *testing.T) {
 			return err
 		}
 		defer r.Close()
-		return r.Subtasks(func(s int, stored *wire.Subtask) error {
+		return r.subtasks(func(s int, stored *wire.Subtask) error {
 			output, err := r.Output(s)
 			if err == nil && (stored.GetCause() != text(s) || string(output.GetStdout()) != text(s)) {
 				t.Errorf("subtask %d reads as %q and %q", s, stored.GetCause(), output.GetStdout())

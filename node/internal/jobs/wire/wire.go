@@ -26,6 +26,14 @@ const (
 // also stands for the optional messages that came with that format. The first release advertises 0.
 const Edition = 2
 
+// The first editions that understand some optional messages.
+const (
+	// EditionHalts nodes obey Halt and Hold.
+	EditionHalts = 2
+	// EditionSteers service managers obey Avoid and SetAside.
+	EditionSteers = 2
+)
+
 const (
 	// MaxJobSize bounds the encoded job: its commands, items and list of inputs.
 	MaxJobSize = 32 << 20
@@ -157,13 +165,6 @@ func WaitingFor(err error) *Waiting {
 	}
 	return Waitingf(Waiting_UNREACHABLE, "%v", err)
 }
-
-// Faultf makes an error whose kind survives the wire.
-func Faultf(kind Fault_Kind, format string, args ...any) *Fault {
-	return &Fault{Kind: kind, Text: fmt.Sprintf(format, args...)}
-}
-
-func (x *Fault) Error() string { return x.GetText() }
 
 // Ended reports whether nothing more will happen in this state.
 func (x State) Ended() bool { return x >= State_DONE }

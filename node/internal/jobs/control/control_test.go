@@ -1,4 +1,4 @@
-package request
+package control
 
 import (
 	"log/slog"
@@ -20,10 +20,10 @@ func TestARequestIsReadUpToTheLimit(t *testing.T) {
 	request := &wire.Request{Delegation: &wire.Signed{Body: make([]byte, wire.MaxMessage)}, Kind: &wire.Request_List{}}
 	request.Delegation.Body = request.Delegation.Body[proto.Size(request)-wire.MaxMessage:]
 	synctest.Test(t, func(t *testing.T) {
-		s := &Service{Config: Config{Folder: store.Folder(t.TempDir())}, peer: self, group: base.NewGroup()}
+		s := &server{config: Config{Folder: store.Folder(t.TempDir())}, peer: self}
 		near, far := net.Pipe()
 		defer near.Close()
-		go s.serve(self.Mesh.ID(), far)
+		go wire.Control.Handler(t.Context(), self.Mesh, s.answer)(self.Mesh.ID(), far)
 		reply := &wire.Reply{}
 		err := mesh.Send(near, request)
 		if err == nil {

@@ -1,4 +1,4 @@
-package request
+package control
 
 import (
 	"bufio"
@@ -15,7 +15,7 @@ import (
 // sendInline sends a result that is kept in the record.
 func (f *follower) sendInline(a job.Attempt, output *wire.InlineOutput) error {
 	var archive bytes.Buffer
-	if f.request.GetArchives() {
+	if f.asked.GetArchives() {
 		if err := files.PackBytes(&archive, output.GetStdout(), output.GetStderr()); err != nil {
 			return err
 		}
@@ -49,7 +49,7 @@ type content interface {
 }
 
 func (f *follower) sendResult(a job.Attempt, stdout, stderr, archive content) error {
-	if f.request.GetOutput() {
+	if f.asked.GetOutput() {
 		from := f.positionIn(a)
 		output := func(stderr bool) func([]byte) error {
 			return func(data []byte) error {
@@ -60,14 +60,16 @@ func (f *follower) sendResult(a job.Attempt, stdout, stderr, archive content) er
 			return err
 		}
 	}
-	if !f.request.GetArchives() {
+	if !f.asked.GetArchives() {
 		return nil
 	}
-	if err := f.reply(&wire.Reply{Kind: &wire.Reply_Archive{Archive: f.job.Index(a.Subtask)}}); err != nil {
+	if err := f.to.Reply(&wire.Reply{Kind: &wire.Reply_Archive{Archive: f.job.Spec.Index(a.Subtask)}}); err != nil {
 		return err
 	}
-	parts := partWriter(func(part []byte) error { return f.reply(&wire.Reply{Kind: &wire.Reply_ArchivePart{ArchivePart: part}}) })
-	if files.Edition(f.request.GetEdition()) >= files.WholeTrees {
+	parts := partWriter(func(part []byte) error {
+		return f.to.Reply(&wire.Reply{Kind: &wire.Reply_ArchivePart{ArchivePart: part}})
+	})
+	if files.Edition(f.asked.GetEdition()) >= files.WholeTrees {
 		return inChunks(archive, 0, parts)
 	}
 	buffered := bufio.NewWriterSize(parts, int(min(archive.Size(), wire.ChunkSize)))

@@ -1,10 +1,9 @@
-package request
+package control
 
 import (
 	"bytes"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/request"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/scheduler/job"
 )
@@ -39,8 +39,8 @@ type liveTail struct {
 
 func (f *follower) sendAllLive(ctx context.Context) error {
 	l := &liveBatch{follower: f, tails: map[int]*liveTail{}}
-	for _, position := range f.request.GetResumeLive() {
-		if s := position.GetAttempt().Unpack().Subtask; s < f.job.Subtasks && !f.skip[f.job.Index(s)] {
+	for _, position := range f.asked.GetResumeLive() {
+		if s := position.GetAttempt().Unpack().Subtask; s < f.job.Spec.Subtasks && !f.skip[f.job.Spec.Index(s)] {
 			l.tails[s] = &liveTail{sent: position, began: -heartbeatEvery}
 		}
 	}
@@ -49,11 +49,11 @@ func (f *follower) sendAllLive(ctx context.Context) error {
 			t.end()
 		}
 	}()
-	return f.sendAsTheyEnd(ctx, l.sendEnded, func(ctx context.Context, changed <-chan struct{}, away bool) error {
+	return f.sendAsTheyEnd(ctx, l.sendEnded, func(ctx context.Context, since request.Moment) error {
 		if err := l.tailRunning(ctx); err != nil {
 			return err
 		}
-		return f.awaitBriefly(ctx, changed, away)
+		return f.awaitBriefly(ctx, since)
 	})
 }
 
@@ -92,42 +92,39 @@ func (l *liveBatch) sendEnded(ctx context.Context, s int, subtask *wire.Subtask)
 
 // tailRunning gives each running command a tail. One that broke is replaced, but not in a tight loop.
 func (l *liveBatch) tailRunning(ctx context.Context) error {
-	l.run.mu.Lock()
-	running := slices.Sorted(maps.Keys(l.running))
-	l.run.mu.Unlock()
-	for _, s := range running {
+	for _, s := range l.job.Running() {
 		t := l.tails[s]
 		if t == nil && len(l.tails) >= maxTails {
 			continue
 		}
-		state := l.look(s)
-		a := job.Attempt{Subtask: s, Number: int(state.GetAttempts())}
-		if state.node.ID == "" || t != nil && t.attempt == a && (t.reading() || base.Now()-t.began < heartbeatEvery) {
+		sight := l.job.Look(s)
+		a := job.Attempt{Subtask: s, Number: int(sight.Subtask.GetAttempts())}
+		if sight.Command == nil || t != nil && t.attempt == a && (t.reading() || base.Now()-t.began < heartbeatEvery) {
 			continue
 		}
-		if err := l.takeOver(s, func() error { return l.catchUp(s, state.Subtask) }); err != nil {
+		if err := l.takeOver(s, func() error { return l.catchUp(s, sight.Subtask) }); err != nil {
 			return err
 		}
-		l.tails[s] = l.startTail(ctx, l.positionIn(a), state)
+		l.tails[s] = l.startTail(ctx, l.positionIn(a), sight.Command)
 	}
 	return nil
 }
 
-func (l *liveBatch) startTail(ctx context.Context, from *wire.Position, state sight) *liveTail {
+func (l *liveBatch) startTail(ctx context.Context, from *wire.Position, command *request.Command) *liveTail {
 	t := &liveTail{attempt: from.GetAttempt().Unpack(), sent: proto.CloneOf(from), began: base.Now(), done: make(chan struct{})}
 	ctx, t.stop = context.WithCancel(ctx)
 	go func() {
 		defer close(t.done)
 		unsent := map[bool][]byte{}
 		// A client that has gone shows in the follower's own next write.
-		_ = state.shift.tail(ctx, state.node, &wire.Tail{From: from, Follow: true}, func(output *wire.Output) error {
+		_ = command.Tail(ctx, &wire.Tail{From: from, Follow: true}, func(output *wire.Output) error {
 			if output.Data, unsent[output.GetStderr()] = wholeLines(append(unsent[output.GetStderr()], output.GetData()...)); len(output.GetData()) == 0 {
 				return nil
 			}
 			t.sent.Advance(output)
 			l.speaking.Lock()
 			defer l.speaking.Unlock()
-			return errors.Join(l.reply(&wire.Reply{Kind: &wire.Reply_Output{Output: output}}), l.flush())
+			return errors.Join(l.to.Reply(&wire.Reply{Kind: &wire.Reply_Output{Output: output}}), l.to.Flush())
 		})
 	}()
 	return t
@@ -145,15 +142,11 @@ func wholeLines(data []byte) (lines, rest []byte) {
 // catchUp sends a live follower the rest of the attempt that it was reading, and any that came and went since.
 func (f *follower) catchUp(s int, now *wire.Subtask) error {
 	reading := f.sent.GetAttempt().Unpack()
-	if !f.request.GetLive() || reading.Subtask != s || reading.Number == 0 {
+	if !f.asked.GetLive() || reading.Subtask != s || reading.Number == 0 {
 		return nil
 	}
 	for number := reading.Number; number < int(now.GetAttempts()); number++ {
-		output, err := f.openPast(job.Attempt{Subtask: s, Number: number})
-		if err == nil {
-			err = f.sendStored(output)
-		}
-		if err != nil {
+		if err := f.sendPast(job.Attempt{Subtask: s, Number: number}); err != nil {
 			return err
 		}
 	}

@@ -1,4 +1,4 @@
-package request
+package control
 
 import (
 	"cmp"
@@ -13,6 +13,7 @@ import (
 
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/request"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/overlay"
@@ -20,10 +21,10 @@ import (
 )
 
 // draft completes and signs the owner's job, and then takes it, hands it on or previews it.
-func (s *Service) draft(ctx context.Context, draft *wire.Draft, annex *wire.Annex, c *call) (err error) {
+func (s *server) draft(ctx context.Context, draft *wire.Draft, annex *wire.Annex, c *caller) (err error) {
 	requestManager := peer.AddrInfo{ID: s.peer.Mesh.ID()}
 	if draft.GetVia() != "" {
-		if requestManager, err = s.FindPeer(ctx, draft.GetVia()); err != nil {
+		if requestManager, err = s.config.FindPeer(ctx, draft.GetVia()); err != nil {
 			return err
 		}
 	}
@@ -39,11 +40,11 @@ func (s *Service) draft(ctx context.Context, draft *wire.Draft, annex *wire.Anne
 	return s.accept(ctx, j, c)
 }
 
-func (s *Service) sign(ctx context.Context, draft *wire.Job, annex *wire.Annex, requestManager peer.ID) (*spec.Job, error) {
+func (s *server) sign(ctx context.Context, draft *wire.Job, annex *wire.Annex, requestManager peer.ID) (*spec.Job, error) {
 	if err := spec.Check(draft); err != nil {
 		return nil, invalid(err)
 	}
-	axes, err := s.Axes(ctx)
+	axes, err := s.config.Axes(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -54,32 +55,32 @@ func (s *Service) sign(ctx context.Context, draft *wire.Job, annex *wire.Annex, 
 	_, _ = rand.Read(id) // it never fails
 	draft.Id, draft.RequestManager = hex.EncodeToString(id), string(requestManager)
 	var trusted []peer.ID
-	if draft.TrustsMembers, trusted = s.Trust(); !draft.GetTrustsMembers() {
+	if draft.TrustsMembers, trusted = s.config.Trust(); !draft.GetTrustsMembers() {
 		for _, id := range trusted {
 			draft.Trusted = append(draft.Trusted, string(id))
 		}
 	}
-	j, err := spec.Sign(s.OwnerKey, draft, annex)
+	j, err := spec.Sign(s.config.OwnerKey, draft, annex)
 	if err != nil {
 		return nil, invalid(err)
 	}
 	return j, nil
 }
 
-func (s *Service) acceptHandedOn(ctx context.Context, signed *wire.Signed, annex *wire.Annex, c *call) error {
+func (s *server) acceptHandedOn(ctx context.Context, submitter peer.ID, signed *wire.Signed, annex *wire.Annex, c *caller) error {
 	j, err := s.peer.Admit(s.peer.Mesh.ID(), signed, annex)
-	if err == nil && j.Submitter != c.submitter {
-		err = errors.New("the job is another submitter's")
-	}
 	if err != nil {
 		return invalid(err)
+	}
+	if j.Submitter != submitter {
+		return errOtherSubmitter
 	}
 	return s.accept(ctx, j, c)
 }
 
 // accept answers with the job's summary only once the job and its inputs are stored.
-func (s *Service) accept(ctx context.Context, j *spec.Job, c *call) error {
-	if err := cmp.Or(s.checkMachines(ctx, j), s.checkRoom()); err != nil {
+func (s *server) accept(ctx context.Context, j *spec.Job, c *caller) error {
+	if err := cmp.Or(s.checkMachines(ctx, j), s.jobs.CheckRoom()); err != nil {
 		return err
 	}
 	release, err := s.receiveInputs(j, c)
@@ -87,53 +88,25 @@ func (s *Service) accept(ctx context.Context, j *spec.Job, c *call) error {
 		return err
 	}
 	defer release()
-	created := false
-	r, err := s.acquireWith(j.ID, func() (*run, error) {
-		created = true
-		return s.create(j)
-	})
-	if err != nil {
+	taken, err := s.jobs.Create(j)
+	if errors.Is(err, request.ErrSubmittedBefore) {
+		return invalid(err)
+	} else if err != nil {
 		return fmt.Errorf("cannot record the job: %w", err)
 	}
-	defer s.release(j.ID)
-	if !created {
-		return invalid(fmt.Errorf("job %s was submitted before", j.ID))
-	}
+	defer taken.Release()
 	if err = ctx.Err(); err == nil {
-		err = errors.Join(c.replySummary(r.summary()), c.flush())
+		err = errors.Join(replySummary(c, taken.Summary()), c.Flush())
 	}
 	if err != nil {
 		// The submitter has gone without the ID, and so could never cancel the job.
-		return errors.Join(err, r.cancel())
+		return errors.Join(err, taken.Cancel())
 	}
 	return nil
 }
 
-// create stores a job and starts it. If either fails, nothing of the job is left for anyone to find and start.
-func (s *Service) create(j *spec.Job) (*run, error) {
-	record, err := s.Folder.Create(&wire.Header{Job: j.Signed, Annex: j.Annex, Durable: s.Durable}, newSummary(j, time.Now()))
-	if err != nil {
-		return nil, err
-	}
-	r, err := load(s, j.ID, record)
-	if err == nil {
-		err = r.unresumed
-	}
-	if err != nil {
-		return nil, errors.Join(err, record.Close(), s.Folder.Remove(j.ID))
-	}
-	return r, nil
-}
-
-func newSummary(j *spec.Job, submitted time.Time) *wire.Summary {
-	return &wire.Summary{
-		Id: j.ID, Name: j.Name, Policy: j.Policy.Name(), Submitter: string(j.Submitter), RequestManager: string(j.RequestManager),
-		SubmittedUnixNanos: submitted.UnixNano(), Queued: uint32(j.Subtasks),
-	}
-}
-
 // checkMachines refuses a job that has a task with nowhere to run, before its inputs travel.
-func (s *Service) checkMachines(ctx context.Context, j *spec.Job) error {
+func (s *server) checkMachines(ctx context.Context, j *spec.Job) error {
 	if j.Queue {
 		return nil
 	}
@@ -159,16 +132,16 @@ func (s *Service) checkMachines(ctx context.Context, j *spec.Job) error {
 	return nil
 }
 
-func (s *Service) receiveInputs(j *spec.Job, c *call) (release func(), err error) {
+func (s *server) receiveInputs(j *spec.Job, c *caller) (release func(), err error) {
 	missing, release, err := s.peer.Inputs.Hold(j.Inputs())
 	if _, tooLarge := errors.AsType[*files.NoRoomError](err); tooLarge {
 		return nil, invalid(fmt.Errorf("%w; raise it with --cache-size", err))
 	} else if err != nil || len(missing) == 0 {
 		return release, err
 	}
-	if err = errors.Join(c.reply(&wire.Reply{Kind: &wire.Reply_Missing{Missing: base.DigestsOf(missing)}}), c.flush()); err == nil {
-		_, err = s.peer.ReceiveInputs(c.stream, missing)
-		_ = c.stream.SetReadDeadline(time.Time{})
+	if err = errors.Join(c.Reply(&wire.Reply{Kind: &wire.Reply_Missing{Missing: base.DigestsOf(missing)}}), c.Flush()); err == nil {
+		_, err = s.peer.ReceiveInputs(c.Stream, missing)
+		_ = c.Stream.SetReadDeadline(time.Time{})
 	}
 	if err != nil {
 		release()
@@ -177,7 +150,7 @@ func (s *Service) receiveInputs(j *spec.Job, c *call) (release func(), err error
 	return release, nil
 }
 
-func (s *Service) preview(ctx context.Context, j *spec.Job, c *call) error {
+func (s *server) preview(ctx context.Context, j *spec.Job, c *caller) error {
 	for i, group := range j.Groups {
 		found := s.peer.Find(ctx, j, overlay.Query{Requirement: group.Requirement, Count: job.MaxMachines, ByCapacity: true, Explain: true})
 		preview := &wire.Preview{
@@ -190,7 +163,7 @@ func (s *Service) preview(ctx context.Context, j *spec.Job, c *call) error {
 		for _, match := range found.Matches {
 			preview.Machines = append(preview.Machines, &wire.Enlistment{Node: base.PeerOf(match), Slots: uint32(base.MachineOf(match, group.Demand).Slots)})
 		}
-		if err := c.reply(&wire.Reply{Kind: &wire.Reply_Preview{Preview: preview}}); err != nil {
+		if err := c.Reply(&wire.Reply{Kind: &wire.Reply_Preview{Preview: preview}}); err != nil {
 			return err
 		}
 	}

@@ -1,7 +1,6 @@
-package request
+package control
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"io"
@@ -10,27 +9,29 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/orthant/orthant/node/internal/jobs/ledger"
+	"github.com/orthant/orthant/node/internal/jobs/request"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
-	"github.com/orthant/orthant/node/internal/jobs/store"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/rpc"
 )
 
 // refreshPatience is how long a list of jobs waits for a peer that one was handed to.
 const refreshPatience = time.Second
 
 // handOn gives a job to another request manager. The note of where it went is written first, so that it cannot go missing.
-func (s *Service) handOn(ctx context.Context, j *spec.Job, to peer.AddrInfo, c *call) error {
-	summary, via := newSummary(j, time.Now()), wire.PackPeer(to)
+func (s *server) handOn(ctx context.Context, j *spec.Job, to peer.AddrInfo, c *caller) error {
+	summary, via := ledger.NewSummary(j, time.Now()), wire.PackPeer(to)
 	summary.Via = true
-	record, err := s.Folder.Create(&wire.Header{Job: j.Signed, Via: via}, summary)
+	record, err := s.config.Folder.Create(&wire.Header{Job: j.Signed, Via: via}, summary)
 	if err != nil {
 		return err
 	}
 	record.Close()
 	err = s.forward(ctx, j.ID, via, &wire.Request{Kind: &wire.Request_Submit{Submit: j.Signed}, Annex: j.Annex}, c)
 	if _, mayHaveIt := errors.AsType[*brokenError](err); err != nil && !mayHaveIt {
-		_ = s.Folder.Remove(j.ID)
+		_ = s.config.Folder.Remove(j.ID)
 	}
 	// The first release names only the two version numbers.
 	if tooOld := j.CheckEdition(0); err != nil && tooOld != nil && strings.HasSuffix(err.Error(), "this release knows version 1") {
@@ -45,53 +46,50 @@ type brokenError struct{ *wire.Fault }
 func (e *brokenError) Unwrap() error { return e.Fault }
 
 // forward passes a request to the peer that has the job, and its replies back.
-func (s *Service) forward(ctx context.Context, id string, via *wire.Peer, request *wire.Request, c *call) error {
-	stream, err := s.openVia(ctx, via, request)
+func (s *server) forward(ctx context.Context, id string, via *wire.Peer, asked *wire.Request, c *caller) error {
+	stream, err := s.openVia(ctx, via, asked)
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
 	go func() {
-		_, _ = io.Copy(wire.Transfer(stream), c.stream)
+		_, _ = io.Copy(wire.Transfer(stream), c.Stream)
 		stream.Close()
 	}()
 	var latest *wire.Summary
 	defer func() { s.remember(id, latest) }()
-	for replies := bufio.NewReader(stream); ; {
-		reply := &wire.Reply{}
-		if err := mesh.Receive(replies, reply, wire.MaxMessage); err != nil {
-			return &brokenError{wire.Faultf(wire.Fault_UNREACHABLE, "lost touch with %s, which has job %s: %v", via.Label(), id, err)}
+	for x := wire.Control.Replies(stream); ; {
+		reply, more, err := x.Next()
+		if broken, is := errors.AsType[*rpc.BrokenError](err); is {
+			return &brokenError{wire.Faultf(wire.Fault_UNREACHABLE, "lost touch with %s, which has job %s: %v", via.Label(), id, broken.Cause)}
 		}
-		if reply.GetFault() != nil {
-			return reply.GetFault()
-		}
-		if _, done := reply.GetKind().(*wire.Reply_Done); done {
-			return nil
+		if !more {
+			return err
 		}
 		if reply.GetSummary() != nil {
 			latest = reply.GetSummary()
 			latest.Id, latest.Via = id, true
 		}
-		if err = c.reply(reply); err == nil && replies.Buffered() == 0 {
-			err = c.flush()
+		if err = c.Reply(reply); err == nil && !x.Pending() {
+			err = c.Flush()
 		}
 		if err != nil {
-			return &brokenError{faultOf(err)}
+			return &brokenError{wire.Faultf(wire.Fault_OTHER, "%v", err)}
 		}
 	}
 }
 
-func (s *Service) openVia(ctx context.Context, via *wire.Peer, request *wire.Request) (stream mesh.Stream, err error) {
+func (s *server) openVia(ctx context.Context, via *wire.Peer, asked *wire.Request) (stream mesh.Stream, err error) {
 	to := via.AddrInfo()
-	if request.Delegation, err = spec.Delegate(s.OwnerKey, s.peer.Mesh.ID(), to.ID); err != nil {
+	if asked.Delegation, err = spec.Delegate(s.config.OwnerKey, s.peer.Mesh.ID(), to.ID); err != nil {
 		return nil, err
 	}
-	if stream, err = s.peer.Open(ctx, to, wire.ControlProtocol, request); err == nil {
+	if stream, err = s.peer.Open(ctx, to, wire.ControlProtocol, asked); err == nil {
 		return stream, nil
 	}
 	// It may have restarted at another address.
-	if moved, notFound := s.FindPeer(ctx, to.ID.String()); notFound == nil {
-		stream, err = s.peer.Open(ctx, moved, wire.ControlProtocol, request)
+	if moved, notFound := s.config.FindPeer(ctx, to.ID.String()); notFound == nil {
+		stream, err = s.peer.Open(ctx, moved, wire.ControlProtocol, asked)
 	}
 	if err != nil {
 		return nil, wire.Faultf(wire.Fault_UNREACHABLE, "cannot reach the job's request manager %s: %v", via.Label(), err)
@@ -100,33 +98,33 @@ func (s *Service) openVia(ctx context.Context, via *wire.Peer, request *wire.Req
 }
 
 // remember keeps what was last seen of a job that was handed on.
-func (s *Service) remember(id string, summary *wire.Summary) {
+func (s *server) remember(id string, summary *wire.Summary) {
 	if summary == nil {
 		return
 	}
-	r, err := s.acquire(id, time.Millisecond)
+	j, err := s.jobs.Acquire(id, time.Millisecond)
 	if err != nil {
 		return
 	}
-	defer s.release(id)
-	if r.store.Commit(store.Batch{Summary: summary}) == nil && summary.GetState().Ended() {
-		r.store.MarkEnded()
+	defer j.Release()
+	if j.Record.Commit(ledger.Change{Summary: summary}) == nil && summary.GetState().Ended() {
+		j.Record.MarkEnded()
 	}
 }
 
 // refresh asks how a job that was handed on stands, and falls back on what was last seen.
-func (s *Service) refresh(ctx context.Context, r *run) (*wire.Summary, error) {
+func (s *server) refresh(ctx context.Context, j *request.Job) (*wire.Summary, error) {
 	ctx, cancel := context.WithTimeout(ctx, refreshPatience)
 	defer cancel()
 	reply := &wire.Reply{}
-	stream, err := s.openVia(ctx, r.via, &wire.Request{Job: r.id, Kind: &wire.Request_Status{}})
+	stream, err := s.openVia(ctx, j.Via, &wire.Request{Job: j.ID, Kind: &wire.Request_Status{}})
 	if err == nil {
 		defer stream.Close()
 		err = mesh.Receive(stream, reply, wire.MaxSmallMessage)
 	}
 	if summary := reply.GetSummary(); summary != nil {
-		summary.Id, summary.Via = r.id, true
-		s.remember(r.id, summary)
+		summary.Id, summary.Via = j.ID, true
+		s.remember(j.ID, summary)
 		return summary, nil
 	}
 	if err == nil {
@@ -134,9 +132,9 @@ func (s *Service) refresh(ctx context.Context, r *run) (*wire.Summary, error) {
 	}
 	if reply.GetFault().GetKind() == wire.Fault_INVALID {
 		// The peer never took the job, or has removed it. No end will be heard of, so let the note be swept.
-		r.store.MarkEnded()
+		j.Record.MarkEnded()
 	}
-	summary, unreadable := r.store.Summary()
+	summary, unreadable := j.Record.Summary()
 	summary.Problem = "as last seen; " + err.Error()
 	return summary, unreadable
 }

@@ -1,0 +1,105 @@
+package ledger
+
+import (
+	"time"
+
+	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/scheduler/job"
+)
+
+// maxFileNotes bounds what a node can put in the ledger.
+const maxFileNotes = 64
+
+// Entry is one subtask. What it points to is shared, and never modified.
+type Entry struct {
+	State job.State
+	// Task, Attempts, Failures and Losses are as in job.Progress.
+	Task, Attempts, Failures, Losses int
+	Details
+}
+
+// Details are what users are told of a subtask's latest attempt. A retry clears them.
+type Details struct {
+	Manager, Node *wire.Peer
+	// Started counts from the job's submission.
+	Started, Elapsed time.Duration
+	Cause            string
+	ExitCode         int32
+	Archived         bool
+	// Output is the attempt whose output is kept as the result, or 0.
+	Output int
+	// Checksum is the archive's. The first release kept none.
+	Checksum *uint32
+	CPU      time.Duration
+	PeakMem  int64
+	Tender   *wire.Tender
+	Notes    *FileNotes
+}
+
+// FileNotes says what a subtask's output patterns did not bring.
+type FileNotes struct{ Missing, Skipped []string }
+
+// NewFileNotes bounds a node's words, and returns nil if there are none.
+func NewFileNotes(missing, skipped []string) *FileNotes {
+	if len(missing)+len(skipped) == 0 {
+		return nil
+	}
+	clip := func(texts []string) (clipped []string) {
+		for _, text := range texts[:min(len(texts), maxFileNotes)] {
+			clipped = append(clipped, wire.Clip(text))
+		}
+		return clipped
+	}
+	return &FileNotes{clip(missing), clip(skipped)}
+}
+
+// Progress is what a job.Record resumes from.
+func (e *Entry) Progress() job.Progress {
+	return job.Progress{State: e.State, Task: e.Task, Attempts: e.Attempts, Failures: e.Failures, Losses: e.Losses, Node: job.Peer(e.Node.GetId())}
+}
+
+// SetProgress takes over all but the node, which Details name.
+func (e *Entry) SetProgress(p job.Progress) {
+	e.State, e.Task, e.Attempts, e.Failures, e.Losses = p.State, p.Task, p.Attempts, p.Failures, p.Losses
+}
+
+// Fits reports whether an entry that came from outside can be that of a subtask.
+func (e *Entry) Fits(j *spec.Job, subtask int) bool {
+	group := j.GroupOfTask(e.Task)
+	return group != nil && group.Holds(subtask) && e.State <= job.StateCancelled
+}
+
+// Pack returns the form that is stored and sent.
+func (e *Entry) Pack() *wire.Subtask {
+	packed := &wire.Subtask{
+		State: wire.State(e.State), Task: uint32(e.Task), Attempts: uint32(e.Attempts), Failures: uint32(e.Failures), Losses: uint32(e.Losses),
+		Manager: e.Manager, Node: e.Node, StartedNanos: int64(e.Started), ElapsedNanos: int64(e.Elapsed),
+		Cause: e.Cause, OutputAttempt: uint32(e.Output), Archived: e.Archived, ArchiveChecksum: e.Checksum,
+		CpuNanos: int64(e.CPU), PeakMem: e.PeakMem, Tender: e.Tender,
+	}
+	if e.Notes != nil {
+		packed.Missing, packed.Skipped = e.Notes.Missing, e.Notes.Skipped
+	}
+	if e.Output > 0 && e.State != job.StateCancelled {
+		packed.ExitCode = new(e.ExitCode)
+	}
+	return packed
+}
+
+// Unpack is the inverse of Pack.
+func Unpack(packed *wire.Subtask) *Entry {
+	return &Entry{
+		// A number that is no state must not wrap round to one.
+		State: job.State(min(uint32(packed.GetState()), uint32(job.StateCancelled)+1)), Task: int(packed.GetTask()),
+		Attempts: int(packed.GetAttempts()), Failures: int(packed.GetFailures()), Losses: int(packed.GetLosses()),
+		Details: Details{
+			Manager: packed.GetManager(), Node: packed.GetNode(),
+			Started: time.Duration(packed.GetStartedNanos()), Elapsed: time.Duration(packed.GetElapsedNanos()),
+			Cause: packed.GetCause(), ExitCode: packed.GetExitCode(),
+			Output: int(packed.GetOutputAttempt()), Archived: packed.GetArchived(), Checksum: packed.ArchiveChecksum,
+			CPU: time.Duration(packed.GetCpuNanos()), PeakMem: packed.GetPeakMem(), Tender: packed.GetTender(),
+			Notes: NewFileNotes(packed.GetMissing(), packed.GetSkipped()),
+		},
+	}
+}

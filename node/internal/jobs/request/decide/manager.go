@@ -1,0 +1,132 @@
+// Package decide makes every decision of a request manager about one job: what
+// is stored and when, which message waits for that, and what a cancel, a retry
+// or a restart does. It leaves to job.Record which attempt runs where.
+//
+// It has no socket, goroutine, lock or clock, so a real peer and the fault
+// simulation run the same code. The caller reports events one at a time, and
+// calls Flush after each batch of them and again at the time that Flush returns.
+// No action may wait, or call back before it has returned: its outcome is a later event.
+package decide
+
+import (
+	"log/slog"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+
+	"github.com/orthant/orthant/node/internal/jobs/ledger"
+	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+)
+
+// Never is what Flush returns when only an event can give it something to do.
+const Never = time.Duration(math.MaxInt64)
+
+// Config describes a job that has just been opened, and the peer that opened it.
+type Config struct {
+	Ledger *ledger.Ledger
+	Mark   ledger.Mark
+	// Self is this peer's ID and name.
+	Self *wire.Peer
+	// Durable means that this peer comes back to its jobs after a restart.
+	Durable bool
+	// PeerKey signs grants. OwnerKey signs the job anew if it names another request manager.
+	PeerKey, OwnerKey crypto.PrivKey
+
+	// Now is monotonic, and decides everything but a tender's deadline. Wall dates what users and other peers see.
+	Now    func() time.Duration
+	Wall   func() time.Time
+	Random *rand.Rand
+	Log    *slog.Logger
+
+	Disk Disk
+	// Begin starts a run, in which the job is sent out as given.
+	Begin func(signed *spec.Job) Fleet
+	// Changed is called when users may have something new to see.
+	Changed func()
+}
+
+// Disk does what it is asked in order, and reports the outcomes in that order.
+type Disk interface {
+	// TakeUp marks the job unfinished, stores the header, and removes drafts that a crash left.
+	TakeUp(header *wire.Header, done func(error))
+	Commit(change ledger.Change, done func(error))
+	MarkCancelled(done func(error))
+	MarkEnded()
+	Discard(draft ledger.Archive)
+	// HoldInputs keeps the job's inputs in the cache until ReleaseInputs. It fails if one has been evicted.
+	HoldInputs(done func(error))
+	ReleaseInputs()
+	// Describe says where and why a write failed, in the same words for every file on one full disk.
+	Describe(failure error) string
+}
+
+// Fleet is the rest of the world for one run.
+type Fleet interface {
+	// Greet opens a session with a node. The session is told of its answer, its messages and its end.
+	Greet(session *NodeSession, node *wire.Peer, greeting *wire.Greeting) NodeLine
+	// Appoint begins phase 1 for a task.
+	Appoint(session *ManagerSession) ManagerLine
+	// CheckInputs reads this peer's copy of the inputs of a task as submitted.
+	CheckInputs(group int, done func(error))
+	// End comes last, when every line has been hung up and the run's last commit is over.
+	End()
+}
+
+// Manager is the request manager of one job.
+//
+// The ledger has what is on disk. Changes gather in next, and move to writing
+// while the disk has them, so the job goes on during a commit.
+type Manager struct {
+	config Config
+	job    *spec.Job
+	ledger *ledger.Ledger
+	mark   ledger.Mark
+
+	// run is set while this peer works on the job.
+	run *run
+	// unresumed is why a job that is this peer's to run could not be taken up.
+	unresumed error
+	// setAside is the evidence against machines at the end of the last run.
+	setAside []*wire.SetAside
+	problems problems
+	// requests lets one resume, cancel or retry finish before the next begins.
+	requests turns
+
+	next    batch
+	writing *batch
+	// awaitingCommit hear how the next commit went, and make it start at once.
+	awaitingCommit []func(error)
+	hurry          bool
+	lastCommit     time.Duration
+}
+
+// New returns a manager that does nothing until Resume.
+func New(config Config) *Manager {
+	return &Manager{
+		config: config, job: config.Ledger.Job(), ledger: config.Ledger, mark: config.Mark,
+		setAside: config.Ledger.Summary().GetSetAside(), next: newBatch(),
+	}
+}
+
+// Flush acts on the events so far, and on the time. It returns when it must be called again.
+func (m *Manager) Flush() (wake time.Duration) {
+	now := m.config.Now()
+	if m.run != nil {
+		m.run.flush(now)
+	}
+	for m.commitDue() <= now {
+		m.startCommit()
+	}
+	if m.run == nil {
+		return Never
+	}
+	return min(m.commitDue(), m.run.timers.next())
+}
+
+// age is the time since submission.
+func (m *Manager) age() time.Duration {
+	return max(0, m.config.Wall().Sub(time.Unix(0, m.ledger.Summary().GetSubmittedUnixNanos())))
+}

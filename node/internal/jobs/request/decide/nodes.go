@@ -1,0 +1,172 @@
+package decide
+
+import (
+	"errors"
+	"time"
+
+	"github.com/orthant/orthant/node/internal/jobs/ledger"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/scheduler/job"
+)
+
+const redialEvery = 500 * time.Millisecond
+
+// NodeLine is the stream of a NodeSession. Its transfers end with it.
+type NodeLine interface {
+	Send(*wire.ToNode)
+	// SendSoon may wait a moment for other messages to share its write.
+	SendSoon(*wire.ToNode)
+	// Supply sends the node the inputs that it lacks, of a task as submitted.
+	Supply(group int, done func(unreadable bool))
+	// Pull tries once to fetch an archive into a draft. With noRoom, the failure is this peer's.
+	Pull(a job.Attempt, done func(archive ledger.Archive, noRoom bool, err error))
+	HangUp()
+}
+
+// node is a service node that is enrolled in the job.
+type node struct {
+	id   job.Peer
+	peer *wire.Peer
+	// session is nil between one that has ended and the next.
+	session *NodeSession
+	// why is the reason for which the last session ended.
+	why *wire.Waiting
+	// halting is set from a cancellation until the node has handed in its last output.
+	halting bool
+}
+
+func (n *node) linked() bool { return n.session != nil && n.session.answered }
+
+// send drops the message of a node that is not linked. Its next greeting makes up for that.
+func (n *node) send(message *wire.ToNode) {
+	if n.linked() {
+		n.session.line.Send(message)
+	}
+}
+
+// NodeSession is one stream to a node. Once it has ended or been hung up, it ignores every event.
+type NodeSession struct {
+	run      *run
+	node     *node
+	line     NodeLine
+	began    time.Duration
+	answered bool
+	edition  uint32
+	// pulls has each result whose archive has yet to arrive. Those in waitingPulls have not been asked for.
+	pulls        map[job.Attempt]*pull
+	waitingPulls []*pull
+	// supplying counts the transfers of inputs.
+	supplying int
+	// halted is set once the node has reported every command that a cancellation stopped.
+	halted bool
+}
+
+func (s *NodeSession) open() bool { return s.node.session == s }
+
+// Enrol is an action of the record's, as are the four that follow.
+func (r *run) Enrol(id job.Peer) {
+	r.m.next.enrolled, r.m.hurry = append(r.m.next.enrolled, r.nodes[id]), true
+}
+
+func (r *run) Strike(id job.Peer) {
+	r.nodes[id].session.hangUp()
+	delete(r.nodes, id)
+	r.m.next.Nodes[id] = nil
+}
+
+func (r *run) Renew(id job.Peer) { r.nodes[id].send(&wire.ToNode{Kind: &wire.ToNode_Renew{}}) }
+
+func (r *run) Fence(id job.Peer, t int, epoch uint64) {
+	r.nodes[id].send(&wire.ToNode{Kind: &wire.ToNode_Fence{Fence: &wire.Fence{Task: uint32(t), Epoch: epoch}}})
+}
+
+// Kill waits for a commit, since an attempt that is not wanted may be the one whose result has yet to be stored.
+func (r *run) Kill(id job.Peer, a job.Attempt) { r.m.next.drops[id] = append(r.m.next.drops[id], a) }
+
+func (r *run) greet(n *node) {
+	if r.closing || r.nodes[n.id] != n {
+		return
+	}
+	n.session = &NodeSession{run: r, node: n, began: r.now(), pulls: map[job.Attempt]*pull{}}
+	greeting := &wire.Greeting{Job: r.job.Signed, Annex: r.job.Annex, Epoch: r.record.Epoch(), Durable: r.m.config.Durable}
+	n.session.line = r.fleet.Greet(n.session, n.peer, greeting)
+}
+
+// Answered reports that the node took the greeting.
+func (s *NodeSession) Answered(answer *wire.Answer) {
+	if !s.open() {
+		return
+	}
+	r, n := s.run, s.node
+	s.answered, s.edition, n.why = true, answer.GetEdition(), nil
+	if r.m.problems.storing != "" {
+		n.send(r.m.holdMessage())
+	}
+	r.meet(n.id, answer.GetName())
+	r.record.NodeUp(r.now(), n.id, answer.GetHeld().Unpack())
+}
+
+// Heard reports a message from the node.
+func (s *NodeSession) Heard(message *wire.FromNode) {
+	r, id := s.run, s.node.id
+	if !s.open() || r.closing && !s.node.halting {
+		return
+	}
+	if r.closing {
+		if message.GetResult() != nil {
+			s.resulted(message.GetResult())
+		}
+		if _, halted := message.GetKind().(*wire.FromNode_Halted); halted {
+			s.halted = true
+		}
+		s.endHaltIfDone()
+		return
+	}
+	switch kind := message.GetKind().(type) {
+	case *wire.FromNode_Renewed:
+		r.record.Renewed(id)
+	case *wire.FromNode_Fenced:
+		r.record.Fenced(id, kind.Fenced)
+	case *wire.FromNode_Started:
+		s.started(kind.Started)
+	case *wire.FromNode_Result:
+		s.resulted(kind.Result)
+	case *wire.FromNode_NeedsInputs:
+		s.supply(int(kind.NeedsInputs))
+	}
+}
+
+// Ended reports that the stream failed or was closed. An error that is a *wire.Waiting is the node's refusal.
+// Gone means that its host refused the connection, so the node's process has ended.
+func (s *NodeSession) Ended(err error, gone bool) {
+	if !s.open() {
+		return
+	}
+	r, n := s.run, s.node
+	if s.hangUp(); r.closing {
+		return
+	}
+	if n.why = wire.WaitingFor(err); s.answered {
+		n.why = wire.Waitingf(wire.Waiting_UNREACHABLE, "the connection broke; its work moves once its lease has run out")
+		r.record.NodeDown(r.now(), n.id)
+	}
+	// A peer's commands die with it, so there is no lease to wait out.
+	if _, refused := errors.AsType[*wire.Waiting](err); refused || gone {
+		r.m.config.Log.Debug("lost a service node", "job", r.job.ID, "node", n.peer.Label(), "error", err)
+		r.record.NodeGone(n.id)
+		return
+	}
+	r.after(s.began+redialEvery-r.now(), func() { r.greet(n) })
+}
+
+// hangUp does nothing to a nil session. The node reports what it still holds when it is greeted again.
+func (s *NodeSession) hangUp() {
+	if s == nil {
+		return
+	}
+	s.run.endHalt(s.node)
+	s.node.session = nil
+	s.line.HangUp()
+	s.abandonPulls()
+	s.run.endIfAlone()
+}

@@ -1,0 +1,69 @@
+package decide
+
+import (
+	"slices"
+	"time"
+
+	"github.com/orthant/orthant/node/internal/federation"
+	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/overlay"
+	"github.com/orthant/orthant/scheduler/job"
+)
+
+const (
+	// managerSearch bounds the lookup of phase 1. Past it, the request manager manages the task.
+	managerSearch = 2 * time.Second
+	maxCandidates = 32
+)
+
+// Appoint is an action of the record's.
+func (r *run) Appoint(t int) {
+	s := &ManagerSession{run: r, task: t, began: r.now(), outlook: &wire.Outlook{Waiting: r.refusals[t]}}
+	delete(r.refusals, t)
+	r.managers[t], s.line = s, r.fleet.Appoint(s)
+	if r.job.Game == 0 {
+		s.findManager("")
+	} else {
+		s.findFederation(false)
+	}
+}
+
+// findManager looks only inside a federation under a tender policy. A federation's name may be empty.
+func (s *ManagerSession) findManager(inside string) {
+	r := s.run
+	threshold := r.job.GroupOfTask(s.task).ManagerThreshold
+	if r.job.Game != 0 {
+		threshold = federation.Inside(threshold, inside)
+	}
+	query := overlay.Query{Requirement: threshold, Count: min(maxCandidates, 2+2*len(r.job.Tasks)), Hurry: true}
+	s.line.Find(query, managerSearch, func(found base.Found) {
+		if !s.open() {
+			return
+		}
+		s.peer = r.pickManager(found.Matches)
+		s.line.Call(s.peer, &wire.Appointment{
+			Job: r.job.Signed, Annex: &wire.Annex{Cuts: r.job.Annex.GetCuts()}, Task: uint32(s.task), Federation: inside, AgeNanos: int64(r.m.age()),
+		})
+	})
+}
+
+func (r *run) pickManager(matches []overlay.Match) *wire.Peer {
+	self := job.Peer(r.m.self())
+	addresses := map[job.Peer]*wire.Peer{self: r.m.config.Self}
+	matches = slices.DeleteFunc(matches, func(m overlay.Match) bool { return r.failedManagers[job.Peer(m.Contact.ID)] })
+	// A manager of the first release would send retries back to the machines that failed them.
+	if steers := func(m overlay.Match) bool { return m.Edition >= wire.EditionSteers }; slices.ContainsFunc(matches, steers) {
+		matches = slices.DeleteFunc(matches, func(m overlay.Match) bool { return !steers(m) })
+	}
+	var passing []job.Peer
+	for _, match := range matches {
+		id := job.Peer(match.Contact.ID)
+		passing, addresses[id] = append(passing, id), base.PeerOf(match)
+	}
+	managed := map[job.Peer]int{}
+	for _, s := range r.managers {
+		managed[job.Peer(s.peer.GetId())]++
+	}
+	return addresses[job.PickManager(passing, managed, self, r.m.config.Random)]
+}

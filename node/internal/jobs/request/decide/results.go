@@ -1,0 +1,169 @@
+package decide
+
+import (
+	"strings"
+	"time"
+
+	"github.com/orthant/orthant/node/internal/jobs/ledger"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/scheduler/job"
+)
+
+// groupNews is what a run has learnt about one task as submitted.
+type groupNews struct {
+	succeeded bool
+	// badInput is set once this peer has found that it cannot send the inputs, and checking while it reads them through.
+	badInput error
+	checking bool
+}
+
+// groupOnNode is one task as submitted, or job.EveryGroup, on one node.
+type groupOnNode struct {
+	group int
+	node  job.Peer
+}
+
+func attemptOf(result *wire.Result) job.Attempt { return result.GetStart().GetAttempt().Unpack() }
+
+func (s *NodeSession) started(start *wire.Start) {
+	r, id, a := s.run, s.node.id, start.GetAttempt().Unpack()
+	r.record.Started(id, int(start.GetTask()), a)
+	if a.Subtask >= r.job.Subtasks {
+		return
+	}
+	if p := r.record.Progress(a.Subtask); p.State == job.StateRunning && p.Node == id && p.Attempts == a.Number {
+		entry := r.edit(a.Subtask)
+		entry.Details = ledger.Details{Node: r.named(id), Manager: r.named(job.Peer(start.GetManager())), Started: r.m.age(), Tender: entry.Tender}
+		r.m.config.Changed()
+	}
+}
+
+func (s *NodeSession) resulted(result *wire.Result) {
+	switch a := attemptOf(result); {
+	case a.Subtask >= s.run.job.Subtasks || s.pulls[a] != nil:
+	case hasArchive(result) && s.wanted(a):
+		s.queuePull(result)
+	default:
+		s.finished(result, nil)
+	}
+}
+
+func hasArchive(result *wire.Result) bool {
+	return result.GetOutput() == nil && (result.GetOutcome() == wire.Result_SUCCEEDED || result.GetOutcome() == wire.Result_FAILED || result.GetHasArchive())
+}
+
+// wanted reports whether an attempt's output is still of use.
+func (s *NodeSession) wanted(a job.Attempt) bool {
+	return !s.run.record.Progress(a.Subtask).State.Ended() || s.wantsLastOutput(a)
+}
+
+// finished takes in a result whose output is at hand. An archive comes only with one that is wanted.
+func (s *NodeSession) finished(result *wire.Result, archive *ledger.Archive) {
+	r, a := s.run, attemptOf(result)
+	r.Kill(s.node.id, a)
+	switch {
+	case !s.wanted(a):
+	case !r.closing:
+		s.judge(result, archive)
+	case archive != nil || result.GetOutput() != nil:
+		s.keepLastOutput(result, archive)
+	}
+}
+
+// judge decides whose fault a result is, if anyone's, and lets the record say what follows.
+func (s *NodeSession) judge(result *wire.Result, archive *ledger.Archive) {
+	r, id, a := s.run, s.node.id, attemptOf(result)
+	group := r.job.Tasks[r.record.Progress(a.Subtask).Task].Group
+	news, cause := &r.groups[group], wire.Clip(result.GetCause())
+	outcome := s.outcomeOf(result, news)
+	switch outcome {
+	case job.Succeeded:
+		news.succeeded = true
+	case job.Failed, job.NeverStarted:
+		r.causes[groupOnNode{group, id}], r.causes[groupOnNode{job.EveryGroup, id}] = cause, cause
+	default:
+		r.edit(a.Subtask).Cause = cause
+	}
+	if result.GetBlame() == wire.Result_SUBMITTER {
+		r.checkInputs(group)
+	}
+	switch recorded := r.record.Finished(id, a, outcome); {
+	case recorded && outcome == job.BadInput:
+		r.edit(a.Subtask).Cause = news.badInput.Error()
+		for t, task := range r.job.Tasks {
+			if task.Group == group {
+				r.giveUp(t, func(*ledger.Entry) string { return news.badInput.Error() })
+			}
+		}
+	case recorded:
+		s.describe(result, archive)
+	case a.Number < 1 || a.Number > r.record.Progress(a.Subtask).Attempts:
+		// The job never gave this attempt out.
+		if archive != nil {
+			r.m.config.Disk.Discard(*archive)
+		}
+		return
+	}
+	r.keep(result, archive)
+}
+
+func (s *NodeSession) outcomeOf(result *wire.Result, news *groupNews) job.Outcome {
+	switch result.GetOutcome() {
+	case wire.Result_SUCCEEDED:
+		return job.Succeeded
+	case wire.Result_FAILED:
+		// A node of the first release gives no blame, but words the end of a command that ran in one of these ways.
+		ran := strings.HasPrefix(result.GetCause(), "exited with") || strings.HasPrefix(result.GetCause(), "timed out")
+		if result.GetBlame() == wire.Result_NOT_STARTED || s.edition == 0 && !ran && (result.GetExitCode() == 126 || result.GetExitCode() == 127) {
+			return job.NeverStarted
+		}
+		return job.Failed
+	}
+	switch {
+	case result.GetBlame() != wire.Result_MACHINE && result.GetBlame() != wire.Result_SUBMITTER:
+		return job.Lost
+	case news.badInput != nil && !news.succeeded:
+		// After a success some node has the inputs, and can do the rest.
+		return job.BadInput
+	}
+	return job.Unable
+}
+
+// describe makes a result the one that users see of its subtask.
+func (s *NodeSession) describe(result *wire.Result, archive *ledger.Archive) *ledger.Entry {
+	r, a := s.run, attemptOf(result)
+	e, elapsed := r.edit(a.Subtask), time.Duration(max(0, result.GetElapsedNanos()))
+	if job.Peer(e.Node.GetId()) != s.node.id || e.Started == 0 {
+		e.Started = max(0, r.m.age()-elapsed)
+	}
+	if manager := r.named(job.Peer(result.GetStart().GetManager())); manager != nil {
+		e.Manager = manager
+	}
+	e.Node, e.Elapsed, e.Cause, e.ExitCode = r.named(s.node.id), elapsed, wire.Clip(result.GetCause()), result.GetExitCode()
+	e.CPU, e.PeakMem = time.Duration(max(0, result.GetCpuNanos())), max(0, result.GetPeakMem())
+	e.Output, e.Archived, e.Checksum, e.Notes = a.Number, archive != nil, nil, ledger.NewFileNotes(result.GetMissing(), result.GetSkipped())
+	if archive != nil {
+		e.Checksum = new(archive.Checksum)
+	}
+	r.m.next.Outputs[a.Subtask] = result.GetOutput()
+	return e
+}
+
+// keep stores what an attempt left under its own number, so that it can be read when a later one has taken its place.
+func (r *run) keep(result *wire.Result, archive *ledger.Archive) {
+	output := result.GetOutput()
+	switch {
+	case archive != nil:
+		r.m.next.Archives = append(r.m.next.Archives, *archive)
+	case len(output.GetStdout())+len(output.GetStderr()) > 0 && (r.closing || result.GetOutcome() != wire.Result_SUCCEEDED):
+		r.m.next.Attempts[attemptOf(result)] = output
+	}
+}
+
+// giveUp fails all that waits of a task.
+func (r *run) giveUp(t int, cause func(*ledger.Entry) string) {
+	for _, s := range r.record.GiveUp(t) {
+		entry := r.edit(s)
+		entry.Cause = cause(entry)
+	}
+}

@@ -1,0 +1,114 @@
+package decide
+
+import (
+	"fmt"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/orthant/orthant/node/internal/files"
+	"github.com/orthant/orthant/node/internal/jobs/ledger"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+)
+
+// Resume decides what becomes of a job that has just been created or opened.
+func (m *Manager) Resume(done func(error)) {
+	header := m.ledger.Header()
+	switch {
+	case m.ledger.Ended():
+		m.reviewEnd()
+		done(nil)
+	case m.mark == ledger.Cancelled:
+		m.Cancel(done)
+	case m.job.RequestManager == m.self() && (header.GetRun() == 0 || m.config.Durable && header.GetDurable()):
+		m.requests.take(func(finished func()) {
+			m.carryOn(func(err error) {
+				done(err)
+				finished()
+			})
+		})
+	case header.GetDurable():
+		// The folder's own peer has the job, and is not running.
+		done(nil)
+	default:
+		// The process that ran it is gone for good, and the leases with it.
+		m.Cancel(done)
+	}
+}
+
+// Unresumed is why a job that is this peer's to run was not taken up, for want of room or descriptors.
+// It can still be read and cancelled, and is taken up when it is next opened.
+func (m *Manager) Unresumed() error { return m.unresumed }
+
+func (m *Manager) self() peer.ID { return peer.ID(m.config.Self.GetId()) }
+
+func (m *Manager) carryOn(done func(error)) {
+	m.config.Disk.HoldInputs(func(evicted error) {
+		m.takeUp(func(err error) {
+			switch {
+			case files.Exhausted(err):
+				m.unresumed, err = err, nil
+			case err == nil && evicted != nil:
+				// Nodes that have the inputs can go on. The others will say that they cannot.
+				m.problems.inputs = evicted.Error()
+			}
+			done(err)
+		})
+	})
+}
+
+// takeUp starts a run, or else releases the inputs. The run's number is stored first, since every epoch is made from it and none may be used twice.
+func (m *Manager) takeUp(done func(error)) {
+	fail := func(err error) {
+		m.config.Disk.ReleaseInputs()
+		done(err)
+	}
+	signed := m.job
+	if signed.RequestManager != m.self() {
+		var err error
+		if signed, err = m.job.HandTo(m.config.OwnerKey, m.self()); err == nil && signed.Submitter != m.job.Submitter {
+			err = fmt.Errorf("job %s was handed to this folder's peer; start that with `orthant node`", m.job.ID)
+		}
+		if err != nil {
+			fail(err)
+			return
+		}
+	}
+	header := &wire.Header{Job: signed.Signed, Annex: signed.Annex, Durable: m.config.Durable, Run: m.ledger.Header().GetRun() + 1}
+	m.config.Disk.TakeUp(header, func(err error) {
+		if err != nil {
+			fail(err)
+			return
+		}
+		m.ledger.Apply(ledger.Change{Header: header})
+		m.mark = ledger.Unfinished
+		m.startRun(signed)
+		done(nil)
+	})
+}
+
+// Stop ends the run, since the peer is stopping. A durable peer leaves the commands running, to be collected after its restart.
+func (m *Manager) Stop() {
+	r := m.run
+	if r == nil {
+		return
+	}
+	if !m.config.Durable {
+		r.halt()
+	}
+	if r.closing {
+		r.windDown()
+	} else {
+		r.end()
+	}
+}
+
+// Away says why nobody works on the job, or returns nil during a run.
+func (m *Manager) Away() error {
+	switch {
+	case m.run != nil:
+		return nil
+	case m.unresumed != nil:
+		return wire.Faultf(wire.Fault_UNREACHABLE, "job %s goes on once its request manager can write again: %v", m.job.ID, m.unresumed)
+	}
+	return wire.Faultf(wire.Fault_UNREACHABLE, "the request manager of job %s is not running; start it again with `orthant node`", m.job.ID)
+}

@@ -1,0 +1,101 @@
+package request
+
+import (
+	"context"
+
+	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/request/decide"
+	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/store"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+)
+
+const (
+	// maxGreetingBytes keeps a large job from being copied for a thousand nodes at once, and so reaching none in time.
+	maxGreetingBytes = 2 * wire.MaxJobSize
+	// maxHeard is how many messages of one stream make one event.
+	maxHeard = 64
+)
+
+// fleet is the decide.Fleet of one run. Its goroutines do the waiting, and post each outcome to the loop.
+type fleet struct {
+	peer *base.Peer
+	// job is as this peer sends it out.
+	job        *spec.Job
+	record     *store.Record
+	loop       *loop
+	goroutines *base.Group
+	// greetings has an entry for each copy of the job that is on its way to a node.
+	greetings chan struct{}
+	ended     chan struct{}
+}
+
+// beginRun holds the job open until the run has ended, and its goroutines with it.
+func (j *Job) beginRun(signed *spec.Job) decide.Fleet {
+	s := j.service
+	f := &fleet{
+		peer: s.peer, job: signed, record: j.Record, loop: j.loop, goroutines: base.NewGroup(),
+		greetings: make(chan struct{}, maxGreetingBytes/len(signed.Signed.GetBody())), ended: make(chan struct{}),
+	}
+	j.fleet = f
+	s.retain(j.ID)
+	attend := func() {
+		select {
+		case <-f.ended:
+		case <-s.group.Context().Done():
+			j.loop.post(j.manager.Stop)
+			<-f.ended
+		}
+		f.goroutines.Stop()
+		j.Release()
+	}
+	if !s.group.Go(attend) {
+		go attend()
+	}
+	return f
+}
+
+func (f *fleet) End() { close(f.ended) }
+
+func (f *fleet) CheckInputs(group int, done func(error)) {
+	f.goroutines.Go(func() {
+		err := f.peer.Inputs.Check(f.job.Groups[group].Needed)
+		f.loop.post(func() { done(err) })
+	})
+}
+
+// line is what the streams to nodes and to service managers share.
+type line struct {
+	fleet  *fleet
+	ctx    context.Context
+	hangUp context.CancelFunc
+	// link belongs to the loop, and is nil until the peer has answered.
+	link *wire.Link
+}
+
+func (f *fleet) newLine() line {
+	ctx, cancel := context.WithCancel(f.goroutines.Context())
+	return line{fleet: f, ctx: ctx, hangUp: cancel}
+}
+
+func (l *line) HangUp() { l.hangUp() }
+
+// inBatches posts the messages that arrived together as one event, so that the job acts on them once.
+func inBatches[Message any](to *loop, heard func(Message)) (handle func(message Message, last bool), flush func()) {
+	var gathered []Message
+	flush = func() {
+		if batch := gathered; len(batch) > 0 {
+			gathered = nil
+			to.post(func() {
+				for _, message := range batch {
+					heard(message)
+				}
+			})
+		}
+	}
+	return func(message Message, last bool) {
+		if gathered = append(gathered, message); last || len(gathered) == maxHeard {
+			flush()
+		}
+	}, flush
+}

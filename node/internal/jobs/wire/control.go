@@ -1,0 +1,69 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/orthant/orthant/node/internal/rpc"
+)
+
+// Control is a user's call about a job.
+var Control = rpc.Method[*Request, *Reply]{Protocol: ControlProtocol, Codec: controlCodec{}, MaxFrame: MaxMessage}
+
+type controlCodec struct{}
+
+func (controlCodec) EncodeRequest(request *Request) ([]byte, error) { return proto.Marshal(request) }
+
+func (controlCodec) DecodeRequest(frame []byte) (*Request, error) {
+	request := &Request{}
+	return request, proto.Unmarshal(frame, request)
+}
+
+func (controlCodec) EncodeReply(reply *Reply) ([]byte, error) { return proto.Marshal(reply) }
+
+func (controlCodec) EncodeEnd(err error) ([]byte, error) {
+	if err == nil {
+		return proto.Marshal(&Reply{Kind: &Reply_Done{}})
+	}
+	return proto.Marshal(&Reply{Kind: &Reply_Fault{Fault: faultOf(err)}})
+}
+
+func (controlCodec) DecodeReply(frame []byte) (*Reply, bool, error) {
+	reply := &Reply{}
+	if err := proto.Unmarshal(frame, reply); err != nil {
+		return nil, false, &rpc.BrokenError{Cause: err}
+	}
+	switch kind := reply.GetKind().(type) {
+	case *Reply_Fault:
+		return nil, false, kind.Fault
+	case *Reply_Done:
+		return nil, false, nil
+	}
+	return reply, true, nil
+}
+
+// Faultf makes an error whose kind survives the wire.
+func Faultf(kind Fault_Kind, format string, args ...any) *Fault {
+	return &Fault{Kind: kind, Text: fmt.Sprintf(format, args...)}
+}
+
+func (x *Fault) Error() string { return x.GetText() }
+
+var faultKinds = map[Fault_Kind]error{Fault_INVALID: rpc.ErrInvalid, Fault_UNREACHABLE: rpc.ErrUnreachable, Fault_NO_MACHINE: rpc.ErrNoMachine}
+
+// Unwrap returns the fault's kind, or nil.
+func (x *Fault) Unwrap() error { return faultKinds[x.GetKind()] }
+
+func faultOf(err error) *Fault {
+	if fault, ok := errors.AsType[*Fault](err); ok {
+		return fault
+	}
+	for _, kind := range []Fault_Kind{Fault_INVALID, Fault_UNREACHABLE, Fault_NO_MACHINE} {
+		if errors.Is(err, faultKinds[kind]) {
+			return Faultf(kind, "%v", err)
+		}
+	}
+	return Faultf(Fault_OTHER, "%v", err)
+}
