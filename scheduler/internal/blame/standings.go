@@ -110,6 +110,9 @@ func (s *Standings[M]) Succeeded(machine M) {
 func (s *Standings[M]) Failed(now time.Duration, machine M, subtask int, failedBefore bool) (onTrial bool) {
 	m := s.of(machine)
 	if m.tried = true; failedBefore && !m.blamed {
+		if m.successes > 0 && !m.suspect() {
+			s.strikeOut(subtask)
+		}
 		return false
 	}
 	m.failures++
@@ -124,6 +127,18 @@ func (s *Standings[M]) Failed(now time.Duration, machine M, subtask int, failedB
 		m.restEnds = now + m.rest
 	}
 	return m.blamed && m.rest > FirstRest && s.proven
+}
+
+// strikeOut takes a subtask out of the case against each machine, since it has failed on a sound one too.
+func (s *Standings[M]) strikeOut(subtask int) {
+	for _, m := range s.machines {
+		if at := slices.Index(m.recent, subtask); at >= 0 {
+			if m.suspect() {
+				s.suspects--
+			}
+			m.streak, m.recent, m.blamed = m.streak-1, slices.Delete(m.recent, at, at+1), false
+		}
+	}
 }
 
 // Review returns, in order, the machines that are to get no work for now.
