@@ -135,6 +135,10 @@ func (r *Record) Started(id Peer, t int, a Attempt) {
 	// After a restart, the attempt that was running when the record was saved is still current.
 	resumed := st.place == inDoubt && st.Node == id && a.Number == st.Attempts
 	if st.State != StateQueued || a.Number <= st.Attempts && !resumed {
+		if st.State == StateFailed || st.State == StateCancelled {
+			// A crash undid the retry that gave this number out. The node would ignore it in the next retry.
+			st.Attempts = max(st.Attempts, a.Number)
+		}
 		r.do.Kill(id, a)
 		return
 	}
