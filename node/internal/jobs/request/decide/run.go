@@ -143,10 +143,14 @@ func (r *run) Save(s int) {
 	if hadEnded && !entry.State.Ended() {
 		entry.Details = ledger.Details{}
 	}
-	if entry.State == job.StateRunning {
-		r.running[s] = struct{}{}
-	} else {
+	if entry.State != job.StateRunning {
 		delete(r.running, s)
+		return
+	}
+	r.running[s] = struct{}{}
+	// A node may only list an attempt in its answer. After a restart the attempt stands only on the node that is stored.
+	if id := r.record.Progress(s).Node; job.Peer(entry.Node.GetId()) != id {
+		entry.Details = ledger.Details{Node: r.named(id), Tender: entry.Tender}
 	}
 }
 
