@@ -2,7 +2,6 @@ package job_test
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"testing"
 	"time"
@@ -33,18 +32,6 @@ func TestATaskUsesMachinesUpToTheLimit(t *testing.T) {
 		if err := m.Flush(0); err != nil || actions.enlisted != job.MaxMachines {
 			t.Errorf("it uses %d of %d machines (%v)", actions.enlisted, found, err)
 		}
-	}
-}
-
-func TestAMadeUpAttemptNumberDoesNotUseUpTheRest(t *testing.T) {
-	w := newWorld(t, 1, 2, 1).start()
-	w.runUntil(func() bool { return len(w.runs) == 1 })
-	waiting := 1 - w.runs[0].Subtask
-	w.request.update(func() {
-		w.request.record.Finished("m0", job.Attempt{Subtask: waiting, Number: math.MaxUint32}, job.Lost)
-	})
-	if w.wantRuns(2); w.runs[1].Number != 1 {
-		t.Errorf("it ran as attempt %d", w.runs[1].Number)
 	}
 }
 
@@ -86,19 +73,6 @@ func BenchmarkNodeFlush(b *testing.B) {
 			}
 			for b.Loop() {
 				queue.node.Flush(0, nil)
-			}
-		})
-	}
-}
-
-// BenchmarkRecordFlush is what each result costs a request manager whose nodes are all busy.
-func BenchmarkRecordFlush(b *testing.B) {
-	for _, nodes := range []int{30, 300} {
-		b.Run(fmt.Sprint(nodes, " nodes"), func(b *testing.B) {
-			w := newWorld(b, 1, 2000, slices.Repeat([]int{1}, nodes)...).lasting(60).start()
-			w.runUntil(func() bool { return len(w.runs) == nodes })
-			for b.Loop() {
-				w.request.record.Flush(w.now)
 			}
 		})
 	}

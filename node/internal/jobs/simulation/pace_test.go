@@ -1,6 +1,7 @@
-package job_test
+package simulation
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -36,5 +37,18 @@ func TestSubtasksOfUnequalLengthEndNearTheIdealOnUnequalMachines(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+// BenchmarkFlush is what each result costs a request manager whose nodes are all busy.
+func BenchmarkFlush(b *testing.B) {
+	for _, nodes := range []int{30, 300} {
+		b.Run(fmt.Sprint(nodes, " nodes"), func(b *testing.B) {
+			w := newWorld(b, 1, 2000, slices.Repeat([]int{1}, nodes)...).lasting(60).start()
+			w.runUntilStarted(nodes)
+			for b.Loop() {
+				w.request.Flush()
+			}
+		})
 	}
 }

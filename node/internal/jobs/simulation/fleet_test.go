@@ -1,0 +1,156 @@
+package simulation
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/orthant/orthant/node/internal/files"
+	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/ledger"
+	"github.com/orthant/orthant/node/internal/jobs/request/decide"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/overlay"
+	"github.com/orthant/orthant/scheduler/job"
+)
+
+// fleet is the decide.Fleet of one run.
+type fleet struct {
+	*requestManager
+	lines []*line
+	// stopped is set once the run has been told that the peer is stopping.
+	stopped bool
+}
+
+type line struct {
+	*fleet
+	// link is nil until the peer is reached.
+	link   *link
+	hungUp bool
+}
+
+func (f *fleet) newLine() *line {
+	if f.requestManager.fleet != f {
+		f.t.Fatal("a run that has ended opened a stream")
+	}
+	l := &line{fleet: f}
+	f.lines = append(f.lines, l)
+	return l
+}
+
+func (l *line) HangUp() {
+	l.hungUp = true
+	l.link.cut()
+}
+
+// post is an event at the request manager, a little later.
+func (f *fleet) post(d time.Duration, event func()) { f.after(d, func() { f.update(event) }) }
+
+func (f *fleet) End() {
+	for _, l := range f.lines {
+		if !l.hungUp {
+			f.t.Fatal("a run ended with a stream open")
+		}
+	}
+	f.requestManager.fleet = nil
+}
+
+var errDamagedInput = errors.New("an input is damaged")
+
+func (f *fleet) CheckInputs(_ int, done func(error)) {
+	f.post(latency, func() { done(map[bool]error{true: errDamagedInput}[f.disk.inputsDamaged]) })
+}
+
+// nodeLine is a decide.NodeLine.
+type nodeLine struct {
+	*line
+	session *decide.NodeSession
+	to      *machine
+	life    *nodeLife
+}
+
+func (f *fleet) Greet(session *decide.NodeSession, node *wire.Peer, greeting *wire.Greeting) decide.NodeLine {
+	l := &nodeLine{line: f.newLine(), session: session, to: f.machine(job.Peer(node.GetId()))}
+	if f.disk.nodes[l.to.id] == nil {
+		f.t.Fatalf("%s was greeted before it was on disk, so a restart would not ask what it runs", l.to.id)
+	}
+	f.post(0, func() { l.dial(greeting) })
+	return l
+}
+
+func (l *nodeLine) dial(greeting *wire.Greeting) {
+	switch {
+	case l.hungUp:
+	case l.to.cutOff:
+		l.post(tick, func() { l.dial(greeting) })
+	case l.to.life == nil:
+		l.session.Ended(errBroken, true)
+	default:
+		l.life, l.link = l.to.life, l.newLink(l.to)
+		l.link.ends = []func(){
+			func() { l.life.unlink(l) },
+			func() { l.update(func() { l.session.Ended(errBroken, false) }) },
+		}
+		l.link.send(func() { l.life.greet(l, greeting) })
+	}
+}
+
+func (l *nodeLine) Send(message *wire.ToNode)     { l.link.send(func() { l.life.obey(l, message) }) }
+func (l *nodeLine) SendSoon(message *wire.ToNode) { l.Send(message) }
+
+// toRequestManager does nothing to a nil line.
+func (l *nodeLine) toRequestManager(event func()) {
+	if l != nil {
+		l.link.send(func() { l.update(event) })
+	}
+}
+
+func (l *nodeLine) Supply(_ int, done func(unreadable bool)) { l.post(latency, func() { done(false) }) }
+
+// Pull may end well although its line was hung up meanwhile, as a real one may.
+func (l *nodeLine) Pull(a job.Attempt, done func(archive ledger.Archive, noRoom bool, err error)) {
+	l.post(time.Duration(2+l.random.IntN(30))*latency, func() {
+		switch c := l.life.held[a]; {
+		case l.to.cutOff && !l.hungUp:
+			l.post(tick, func() { l.Pull(a, done) })
+		case l.to.cutOff || l.to.life != l.life || c == nil:
+			done(ledger.Archive{}, false, errBroken)
+		case l.disk.full:
+			done(ledger.Archive{}, true, files.ErrDiskFull)
+		default:
+			archive := ledger.Archive{Attempt: a, Draft: fmt.Sprint(l.random.Uint64())}
+			l.disk.drafts[archive.Draft] = c.printed
+			done(archive, false, nil)
+		}
+	})
+}
+
+// managerLine is a decide.ManagerLine. Its lookups find nobody, and each service manager has a process of its own.
+type managerLine struct {
+	*line
+	session *decide.ManagerSession
+	manager *serviceManager
+}
+
+func (f *fleet) Appoint(session *decide.ManagerSession) decide.ManagerLine {
+	return &managerLine{line: f.newLine(), session: session}
+}
+
+func (l *managerLine) Find(_ overlay.Query, _ time.Duration, done func(base.Found)) {
+	l.post(latency, func() { done(base.Found{All: true, Complete: true}) })
+}
+
+func (l *managerLine) Await(_ overlay.Query, done func()) { l.post(tick, done) }
+
+func (l *managerLine) Call(_ *wire.Peer, appointment *wire.Appointment) {
+	l.link = l.newLink(nil)
+	l.manager = l.startServiceManager(l, int(appointment.GetTask()))
+	l.link.ends = []func(){l.manager.stop, func() { l.update(func() { l.session.Ended(errBroken) }) }}
+	l.toRequestManager(func() { l.session.Answered(&wire.Answer{}) })
+}
+
+func (l *managerLine) Send(message *wire.ToManager) {
+	l.link.send(func() { l.manager.update(func() { l.manager.obey(message) }) })
+}
+
+func (l *managerLine) toRequestManager(event func()) { l.link.send(func() { l.update(event) }) }

@@ -1,0 +1,119 @@
+package simulation
+
+import (
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+)
+
+// user watches the job, and cancels and retries it. It fails the test if anything that it was told is taken back.
+type user struct {
+	*world
+	// ends has the end that was last shown of each subtask.
+	ends map[int]*shownEnd
+	// retrying counts the retries that have not been answered.
+	retrying int
+	// retryInDoubt is set from a retry that failed, or got no answer, since that may still take effect.
+	retryInDoubt bool
+}
+
+type shownEnd struct {
+	*wire.Subtask
+	printed string
+	// retried is set once a retry may undo it.
+	retried bool
+}
+
+// answer is the outcome of a request. It never arrives if the request manager dies first.
+type answer struct {
+	arrived  bool
+	requeued int
+	err      error
+}
+
+func (w *world) watched() *world {
+	w.user = &user{world: w, ends: map[int]*shownEnd{}}
+	return w
+}
+
+// look does nothing in a world with no user, nor does loseAnswers.
+func (u *user) look() {
+	if u == nil || !u.request.ready {
+		return
+	}
+	for s := range u.subtasks {
+		shown, before := u.request.Subtask(s), u.ends[s]
+		if before != nil && u.stands(s, before, shown) {
+			continue
+		}
+		if before != nil && !before.retried {
+			u.t.Fatalf("at %v subtask %d is {%v}, after it was shown as {%v}", u.now, s, shown, before.Subtask)
+		}
+		if delete(u.ends, s); shown.GetState().Ended() {
+			u.ends[s] = &shownEnd{Subtask: shown, printed: u.disk.printed(s), retried: u.retrying > 0 || u.retryInDoubt}
+			u.ends[s].retried = u.ends[s].retried && shown.GetState() != wire.State_DONE
+		}
+	}
+}
+
+// stands allows a cancelled subtask to gain the last output of its command.
+func (u *user) stands(s int, before *shownEnd, now *wire.Subtask) bool {
+	sameResult := now.GetOutputAttempt() == before.GetOutputAttempt() && u.disk.printed(s) == before.printed
+	return now.GetState() == before.GetState() && (sameResult || now.GetState() == wire.State_CANCELLED)
+}
+
+func (u *user) loseAnswers() {
+	if u != nil && u.retrying > 0 {
+		u.retrying, u.retryInDoubt = 0, true
+	}
+}
+
+func (u *user) cancel() *answer {
+	r, a := u.request, &answer{}
+	u.log("cancel")
+	r.update(func() {
+		r.Cancel(func(err error) {
+			u.log("the cancel is answered: %v", err)
+			a.arrived, a.err = true, err
+			for _, c := range u.running() {
+				c.missedCancel = true
+			}
+			if u.look(); err == nil && len(u.ends) < u.subtasks {
+				u.t.Fatalf("at %v a cancel was answered with only %d subtasks ended", u.now, len(u.ends))
+			}
+		})
+	})
+	return a
+}
+
+func (u *user) retry() *answer {
+	r, a := u.request, &answer{}
+	for _, end := range u.ends {
+		end.retried = end.GetState() != wire.State_DONE
+	}
+	u.retrying++
+	u.log("retry")
+	r.update(func() {
+		r.Retry(func(requeued int, err error) {
+			u.log("the retry is answered: %d, %v", requeued, err)
+			u.look()
+			u.retrying--
+			a.arrived, a.requeued, a.err, u.retryInDoubt = true, requeued, err, err != nil
+		})
+	})
+	return a
+}
+
+// await runs until a request has been answered.
+func (w *world) await(a *answer) *answer {
+	w.t.Helper()
+	w.runUntil(func() bool { return a.arrived })
+	return a
+}
+
+// succeed runs until a request has been answered, which must be without an error.
+func (w *world) succeed(a *answer) *answer {
+	w.t.Helper()
+	if w.await(a).err != nil {
+		w.t.Fatal(a.err)
+	}
+	return a
+}

@@ -1,0 +1,168 @@
+package simulation
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+
+	"github.com/orthant/orthant/node/internal/jobs/ledger"
+	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/scheduler"
+	"github.com/orthant/orthant/scheduler/job"
+)
+
+const requestManagerID = "request manager"
+
+var (
+	ownerKey, _, _ = crypto.GenerateEd25519Key(strings.NewReader(strings.Repeat("k", 32)))
+	submitted      = time.Unix(1_800_000_000, 0)
+)
+
+// world runs one job through all three tiers.
+type world struct {
+	clock
+	t      testing.TB
+	random *rand.Rand
+
+	// These describe the job, and are set before start.
+	subtasks, retries int
+	// groupSize is how many subtasks each task of a job file has. A flat batch is one group.
+	groupSize int
+	durable   bool
+	work      func(subtask int) float64
+	// takes, if set, is a subtask's true work, of which work is the estimate.
+	takes func(subtask int) float64
+	// fails says whether a command exits with a failure, and leavesFiles whether its result must be pulled.
+	fails       func(job.Attempt) bool
+	leavesFiles func(subtask int) bool
+
+	job  *spec.Job
+	disk *disk
+	// request is nil while its process is down.
+	request  *requestManager
+	managers []*serviceManager
+	machines []*machine
+	links    []*link
+	// user is set in a world in which someone watches the job.
+	user *user
+
+	// runs lists every start of a command.
+	runs []*command
+	// leasesLapsed is set once a request manager has been up for a while without renewing leases, so that any command may have been stopped.
+	leasesLapsed bool
+}
+
+// newWorld has a flat batch of one-second subtasks, and machines with these numbers of cores.
+func newWorld(t testing.TB, seed uint64, subtasks int, cores ...int) *world {
+	w := &world{
+		t: t, random: rand.New(rand.NewPCG(seed, 1)), subtasks: subtasks, groupSize: subtasks, durable: true,
+		work: func(int) float64 { return 1 }, fails: func(job.Attempt) bool { return false }, leavesFiles: func(int) bool { return false },
+	}
+	w.disk = newDisk(w)
+	for i, n := range cores {
+		m := &machine{world: w, id: job.Peer(fmt.Sprint("m", i)), cores: n, speed: 1}
+		m.boot()
+		w.machines = append(w.machines, m)
+	}
+	return w
+}
+
+func (w *world) lasting(seconds float64) *world {
+	w.work = func(int) float64 { return seconds }
+	return w
+}
+
+func (w *world) retrying(retries int) *world {
+	w.retries = retries
+	return w
+}
+
+// inGroups makes each run of size subtasks a task of its own, as in a job file.
+func (w *world) inGroups(size int) *world {
+	w.groupSize = size
+	return w
+}
+
+func (w *world) withFiles() *world {
+	w.leavesFiles = func(int) bool { return true }
+	return w
+}
+
+// start submits the job.
+func (w *world) start() *world {
+	draft := &wire.Job{Id: "0123456789ab", RequestManager: requestManagerID, Policy: scheduler.DefaultPolicy, TrustsMembers: true}
+	for s := range w.subtasks {
+		if s%w.groupSize == 0 {
+			draft.Tasks = append(draft.Tasks, &wire.Task{Command: []string{"work"}, Retries: int64(w.retries)})
+		}
+		task := draft.GetTasks()[s/w.groupSize]
+		task.Items = append(task.Items, &wire.Item{Text: "item", EstimateNanos: int64(seconds(w.work(s)))})
+	}
+	err := spec.Complete(draft, nil)
+	if err == nil {
+		w.job, err = spec.Sign(ownerKey, draft, nil)
+	}
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	w.disk.mark = ledger.Unfinished
+	w.disk.write(ledger.Change{Header: &wire.Header{Job: w.job.Signed, Annex: w.job.Annex, Durable: w.durable}, Summary: ledger.NewSummary(w.job, submitted)})
+	w.startRequestManager()
+	return w
+}
+
+// log tells the story of a seed that fails.
+func (w *world) log(format string, args ...any) {
+	w.t.Helper()
+	w.t.Logf("%v: %s", w.now.Round(time.Millisecond), fmt.Sprintf(format, args...))
+}
+
+func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
+
+func (w *world) runUntil(reached func() bool) {
+	w.t.Helper()
+	for limit := w.now + 10*time.Minute; !reached(); w.step() {
+		if w.now > limit {
+			w.t.Fatalf("stuck at %v with %v", w.now, w.disk)
+		}
+	}
+}
+
+func (w *world) runFor(d time.Duration) {
+	over := false
+	w.after(d, func() { over = true })
+	w.runUntil(func() bool { return over })
+}
+
+func (w *world) runUntilStarted(commands int) {
+	w.t.Helper()
+	w.runUntil(func() bool { return len(w.runs) >= commands })
+}
+
+// finish runs until every subtask has an end on disk.
+func (w *world) finish() {
+	w.t.Helper()
+	w.runUntil(func() bool { return w.disk.ended == w.subtasks })
+}
+
+func (w *world) machine(id job.Peer) *machine {
+	return w.machines[slices.IndexFunc(w.machines, func(m *machine) bool { return m.id == id })]
+}
+
+func (w *world) runsOf(subtask int) []*command {
+	return slices.DeleteFunc(slices.Clone(w.runs), func(c *command) bool { return c.Subtask != subtask })
+}
+
+func (w *world) runsOn(m *machine) []*command {
+	return slices.DeleteFunc(slices.Clone(w.runs), func(c *command) bool { return c.on.machine != m })
+}
+
+func (w *world) running() []*command {
+	return slices.DeleteFunc(slices.Clone(w.runs), func(c *command) bool { return c.over })
+}
