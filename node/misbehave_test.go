@@ -1,6 +1,7 @@
 package node
 
 import (
+	"encoding/json"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -10,7 +11,6 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/orthant/orthant/node/internal/mesh"
-	"github.com/orthant/orthant/node/internal/rpc"
 )
 
 // mockPeer is a libp2p host on loopback that speaks no protocol until told to.
@@ -82,9 +82,13 @@ func FuzzFindRequest(f *testing.F) {
 		}
 		defer s.Close()
 		_ = mesh.WriteFrame(s, request) // the read shows any failure
-		answer, answered, err := findMethod.Replies(s).Next()
-		if _, broken := errors.AsType[*rpc.BrokenError](err); broken || answered && answer.Matches == nil {
-			t.Fatalf("%q got %+v, %v", request, answer, err)
+		response, err := mesh.ReadFrame(s, findMethod.MaxFrame)
+		var out struct {
+			Response Answer
+			Error    *struct{ Text string }
+		}
+		if err != nil || json.Unmarshal(response, &out) != nil || out.Error == nil && out.Response.Matches == nil {
+			t.Fatalf("%q got %q, %v", request, response, err)
 		}
 	})
 }

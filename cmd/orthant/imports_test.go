@@ -1,10 +1,14 @@
 package main
 
 import (
+	"go/ast"
 	"go/parser"
 	"go/token"
+	"go/types"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -66,4 +70,31 @@ func TestThePureFoldersTouchNoSystem(t *testing.T) {
 			t.Errorf("%s imports %s", file, imported)
 		}
 	})
+}
+
+// These packages share types with those that do I/O, so their imports alone prove nothing.
+func TestAJobsDecisionsHaveNoGoroutineLockOrClock(t *testing.T) {
+	forbidden := regexp.MustCompile(`^(net|os|syscall|sync|atomic|context|mesh|store)\.|^(time|base)\.(Now|Since|Until|Sleep|After|NewTi|NewGroup|Peer$)|^rand\.[^R]`)
+	for _, folder := range []string{"ledger", "request/decide"} {
+		files, _ := filepath.Glob("../../node/internal/jobs/" + folder + "/*.go")
+		if files = slices.DeleteFunc(files, func(file string) bool { return strings.HasSuffix(file, "_test.go") }); len(files) == 0 {
+			t.Fatalf("%s has no code", folder)
+		}
+		for _, file := range files {
+			parsed, err := parser.ParseFile(token.NewFileSet(), file, nil, 0)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for node := range ast.Preorder(parsed) {
+				switch node := node.(type) {
+				case *ast.GoStmt, *ast.ChanType:
+					t.Errorf("%s has a goroutine or a channel", file)
+				case *ast.SelectorExpr:
+					if name := types.ExprString(node); forbidden.MatchString(name) {
+						t.Errorf("%s uses %s", file, name)
+					}
+				}
+			}
+		}
+	}
 }

@@ -144,3 +144,27 @@ func TestALonePaddedRangeIsNoList(t *testing.T) {
 		t.Errorf("got %q", because)
 	}
 }
+
+func TestASubtaskBeginsInTheTaskThatWasCutForIt(t *testing.T) {
+	array := func(last int64) *wire.Task {
+		return &wire.Task{Command: []string{"true"}, Array: &wire.Range{First: 1, Last: last}}
+	}
+	// An empty task is a later federation's.
+	withEmpty := &wire.Annex{Cuts: []*wire.Cut{{Count: 2}, {First: 99}, {First: 2, Count: 3}, {Group: 1, First: 5, Count: 1}, {Group: 1, First: 5}}}
+	for _, c := range []struct {
+		tasks []*wire.Task
+		annex *wire.Annex
+	}{{tasks: []*wire.Task{array(1000)}}, {tasks: []*wire.Task{array(3), array(1), array(40)}}, {[]*wire.Task{array(5), array(1)}, withEmpty}} {
+		j, err := Sign(testKey(t), &wire.Job{Version: firstFormat, Id: "0123456789ab", Tasks: c.tasks}, c.annex)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for number, task := range j.Tasks {
+			for s := task.First; s < task.First+task.Count; s++ {
+				if got := j.FirstTaskOf(s); got != number {
+					t.Fatalf("subtask %d begins in task %d of %v", s, got, j.Tasks)
+				}
+			}
+		}
+	}
+}

@@ -80,7 +80,7 @@ func (j *Job) GroupOfTask(task int) *Group {
 func (j *Job) FirstTaskOf(subtask int) int {
 	group := j.groupNumberOf(subtask)
 	t := sort.Search(len(j.Tasks), func(t int) bool { return j.Tasks[t].Group >= group })
-	for subtask >= j.Tasks[t].First+j.Tasks[t].Count {
+	for j.Tasks[t].Count == 0 || subtask >= j.Tasks[t].First+j.Tasks[t].Count {
 		t++
 	}
 	return t
