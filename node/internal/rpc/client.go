@@ -63,6 +63,10 @@ func (m Method[Request, Reply]) Call(ctx context.Context, open Opener, request R
 	// If this fails the first read does too, unless the peer has said why it refuses.
 	_ = mesh.WriteFrame(stream, frame)
 	for x, more := m.Replies(stream), true; more && err == nil; {
+		if ctx.Err() != nil {
+			// Closing the stream does not stop the replies that are in the buffer.
+			return ctx.Err()
+		}
 		var reply Reply
 		if reply, more, err = x.Next(); more {
 			more, err = take(x, reply)

@@ -50,8 +50,11 @@ func (jsonCodec[Request, Reply]) EncodeEnd(err error) ([]byte, error) {
 
 func (jsonCodec[Request, Reply]) DecodeReply(frame []byte) (reply Reply, more bool, err error) {
 	var decoded jsonReply[Reply]
-	if err := json.Unmarshal(frame, &decoded); err != nil || decoded.Error == nil {
-		return decoded.Response, err == nil, err
+	if err := json.Unmarshal(frame, &decoded); err != nil {
+		return reply, false, &BrokenError{err}
+	}
+	if decoded.Error == nil {
+		return decoded.Response, true, nil
 	}
 	switch err = errors.New(decoded.Error.Text); {
 	case decoded.Error.Invalid:

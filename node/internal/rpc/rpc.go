@@ -15,6 +15,8 @@ type Method[Request, Reply any] struct {
 	Codec    Codec[Request, Reply]
 	// MaxFrame bounds a request, and each reply.
 	MaxFrame int
+	// Uploads means that the client may send more after its request. Otherwise that is thrown away.
+	Uploads bool
 }
 
 // Codec is the content of a method's frames.

@@ -71,16 +71,24 @@ func TestARequestThatCannotBeReadIsRefusedWithTheCause(t *testing.T) {
 
 func TestACallEndsOnThePeerWhenItsClientLeaves(t *testing.T) {
 	eachRoute(t, func(t *testing.T, serve func(context.Context, answerer) Opener) {
-		calling, leave := context.WithCancel(t.Context())
 		noticed := make(chan struct{})
-		open := serve(t.Context(), func(ctx context.Context, _ string, _ *Caller[int]) error {
-			leave()
+		open := serve(t.Context(), func(ctx context.Context, _ string, c *Caller[int]) error {
+			defer close(noticed)
+			err := errors.Join(c.Reply(1), c.Reply(2), c.Flush())
 			<-ctx.Done()
-			close(noticed)
-			return nil
+			return err
 		})
-		if _, err := method.Ask(calling, open, ""); !errors.Is(err, context.Canceled) {
-			t.Errorf("got %v", err)
+		calling, leave := context.WithCancel(t.Context())
+		defer leave()
+		last := 0
+		err := method.Call(calling, open, "", func(x *Exchange[int], reply int) (bool, error) {
+			defer leave()
+			last = reply
+			_, err := x.Stream.Write([]byte("nobody asked for this"))
+			return true, err
+		})
+		if last != 1 || !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v after reply %d", err, last)
 		}
 		<-noticed
 	})

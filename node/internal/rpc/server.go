@@ -24,7 +24,7 @@ const (
 type Caller[Reply any] struct {
 	// From is this peer itself for a call of its owner's.
 	From peer.ID
-	// Stream is for reading what follows the request.
+	// Stream is for reading what follows the request, if the method has Uploads.
 	Stream mesh.Stream
 
 	encode func(Reply) ([]byte, error)
@@ -74,7 +74,9 @@ func (m Method[Request, Reply]) Handler(life context.Context, on *mesh.Mesh, ans
 		context.AfterFunc(ctx, func() { stream.Close() })
 		watched := watch(stream, cancel)
 		defer watched.sent.Close()
-		c.Stream = watched
+		if c.Stream = watched; !m.Uploads {
+			go io.Copy(io.Discard, watched) //nolint:errcheck // watch reports the end of the stream
+		}
 		// A peer that is stopping says nothing, so that the client waits for its return.
 		if err := answer(ctx, request, c); life.Err() == nil {
 			m.end(c, err)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/scheduler/job"
 )
 
 func (w *world) wantShown(state wire.State, want int) {
@@ -66,6 +67,21 @@ func TestACancelOnAFullDiskLastsThroughACrash(t *testing.T) {
 	if w.wantShown(wire.State_CANCELLED, 6); len(w.runs) != started {
 		t.Errorf("%d commands began after the cancel", len(w.runs)-started)
 	}
+}
+
+// A crash at the cancel would have left the failure, so that is what must stand.
+func TestACancelOnAFullDiskUndoesARetryThatWasNotStored(t *testing.T) {
+	w := newWorld(t, 1, 2, 2).watched()
+	w.takes = func(s int) float64 { return []float64{1, 60}[s] }
+	w.fails = func(job.Attempt) bool { return true }
+	w.start().runFor(2 * time.Second)
+	w.disk.full = true
+	w.await(w.user.retry())
+	w.succeed(w.user.cancel())
+	w.disk.full = false
+	w.succeed(w.user.cancel())
+	w.wantOneEnd(0, wire.State_FAILED)
+	w.wantOneEnd(1, wire.State_CANCELLED)
 }
 
 func TestAJobEndsWithAPeerThatWillNotComeBack(t *testing.T) {

@@ -30,7 +30,7 @@ type line struct {
 }
 
 func (f *fleet) newLine() *line {
-	if f.requestManager.fleet != f {
+	if f.current != f {
 		f.t.Fatal("a run that has ended opened a stream")
 	}
 	l := &line{fleet: f}
@@ -52,7 +52,7 @@ func (f *fleet) End() {
 			f.t.Fatal("a run ended with a stream open")
 		}
 	}
-	f.requestManager.fleet = nil
+	f.current = nil
 }
 
 var errDamagedInput = errors.New("an input is damaged")

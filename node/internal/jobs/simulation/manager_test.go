@@ -77,6 +77,10 @@ func (m *serviceManager) obey(message *wire.ToManager) {
 		if err := proto.Unmarshal(kind.Admit.GetGrant().GetBody(), grant); err != nil {
 			m.t.Fatal(err)
 		}
+		if m.grants[grant.GetEpoch()] {
+			m.t.Fatalf("epoch %d was granted twice", grant.GetEpoch())
+		}
+		m.grants[grant.GetEpoch()] = true
 		m.open(job.Peer(grant.GetNode()), job.Session{Job: job.Key(grant.GetJobHash()), Task: int(grant.GetTask()), Epoch: grant.GetEpoch()})
 	case *wire.ToManager_Dismiss:
 		m.drop(job.Peer(kind.Dismiss.GetNode()))

@@ -14,8 +14,8 @@ type requestManager struct {
 	*world
 	*decide.Manager
 	queue *diskQueue
-	// fleet is set during a run, until its last commit is over.
-	fleet *fleet
+	// current is set during a run, until its last commit is over.
+	current *fleet
 	// ready is set once the job has been resumed, and so may be asked about.
 	ready bool
 	wake  time.Duration
@@ -44,7 +44,7 @@ func (r *requestManager) resumed(err error) {
 
 func (r *requestManager) reopenWhenIdle() {
 	switch {
-	case r.request != r || r.fleet != nil:
+	case r.request != r || r.current != nil:
 	case r.idle():
 		r.startRequestManager()
 	default:
@@ -53,14 +53,14 @@ func (r *requestManager) reopenWhenIdle() {
 }
 
 // idle reports whether a real peer would close the job.
-func (r *requestManager) idle() bool { return r.fleet == nil && len(r.queue.steps) == 0 }
+func (r *requestManager) idle() bool { return r.current == nil && len(r.queue.steps) == 0 }
 
 func (r *requestManager) beginRun(*spec.Job) decide.Fleet {
-	if r.fleet != nil {
+	if r.current != nil {
 		r.t.Fatal("a run began before the last had ended")
 	}
-	r.fleet = &fleet{requestManager: r}
-	return r.fleet
+	r.current = &fleet{requestManager: r}
+	return r.current
 }
 
 // update is one turn of the job's loop.
@@ -85,8 +85,8 @@ func (w *world) killRequestManager() {
 	w.request = nil
 	r.queue.crash()
 	w.user.loseAnswers()
-	if r.fleet != nil {
-		for _, l := range r.fleet.lines {
+	if r.current != nil {
+		for _, l := range r.current.lines {
 			l.link.cut()
 		}
 	}
@@ -97,8 +97,8 @@ func (w *world) stopRequestManager() {
 	w.t.Helper()
 	r := w.request
 	w.runUntil(func() bool {
-		if r.fleet != nil && !r.fleet.stopped {
-			r.fleet.stopped = true
+		if r.current != nil && !r.current.stopped {
+			r.current.stopped = true
 			r.update(r.Stop)
 		}
 		return r.idle()

@@ -54,6 +54,8 @@ type world struct {
 
 	// runs lists every start of a command.
 	runs []*command
+	// grants has the epoch of each grant, through all runs.
+	grants map[uint64]bool
 	// leasesLapsed is set once a request manager has been up for a while without renewing leases, so that any command may have been stopped.
 	leasesLapsed bool
 }
@@ -61,7 +63,7 @@ type world struct {
 // newWorld has a flat batch of one-second subtasks, and machines with these numbers of cores.
 func newWorld(t testing.TB, seed uint64, subtasks int, cores ...int) *world {
 	w := &world{
-		t: t, random: rand.New(rand.NewPCG(seed, 1)), subtasks: subtasks, groupSize: subtasks, durable: true,
+		t: t, random: rand.New(rand.NewPCG(seed, 1)), subtasks: subtasks, groupSize: subtasks, durable: true, grants: map[uint64]bool{},
 		work: func(int) float64 { return 1 }, fails: func(job.Attempt) bool { return false }, leavesFiles: func(int) bool { return false },
 	}
 	w.disk = newDisk(w)
@@ -153,10 +155,6 @@ func (w *world) finish() {
 
 func (w *world) machine(id job.Peer) *machine {
 	return w.machines[slices.IndexFunc(w.machines, func(m *machine) bool { return m.id == id })]
-}
-
-func (w *world) runsOf(subtask int) []*command {
-	return slices.DeleteFunc(slices.Clone(w.runs), func(c *command) bool { return c.Subtask != subtask })
 }
 
 func (w *world) runsOn(m *machine) []*command {

@@ -10,7 +10,7 @@ import (
 )
 
 // Control is a user's call about a job.
-var Control = rpc.Method[*Request, *Reply]{Protocol: ControlProtocol, Codec: controlCodec{}, MaxFrame: MaxMessage}
+var Control = rpc.Method[*Request, *Reply]{Protocol: ControlProtocol, Codec: controlCodec{}, MaxFrame: MaxMessage, Uploads: true}
 
 type controlCodec struct{}
 
