@@ -11,7 +11,7 @@ import (
 const maxEvents = 64
 
 // loop is the one goroutine that touches a job's decide.Manager and ledger, which therefore need no lock.
-// It must never wait: not for the disk, a stream or another loop. Only those who hold the job may call it.
+// During a run it must never wait: not for the disk, a stream or another loop. Only those who hold the job may call it.
 type loop struct {
 	events chan func()
 	// reads change nothing, and so need no flush.

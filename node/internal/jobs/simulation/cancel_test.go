@@ -53,6 +53,20 @@ func TestACancelWaitsOnlyBrieflyForANodeThatIsCutOff(t *testing.T) {
 	}
 }
 
+func TestACancelStopsCommandsWithoutWaitingForASlowDisk(t *testing.T) {
+	w := newWorld(t, 1, 200, 2).watched().start()
+	w.runFor(2500 * time.Millisecond)
+	w.disk.delay = 30 * time.Second
+	w.runFor(time.Second)
+	started, answer := len(w.runs), w.user.cancel()
+	if w.runFor(10 * latency); len(w.running()) > 0 || answer.arrived {
+		t.Errorf("%v still run; answered before it was stored: %v", w.running(), answer.arrived)
+	}
+	if w.succeed(answer); len(w.runs) != started {
+		t.Errorf("%d commands began after the cancel", len(w.runs)-started)
+	}
+}
+
 func TestACancelOnAFullDiskLastsThroughACrash(t *testing.T) {
 	w := newWorld(t, 1, 10, 2).watched().start()
 	w.runFor(2500 * time.Millisecond)
@@ -73,14 +87,18 @@ func TestACancelOnAFullDiskLastsThroughACrash(t *testing.T) {
 func TestACancelOnAFullDiskUndoesARetryThatWasNotStored(t *testing.T) {
 	w := newWorld(t, 1, 2, 2).watched()
 	w.takes = func(s int) float64 { return []float64{1, 60}[s] }
-	w.fails = func(job.Attempt) bool { return true }
+	w.fails = func(a job.Attempt) bool { return a.Number == 1 }
 	w.start().runFor(2 * time.Second)
 	w.disk.full = true
-	w.await(w.user.retry())
+	w.user.retry()
+	w.runUntilStarted(3)
+	w.runFor(2 * time.Second)
 	w.succeed(w.user.cancel())
 	w.disk.full = false
 	w.succeed(w.user.cancel())
-	w.wantOneEnd(0, wire.State_FAILED)
+	if entry := w.disk.entries[0]; entry.GetState() != wire.State_FAILED || w.disk.printed(0) != w.runs[0].printed || entry.GetAttempts() != 2 {
+		t.Errorf("it is {%v} with output %q, and must keep its first result and the number that the retry used", entry, w.disk.printed(0))
+	}
 	w.wantOneEnd(1, wire.State_CANCELLED)
 }
 

@@ -1,11 +1,11 @@
 package simulation
 
 import (
-	"errors"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/scheduler/job"
 )
@@ -53,6 +53,38 @@ func TestARetryThatCannotBeginChangesNothing(t *testing.T) {
 	}
 }
 
+func TestARetryThatIsNotYetStoredSaysWhatHoldsItUp(t *testing.T) {
+	w := newWorld(t, 1, 2, 2).watched()
+	w.fails = func(a job.Attempt) bool { return a.Number == 1 }
+	w.start().finish()
+	w.wantClosed()
+	answer := w.user.retry()
+	w.runUntil(func() bool { return w.request.current != nil })
+	w.disk.full = true
+	if err, problem := w.await(answer).err, w.request.Summary().GetProblem(); err == nil || !strings.Contains(problem, "disk is full") {
+		t.Errorf("got %v, and the problem %q", err, problem)
+	}
+}
+
+// Each commit of a job that has ended may remove its mark, and a retry must set it last.
+func TestARetriedJobIsResumedAfterACrashWhateverElseWasStoredMeanwhile(t *testing.T) {
+	for pause := time.Duration(0); pause < 4*syncTakes; pause += syncTakes / 2 {
+		w := newWorld(t, 1, 10, 2).withFiles().watched().start()
+		w.runFor(2500 * time.Millisecond)
+		w.disk.full = true
+		w.succeed(w.user.cancel())
+		w.disk.full = false
+		answer := w.user.retry()
+		for _, c := range w.runs[:2] {
+			w.user.spoil(c.Attempt)
+			w.runFor(pause)
+		}
+		if w.succeed(answer); w.disk.mark != ledger.Unfinished {
+			t.Errorf("with a pause of %v it runs under mark %d", pause, w.disk.mark)
+		}
+	}
+}
+
 // The node holds the result of attempt 2, of which the record knows nothing.
 func TestARetryRightAfterACrashUndidTheLastOneStillRuns(t *testing.T) {
 	w := newWorld(t, 1, 2, 2).watched()
@@ -75,16 +107,15 @@ func TestARetryRightAfterACrashUndidTheLastOneStillRuns(t *testing.T) {
 func TestADamagedResultFailsAndRunsAgainOnRetry(t *testing.T) {
 	for name, ended := range map[string]int{"in mid-job": 1, "after the end": 3} {
 		t.Run(name, func(t *testing.T) {
-			w := newWorld(t, 1, 3, 1).withFiles().start()
+			w := newWorld(t, 1, 3, 1).withFiles().watched().start()
 			w.runUntil(func() bool { return w.disk.ended == ended })
-			damaged, stored := w.runs[0].Attempt, false
-			w.request.update(func() { w.request.Spoil(damaged, errors.New("it fails its checksum"), func() { stored = true }) })
-			w.runUntil(func() bool { return stored })
+			damaged := w.runs[0].Attempt
+			w.await(w.user.spoil(damaged))
 			if entry := w.disk.entries[damaged.Subtask]; entry.GetState() != wire.State_FAILED || !strings.Contains(entry.GetCause(), "checksum") {
 				t.Errorf("it is stored as {%v}", entry)
 			}
 			delete(w.disk.recorded, damaged.Subtask)
-			w.succeed(w.watched().user.retry())
+			w.succeed(w.user.retry())
 			w.wantRuns(4)
 		})
 	}

@@ -1,7 +1,10 @@
 package simulation
 
 import (
+	"errors"
+
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/scheduler/job"
 )
 
 // user watches the job, and cancels and retries it. It fails the test if anything that it was told is taken back.
@@ -18,8 +21,8 @@ type user struct {
 type shownEnd struct {
 	*wire.Subtask
 	printed string
-	// retried is set once a retry may undo it.
-	retried bool
+	// undoable is set once the user has asked for something that may undo it.
+	undoable bool
 }
 
 // answer is the outcome of a request. It never arrives if the request manager dies first.
@@ -44,12 +47,12 @@ func (u *user) look() {
 		if before != nil && u.stands(s, before, shown) {
 			continue
 		}
-		if before != nil && !before.retried {
+		if before != nil && !before.undoable {
 			u.t.Fatalf("at %v subtask %d is {%v}, after it was shown as {%v}", u.now, s, shown, before.Subtask)
 		}
 		if delete(u.ends, s); shown.GetState().Ended() {
-			u.ends[s] = &shownEnd{Subtask: shown, printed: u.disk.printed(s), retried: u.retrying > 0 || u.retryInDoubt}
-			u.ends[s].retried = u.ends[s].retried && shown.GetState() != wire.State_DONE
+			retried := (u.retrying > 0 || u.retryInDoubt) && shown.GetState() != wire.State_DONE
+			u.ends[s] = &shownEnd{Subtask: shown, printed: u.disk.printed(s), undoable: retried}
 		}
 	}
 }
@@ -87,7 +90,7 @@ func (u *user) cancel() *answer {
 func (u *user) retry() *answer {
 	r, a := u.request, &answer{}
 	for _, end := range u.ends {
-		end.retried = end.GetState() != wire.State_DONE
+		end.undoable = end.undoable || end.GetState() != wire.State_DONE
 	}
 	u.retrying++
 	u.log("retry")
@@ -99,6 +102,14 @@ func (u *user) retry() *answer {
 			a.arrived, a.requeued, a.err, u.retryInDoubt = true, requeued, err, err != nil
 		})
 	})
+	return a
+}
+
+// spoil reports that a result cannot be read back.
+func (u *user) spoil(damaged job.Attempt) *answer {
+	r, a := u.request, &answer{}
+	u.ends[damaged.Subtask].undoable = true
+	r.update(func() { r.Spoil(damaged, errors.New("it fails its checksum"), func() { a.arrived = true }) })
 	return a
 }
 

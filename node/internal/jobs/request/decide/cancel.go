@@ -20,7 +20,6 @@ func (m *Manager) Cancel(done func(error)) {
 			if unmarked == nil {
 				m.mark = ledger.Cancelled
 			}
-			m.cancelSubtasks()
 			m.commit(func(unstored error) {
 				if unmarked != nil && unstored != nil {
 					answer(errors.Join(unstored, unmarked))
@@ -29,6 +28,8 @@ func (m *Manager) Cancel(done func(error)) {
 				m.afterRun(func() { answer(nil) })
 			})
 		})
+		// The mark may queue behind a slow commit, and commands must not start meanwhile.
+		m.cancelSubtasks()
 	})
 }
 
@@ -56,7 +57,8 @@ func (m *Manager) applyCancelledMark() {
 			cancelled[s] = new(*waiting)
 			cancelled[s].Output = 0
 		case stored.State != waiting.State && stored.State != job.StateDone:
-			// A retry that was never stored.
+			// A retry that was never stored. The numbers that it gave out are spent all the same.
+			stored.Attempts = waiting.Attempts
 			*waiting = stored
 			delete(m.next.Outputs, s)
 		}

@@ -165,7 +165,7 @@ func (m *Manager) reviewEnd() {
 	}
 	if len(m.next.Entries) == 0 {
 		m.problems.inputs = ""
-		if m.mark != ledger.Unmarked {
+		if m.mark != ledger.Unmarked && !m.takingUp {
 			m.mark = ledger.Unmarked
 			m.config.Disk.MarkEnded()
 		}

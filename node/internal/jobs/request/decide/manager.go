@@ -87,6 +87,8 @@ type Manager struct {
 
 	// run is set while this peer works on the job.
 	run *run
+	// takingUp is set while the disk marks the job unfinished, which nothing queued behind that may undo.
+	takingUp bool
 	// unresumed is why a job that is this peer's to run could not be taken up.
 	unresumed error
 	// setAside is the evidence against machines at the end of the last run.

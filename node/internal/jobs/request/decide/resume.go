@@ -74,8 +74,9 @@ func (m *Manager) takeUp(done func(error)) {
 		}
 	}
 	header := &wire.Header{Job: signed.Signed, Annex: signed.Annex, Durable: m.config.Durable, Run: m.ledger.Header().GetRun() + 1}
+	m.takingUp = true
 	m.config.Disk.TakeUp(header, func(err error) {
-		if err != nil {
+		if m.takingUp = false; err != nil {
 			fail(err)
 			return
 		}

@@ -37,6 +37,8 @@ func (m *Manager) Summary() *wire.Summary {
 		summary.Waiting, summary.ElapsedNanos, summary.Problem = m.reasons(), int64(m.age()), m.problems.text()
 	}
 	if m.holding() {
+		// The ledger may say that the job has ended, if what cannot be stored is a retry.
+		summary.Problem = m.problems.text()
 		running = min(running, max(0, len(m.run.running)-len(m.run.arriving)))
 		summary.Queued, summary.Running = uint32(open-running), uint32(running)
 	}
