@@ -140,11 +140,7 @@ func (t *task) obey(message *wire.ToManager) {
 	case *wire.ToManager_Withdraw:
 		t.manager.Withdraw(int(kind.Withdraw))
 	case *wire.ToManager_Limits:
-		limits := map[job.Peer]float64{}
-		for id, mostWork := range kind.Limits.GetMostWork() {
-			limits[job.Peer(id)] = mostWork
-		}
-		t.manager.Limit(limits)
+		t.manager.Limit(kind.Limits.Unpack())
 	case *wire.ToManager_Avoid:
 		if s := int(kind.Avoid.GetSubtask()); t.group.Holds(s) {
 			t.manager.Avoid(s, kind.Avoid.GetNodes().Unpack(job.MaxAvoided))

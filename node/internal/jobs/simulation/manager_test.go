@@ -62,11 +62,7 @@ func (m *serviceManager) obey(message *wire.ToManager) {
 	case *wire.ToManager_Withdraw:
 		m.manager.Withdraw(int(kind.Withdraw))
 	case *wire.ToManager_Limits:
-		limits := map[job.Peer]float64{}
-		for id, mostWork := range kind.Limits.GetMostWork() {
-			limits[job.Peer(id)] = mostWork
-		}
-		m.manager.Limit(limits)
+		m.manager.Limit(kind.Limits.Unpack())
 	case *wire.ToManager_Avoid:
 		m.manager.Avoid(int(kind.Avoid.GetSubtask()), kind.Avoid.GetNodes().Unpack(job.MaxAvoided))
 	case *wire.ToManager_SetAside:

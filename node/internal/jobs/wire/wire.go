@@ -106,6 +106,24 @@ func (x *Nodes) Unpack(limit int) (ids []job.Peer) {
 	return ids
 }
 
+// PackLimits encodes the most work that each node may be given.
+func PackLimits(mostWork map[job.Peer]float64) *Limits {
+	packed := &Limits{MostWork: map[string]float64{}}
+	for id, work := range mostWork {
+		packed.MostWork[string(id)] = work
+	}
+	return packed
+}
+
+// Unpack is the inverse of PackLimits.
+func (x *Limits) Unpack() map[job.Peer]float64 {
+	mostWork := map[job.Peer]float64{}
+	for id, work := range x.GetMostWork() {
+		mostWork[job.Peer(id)] = work
+	}
+	return mostWork
+}
+
 // Advance moves past a piece of output, starting afresh if it is another attempt's.
 func (x *Position) Advance(output *Output) {
 	if x.GetAttempt().Unpack() != output.GetAttempt().Unpack() {

@@ -128,6 +128,9 @@ func (m *Manager) Flush() (wake time.Duration) {
 	return min(m.commitDue(), m.run.timers.next())
 }
 
+// working reports whether a run is under way whose record still decides.
+func (m *Manager) working() bool { return m.run != nil && !m.run.closing }
+
 // age is the time since submission.
 func (m *Manager) age() time.Duration {
 	return max(0, m.config.Wall().Sub(time.Unix(0, m.ledger.Summary().GetSubmittedUnixNanos())))

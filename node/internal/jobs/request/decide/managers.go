@@ -201,11 +201,7 @@ func (r *run) Withdraw(t, s int) {
 }
 
 func (r *run) Limit(t int, mostWork map[job.Peer]float64) {
-	limits := &wire.Limits{MostWork: map[string]float64{}}
-	for id, work := range mostWork {
-		limits.MostWork[string(id)] = work
-	}
-	r.tell(t, &wire.ToManager{Kind: &wire.ToManager_Limits{Limits: limits}})
+	r.tell(t, &wire.ToManager{Kind: &wire.ToManager_Limits{Limits: wire.PackLimits(mostWork)}})
 }
 
 func (r *run) Admit(t int, id job.Peer, epoch uint64) {

@@ -57,4 +57,4 @@ func (m *Manager) holdMessage() *wire.ToNode {
 }
 
 // holding reports whether results are piling up. Their subtasks hold no slot, so they are shown as waiting and not as running.
-func (m *Manager) holding() bool { return m.problems.storing != "" && m.run != nil && !m.run.closing }
+func (m *Manager) holding() bool { return m.problems.storing != "" && m.working() }

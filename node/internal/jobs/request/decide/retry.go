@@ -16,7 +16,7 @@ func (m *Manager) Retry(done func(requeued int, err error)) {
 			finished()
 		}
 		switch counts := m.latestCounts(); {
-		case m.run != nil && !m.run.closing:
+		case m.working():
 			m.requeue(answer)
 		case counts.Open() > 0:
 			answer(0, m.Away())
@@ -62,7 +62,7 @@ func (m *Manager) Spoil(a job.Attempt, cause error, done func()) {
 		m.commit(func(error) { done() })
 		return
 	}
-	if m.run != nil && !m.run.closing {
+	if m.working() {
 		m.run.record.Spoil(a.Subtask)
 	}
 	entry := m.edit(a.Subtask)

@@ -39,7 +39,7 @@ func (m *Manager) Subtask(s int) *wire.Subtask {
 func (m *Manager) present(s int) ledger.Entry {
 	entry := m.latest(s)
 	switch {
-	case m.run != nil && !m.run.closing:
+	case m.working():
 		entry.SetProgress(m.run.record.Progress(s))
 	case entry.State == job.StateRunning:
 		entry.State = job.StateQueued
@@ -57,8 +57,10 @@ func (m *Manager) waitingOf(s int) *wire.Waiting {
 	if r == nil {
 		return m.awayReason()
 	}
-	if awaited := r.awaited(); awaited != nil && r.record.InDoubt(s) {
-		return awaited
+	if r.record.InDoubt(s) {
+		if awaited := r.awaited(); awaited != nil {
+			return awaited
+		}
 	}
 	if manager := r.managers[r.record.Progress(s).Task]; manager != nil && manager.outlook.GetWaiting() != nil {
 		return manager.outlook.GetWaiting()
