@@ -17,7 +17,7 @@ type Opener func(context.Context, protocol.ID) (mesh.Stream, error)
 type Exchange[Reply any] struct {
 	// Stream is for sending what follows the request.
 	Stream mesh.Stream
-	// Silence is how long a reply may take, or 0.
+	// Silence is how long the peer may send nothing, or 0. A large reply on a slow link may take longer.
 	Silence time.Duration
 
 	replies  *bufio.Reader
@@ -27,14 +27,24 @@ type Exchange[Reply any] struct {
 
 // Replies reads a stream on which the request has been sent.
 func (m Method[Request, Reply]) Replies(stream mesh.Stream) *Exchange[Reply] {
-	return &Exchange[Reply]{Stream: stream, replies: bufio.NewReader(stream), maxFrame: m.MaxFrame, decode: m.Codec.DecodeReply}
+	x := &Exchange[Reply]{Stream: stream, maxFrame: m.MaxFrame, decode: m.Codec.DecodeReply}
+	x.replies = bufio.NewReader(readFunc(x.read))
+	return x
+}
+
+type readFunc func([]byte) (int, error)
+
+func (read readFunc) Read(b []byte) (int, error) { return read(b) }
+
+func (x *Exchange[Reply]) read(b []byte) (int, error) {
+	if x.Silence > 0 {
+		_ = x.Stream.SetReadDeadline(time.Now().Add(x.Silence))
+	}
+	return x.Stream.Read(b)
 }
 
 // Next returns a reply or, if more is false, how the call ended.
 func (x *Exchange[Reply]) Next() (reply Reply, more bool, err error) {
-	if x.Silence > 0 {
-		_ = x.Stream.SetReadDeadline(time.Now().Add(x.Silence))
-	}
 	frame, err := mesh.ReadFrame(x.replies, x.maxFrame)
 	if err != nil {
 		return reply, false, &BrokenError{err}
