@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"sync"
 )
 
 // ErrMismatch marks content that does not have the digest or size claimed for it.
@@ -17,10 +18,14 @@ var ErrMismatch = errors.New("its content does not match its digest; was the fil
 // needs room. Several processes may use one folder at once.
 //
 // In the folder, "v1/blobs/DIGEST" is a whole input, "v1/blobs/DIGEST.N" one
-// that is arriving, and "v1/holds/N" lists what one caller of Hold needs.
+// that is arriving, and "v1/holds/N" lists what some callers of Hold in one process need.
 type Cache struct {
 	dir   string
 	limit int64
+
+	// page takes the next hold. pages guards every page.
+	pages sync.Mutex
+	page  *holdPage
 }
 
 // OpenCache returns the cache of at most limit bytes in dir. It touches no file.

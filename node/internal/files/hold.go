@@ -1,8 +1,6 @@
 package files
 
 import (
-	"bytes"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -94,29 +91,6 @@ func (c *Cache) lock() (*flock.Flock, error) {
 func (c *Cache) touch(e Entry) bool {
 	info, err := os.Stat(c.blob(e.Digest))
 	return err == nil && info.Size() == e.Size && os.Chtimes(c.blob(e.Digest), time.Time{}, time.Now()) == nil
-}
-
-// record writes down a hold. It stays locked while it lasts, so that the hold
-// of a killed process can be told from a live one.
-func (c *Cache) record(wanted sizes) (release func(), err error) {
-	var list bytes.Buffer
-	for name, size := range wanted {
-		fmt.Fprintln(&list, name, size)
-	}
-	name := filepath.Join(c.holds(), rand.Text())
-	lock := flock.New(name)
-	release = sync.OnceFunc(func() {
-		lock.Close()
-		os.Remove(name)
-	})
-	if err = os.WriteFile(name, list.Bytes(), 0o600); err == nil {
-		err = lock.RLock()
-	}
-	if err != nil {
-		release()
-		return nil, err
-	}
-	return release, nil
 }
 
 // held returns what live holds need, and forgets the holds of dead processes.
