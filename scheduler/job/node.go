@@ -68,13 +68,20 @@ type Node struct {
 	// maxCommands is 0 unless the node takes care; see TakeCare.
 	maxCommands int
 	flushed     time.Duration
+	// pauser is nil unless the node can pause commands; see PauseWith.
+	pauser PauseActions
+	// idle has jobs that were forgotten with nothing begun.
+	idle map[Key]bool
 }
 
 // tenant is one job on the node.
 type tenant struct {
-	linked, durable, closed bool
-	leaseEnds               time.Duration
-	heard                   time.Duration
+	greeting       Greeting
+	linked, closed bool
+	// leaseEnds is 0 while there is no lease.
+	leaseEnds time.Duration
+	// heard and answered are when the last greeting or renewal came. Only answered counts a suspension.
+	heard, answered time.Duration
 	// spent is the highest epoch that can open no session: for any task, and for each.
 	spent    uint64
 	spentFor map[int]uint64
@@ -82,6 +89,12 @@ type tenant struct {
 	attempts map[Attempt]*run
 	// started is the last attempt begun of each subtask, so that none begins twice.
 	started map[int]int
+	// unstored is the part of started that the request manager may not have on record.
+	unstored map[int]int
+	// blank is set from the job's arrival until a renewal shows that the request manager has heard so.
+	blank bool
+	// paused has the end of the lease at which each paused attempt stood still.
+	paused map[Attempt]time.Duration
 
 	// running and offered are the sums over the job's claims.
 	running, offered int
@@ -101,21 +114,15 @@ type run struct {
 
 // NewNode takes the capacity of each consumable attribute.
 func NewNode(capacity space.Amounts, actions NodeActions) *Node {
-	return &Node{do: actions, capacity: capacity, jobs: map[Key]*tenant{}}
+	return &Node{do: actions, capacity: capacity, jobs: map[Key]*tenant{}, idle: map[Key]bool{}}
 }
 
 // Greet links a job's request manager, shuts out all grants up to its epoch, and
 // returns the attempts held. The caller answers with those, then calls Resend.
 // A durable request manager may come back from a restart.
 func (n *Node) Greet(now time.Duration, key Key, epoch uint64, durable bool) (held []Attempt) {
-	j := n.jobs[key]
-	if j == nil {
-		j = &tenant{spentFor: map[int]uint64{}, sessions: map[int]*claim{}, attempts: map[Attempt]*run{}, started: map[int]int{}}
-		n.jobs[key] = j
-	}
-	j.linked, j.durable, j.closed, j.heard, j.spent = true, durable, false, now, max(j.spent, epoch)
-	n.hangUpAll(j, ErrSpentGrant)
-	return slices.DeleteFunc(j.held(), func(a Attempt) bool { return j.attempts[a].unwanted })
+	n.link(now, key, Greeting{Rank: Rank{Epoch: epoch}, Durable: durable})
+	return n.jobs[key].offering()
 }
 
 // Resend reports again each result that has not been stored.
@@ -129,18 +136,26 @@ func (n *Node) Resend(key Key) {
 }
 
 func (j *tenant) held() []Attempt {
-	return slices.SortedFunc(maps.Keys(j.attempts), func(a, b Attempt) int {
-		return cmp.Or(a.Subtask-b.Subtask, a.Number-b.Number)
-	})
+	return slices.SortedFunc(maps.Keys(j.attempts), compareAttempts)
 }
+
+func compareAttempts(a, b Attempt) int { return cmp.Or(a.Subtask-b.Subtask, a.Number-b.Number) }
 
 // Unlink reports that the link to the job's request manager broke.
 func (n *Node) Unlink(key Key) { n.jobs[key].linked = false }
 
-// Renew extends the job's lease.
+// Renew extends the job's lease. It thaws nothing.
 func (n *Node) Renew(now time.Duration, key Key) {
 	n.expire(now, key)
-	n.jobs[key].leaseEnds, n.jobs[key].heard = now+Lease, now
+	j := n.jobs[key]
+	ends := now + Lease
+	if n.thaws(j) {
+		ends = min(ends, j.answered+lateness+Lease)
+	}
+	if ends > now {
+		j.leaseEnds = ends
+	}
+	j.heard, j.answered, j.blank = now, now, false
 }
 
 // LeaseEnds returns when the job's commands must stop, unless the lease is renewed.
@@ -154,8 +169,9 @@ func (n *Node) LeaseEnds(key Key) time.Duration {
 // RequestManagerDown reports that, at a time, its host said that the request
 // manager's process is not there. Nobody can reassign the job's work until a
 // lease after that process is back, so the node extends the lease itself.
+// That does not hold for a job that is kept.
 func (n *Node) RequestManagerDown(at time.Duration, key Key) {
-	if j := n.jobs[key]; j != nil && j.durable && !j.linked && at < j.leaseEnds && at-j.heard < maxOutage {
+	if j := n.jobs[key]; j != nil && j.greeting.Durable && !j.greeting.Kept && !j.linked && at < j.leaseEnds && at-j.heard < maxOutage {
 		j.leaseEnds = max(j.leaseEnds, at+Lease)
 	}
 }
@@ -176,14 +192,22 @@ func (n *Node) Drop(key Key, a Attempt) {
 	case r == nil:
 	case r.outcome == Unfinished:
 		r.unwanted = true
-		n.do.Stop(key, a)
+		n.stop(key, a)
 	default:
 		if r.outcome.failure() {
 			j.pace.Heard()
 		}
+		if !r.unwanted && j.unstored[a.Subtask] == a.Number {
+			delete(j.unstored, a.Subtask)
+		}
 		delete(j.attempts, a)
 		n.do.Discard(key, a)
 	}
+}
+
+func (n *Node) stop(key Key, a Attempt) {
+	delete(n.jobs[key].paused, a)
+	n.do.Stop(key, a)
 }
 
 // Close ends a job, stopping whatever of it still runs.
@@ -201,6 +225,7 @@ func (n *Node) Exited(key Key, a Attempt, outcome Outcome) {
 	j := n.jobs[key]
 	r := j.attempts[a]
 	r.claim.running--
+	delete(j.paused, a)
 	if r.claim, r.outcome = nil, outcome; r.lapsed && outcome != Succeeded {
 		r.outcome = Lost
 	}
@@ -221,12 +246,16 @@ func (n *Node) Drain() {
 }
 
 // Holding returns how many attempts are running, or have a result that a linked request manager has yet to store.
+// Those that are paused for want of a lease are not worth waiting for, and do not count.
 func (n *Node) Holding() (attempts int) {
 	for _, j := range n.jobs {
 		for _, r := range j.attempts {
 			if j.linked || r.outcome == Unfinished {
 				attempts++
 			}
+		}
+		if j.leaseEnds == 0 {
+			attempts -= len(j.paused)
 		}
 	}
 	return attempts
@@ -238,7 +267,7 @@ func (n *Node) Flush(now time.Duration, room space.Amounts) {
 	n.flushed = now
 	var due []Key
 	for key, j := range n.jobs {
-		if j.closed || j.leaseOver(now) || j.abandoned(now) {
+		if j.closed || j.leaseOver(now) || j.pausedTooLong(now) || j.abandoned(now) {
 			due = append(due, key)
 		}
 	}
@@ -250,6 +279,7 @@ func (n *Node) Flush(now time.Duration, room space.Amounts) {
 			n.Close(key)
 		}
 		if j.closed && len(j.attempts) == 0 {
+			n.noteIdle(key)
 			delete(n.jobs, key)
 			n.do.Forget(key)
 		}
@@ -268,7 +298,7 @@ func (j *tenant) abandoned(now time.Duration) bool {
 	case now-j.heard <= maxOutage:
 		return false
 	}
-	return !j.durable || now-j.heard > keepResults || j.lostAll()
+	return !j.greeting.Durable || now-j.heard > keepResults || j.lostAll()
 }
 
 // lostAll reports that nothing is held that is worth keeping the job's inputs for.
@@ -284,8 +314,16 @@ func (j *tenant) lostAll() bool {
 func (j *tenant) leaseOver(now time.Duration) bool { return j.leaseEnds != 0 && now >= j.leaseEnds }
 
 func (n *Node) expire(now time.Duration, key Key) {
-	if n.jobs[key].leaseOver(now) {
+	j := n.jobs[key]
+	switch {
+	case !j.leaseOver(now):
+	case n.Pauses(key):
+		n.pause(key)
+	default:
 		n.Halt(key)
+	}
+	if j.pausedTooLong(now) {
+		n.stopPaused(key, now-MaxPause)
 	}
 }
 
@@ -297,7 +335,15 @@ func (n *Node) Halt(key Key) {
 	for _, a := range j.held() {
 		if r := j.attempts[a]; r.outcome == Unfinished {
 			r.lapsed = true
-			n.do.Stop(key, a)
+			n.stop(key, a)
 		}
+	}
+}
+
+// Stop ends one command. Unlike with Drop, it is still reported.
+func (n *Node) Stop(key Key, a Attempt) {
+	if r := n.jobs[key].attempts[a]; r != nil && r.outcome == Unfinished {
+		r.lapsed = true
+		n.stop(key, a)
 	}
 }

@@ -113,7 +113,8 @@ func (n *Node) Order(now time.Duration, s Session, order Order) {
 	for _, a := range order.Start {
 		switch {
 		case a.Number > j.started[a.Subtask]:
-			j.started[a.Subtask], j.attempts[a] = a.Number, &run{claim: c, began: now}
+			j.begin(a)
+			j.attempts[a] = &run{claim: c, began: now}
 			c.running++
 			j.running++
 			j.pace.Started(now, a.Subtask)
@@ -162,7 +163,7 @@ func (n *Node) lapse(now time.Duration, c *claim) bool {
 	return lapsed
 }
 
-// grant serves the line one slot at a time, sending each claim that it serves to the back.
+// grant serves the line one slot at a time, sending each job that it serves to the back.
 func (n *Node) grant(now time.Duration, room space.Amounts) {
 	n.line = slices.DeleteFunc(n.line, func(c *claim) bool {
 		n.lapse(now, c)
@@ -181,13 +182,29 @@ func (n *Node) grant(now time.Duration, room space.Amounts) {
 		c.offered++
 		n.jobs[c.Job].offered++
 		offers[c]++
-		n.line = append(slices.Delete(n.line, at, at+1), c)
+		n.sendBack(now, at)
 	}
 	for _, c := range n.line {
 		if offers[c] > 0 {
 			n.do.Offer(c.Session, offers[c])
 		}
 	}
+}
+
+// sendBack ends the turn of a job whose claim was served, so that a job of many tasks gets no more turns than a job of one.
+// A claim that was passed keeps its place, or its siblings could starve it of what only it waits for.
+func (n *Node) sendBack(now time.Duration, at int) {
+	served, staying := n.line[at], n.line[:0]
+	var siblings []*claim
+	for i, c := range n.line {
+		switch {
+		case c.Job != served.Job || i < at && n.wants(now, c):
+			staying = append(staying, c)
+		case c != served:
+			siblings = append(siblings, c)
+		}
+	}
+	n.line = append(append(staying, siblings...), served)
 }
 
 // nextInLine finds the first claim that fits. A claim may pass one that waits

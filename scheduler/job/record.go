@@ -81,6 +81,13 @@ type RecordConfig struct {
 	Actions RecordActions
 	// Blame, if set, steers retries away from the nodes that failed them, and sets broken nodes aside.
 	Blame BlameActions
+	// Renewals, if set, says how often leases are renewed, and whether that is allowed at this instant.
+	// While it is not, no node is given up either, since another request manager may be renewing its lease.
+	Renewals func() (every time.Duration, allowed bool)
+	// MayLend, if set, holds a subtask's next attempt back while it returns false. It is asked again at each Flush.
+	MayLend func(subtask int) bool
+	// Skipped, if set, hears of each number that is passed over since a node may have begun it unheard.
+	Skipped func(Attempt)
 }
 
 // Record is the request manager's view of a job. It alone numbers attempts and records results.
@@ -97,18 +104,30 @@ type Record struct {
 	flushed  time.Duration
 	// leasesSeen is when the leases were last gone through.
 	leasesSeen time.Duration
+	renewals   func() (every time.Duration, allowed bool)
+
+	mayLend func(subtask int) bool
+	// given has each node that may have been given attempts of a group in this run. Under EveryGroup are those from before.
+	given map[groupOnNode]bool
+	// resumed is set if an earlier run gave out attempts, to nodes that may no longer be known.
+	resumed bool
 
 	blame         BlameActions
 	histories     map[int]*history
 	historiesSeen time.Duration
 	// overall takes each group for one subtask. It catches a machine that fails many groups, each too small to show that.
 	overall blame.Standings[Peer]
+	skipped func(Attempt)
 }
 
 type subtask struct {
 	Progress
-	// place says where a queued subtask waits.
+	// place says where a queued subtask waits. One that was cancelled can be inDoubt too.
 	place place
+	// skipped is set once the number that is in doubt has been spent.
+	skipped bool
+	// doubt is the epoch of the doubt that it is in.
+	doubt uint64
 }
 
 type place uint8
@@ -134,6 +153,8 @@ type task struct {
 	limits map[Peer]float64
 	// aside is what the manager was last told to set aside.
 	aside []Peer
+	// unaccounted has the nodes that vanished, or lost their memory, until the manager says what it had sent them.
+	unaccounted []Peer
 }
 
 type managerState uint8
@@ -156,27 +177,35 @@ type group struct {
 // NewRecord resumes or starts a job. Nothing is lent until every node from before has said what it holds.
 func NewRecord(now time.Duration, c RecordConfig) *Record {
 	r := &Record{do: c.Actions, work: c.Work, epoch: c.Epoch, nodes: map[Peer]*member{}, flushed: now, blame: c.Blame, histories: map[int]*history{}}
+	r.skipped = c.Skipped
+	if r.renewals = c.Renewals; r.renewals == nil {
+		r.renewals = func() (time.Duration, bool) { return RenewEvery, true }
+	}
+	r.mayLend, r.given = c.MayLend, map[groupOnNode]bool{}
 	r.groups = make([]group, c.Tasks[len(c.Tasks)-1].Group+1)
 	for i, t := range c.Tasks {
 		r.tasks, r.groups[t.Group].tasks = append(r.tasks, task{Task: t}), append(r.groups[t.Group].tasks, i)
 	}
 	r.subtasks = make([]subtask, len(c.Progress))
-	var open []Attempt
+	var doubted []int
 	for s, progress := range c.Progress {
-		r.subtasks[s] = subtask{Progress: progress, place: inDoubt}
+		r.subtasks[s] = subtask{Progress: progress}
 		if !progress.State.Ended() {
 			r.subtasks[s].State = StateQueued
-			open = append(open, r.next(s))
 		}
+		if !progress.State.Ended() || progress.State == StateCancelled && len(c.Nodes) > 0 {
+			doubted = append(doubted, s)
+		}
+		r.resumed = r.resumed || progress.Attempts > 0
 		r.count(s, +1)
 		g := r.groupOf(s)
 		g.mostWork = max(g.mostWork, r.work(s))
 	}
 	for _, node := range c.Nodes {
 		r.enrol(now, node)
+		r.given[groupOnNode{EveryGroup, node}] = true
 	}
-	r.epoch++
-	r.doubts = []doubt{{epoch: r.epoch, nodes: c.Nodes, attempts: open}}
+	r.doubt(0, doubt{nodes: c.Nodes, subtasks: doubted})
 	return r
 }
 
@@ -214,17 +243,55 @@ func (r *Record) GiveUp(t int) (failed []int) {
 	return failed
 }
 
+// CancelSubtasks ends those of the subtasks that have not ended, and kills their commands. The others go on.
+func (r *Record) CancelSubtasks(subtasks []int) {
+	lent := map[int][]int{}
+	for _, s := range subtasks {
+		switch st := &r.subtasks[s]; {
+		case st.State.Ended():
+			continue
+		case st.State == StateRunning:
+			r.do.Kill(st.Node, Attempt{s, st.Attempts})
+		case st.place == withManager:
+			r.withdraw(s)
+			lent[st.Task] = append(lent[st.Task], s)
+		}
+		delete(r.histories, s)
+		r.change(s, func(st *subtask) { st.State = StateCancelled })
+		r.do.Save(s)
+	}
+	// An order to start one may be on its way to a node, and a retry must not run beside that.
+	for _, t := range sortedKeys(lent) {
+		r.doubtLent(t, lent[t])
+	}
+}
+
 // Retry queues the failed and cancelled subtasks again, and returns how many there were.
 func (r *Record) Retry() (requeued int) {
 	for s := range r.subtasks {
-		if st := &r.subtasks[s]; st.State == StateFailed || st.State == StateCancelled {
-			st.Failures, st.Losses, st.Task = 0, 0, r.firstOffered(st.Task)
-			r.requeue(s)
-			r.do.Save(s)
+		if r.RetrySubtask(s) {
 			requeued++
 		}
 	}
 	return requeued
+}
+
+// RetrySubtask queues a subtask again if it failed or was cancelled, and reports whether it did.
+func (r *Record) RetrySubtask(s int) bool {
+	st := &r.subtasks[s]
+	if st.State != StateFailed && st.State != StateCancelled {
+		return false
+	}
+	st.Failures, st.Losses, st.Task = 0, 0, r.firstOffered(st.Task)
+	if st.place == inDoubt {
+		// An attempt that a node has yet to report began before the retry, and must not count against it.
+		r.skip(s)
+		r.change(s, func(st *subtask) { st.State, st.Node = StateQueued, "" })
+	} else {
+		r.requeue(s)
+	}
+	r.do.Save(s)
+	return true
 }
 
 // Flush acts on the events so far, and on the time.
@@ -298,7 +365,7 @@ func (r *Record) withdraw(s int) {
 func (r *Record) end(s int, state State) {
 	r.withdraw(s)
 	delete(r.histories, s)
-	r.change(s, func(st *subtask) { st.State = state })
+	r.change(s, func(st *subtask) { st.State, st.place = state, inBacklog })
 	r.do.Save(s)
 }
 

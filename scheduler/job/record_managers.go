@@ -8,35 +8,18 @@ import (
 // recallEvery keeps an idle task from pestering a sibling that has nothing to spare.
 const recallEvery = 100 * time.Millisecond
 
-// doubt holds attempts back until each node that may have started them has
-// answered a fence, or is lost. A node reports starts before it answers, so
-// whatever is still queued then is safe to lend again.
-type doubt struct {
-	epoch    uint64
-	nodes    []Peer
-	attempts []Attempt
-	// given means that the attempts were sent to the node, so their numbers are spent.
-	given bool
-}
-
 // ManagerUp reports that a peer took the task.
 func (r *Record) ManagerUp(t int) { r.tasks[t].manager = managing }
 
 // ManagerDown reports that the task has no manager. Commands that it started run on.
 func (r *Record) ManagerDown(t int) {
-	var lent []Attempt
+	var lent []int
 	for s := range r.subtasks {
 		if r.isLent(t, r.next(s)) {
-			lent = append(lent, r.next(s))
+			lent = append(lent, s)
 		}
 	}
-	var nodes []Peer
-	for _, id := range sortedKeys(r.nodes) {
-		if r.nodes[id].tasks[t] == admitted {
-			nodes = append(nodes, id)
-		}
-	}
-	r.doubt(t, nodes, lent, false)
+	r.doubtLent(t, lent)
 	r.forgetManager(t)
 }
 
@@ -45,7 +28,7 @@ func (r *Record) forgetManager(t int) {
 		delete(m.tasks, t)
 	}
 	tk := &r.tasks[t]
-	tk.manager, tk.idle, tk.recalling, tk.limits, tk.aside = noManager, false, false, nil, nil
+	tk.manager, tk.idle, tk.recalling, tk.limits, tk.aside, tk.unaccounted = noManager, false, false, nil, nil, nil
 }
 
 // Enlist reports that the task's manager wants to use a machine.
@@ -64,7 +47,14 @@ func (r *Record) Doubt(t int, node Peer, sent []Attempt) {
 	if m := r.nodes[node]; m != nil {
 		delete(m.tasks, t)
 	}
-	r.doubt(t, []Peer{node}, slices.DeleteFunc(sent, func(a Attempt) bool { return !r.isLent(t, a) }), true)
+	r.tasks[t].unaccounted = slices.DeleteFunc(r.tasks[t].unaccounted, func(id Peer) bool { return id == node })
+	d := doubt{nodes: []Peer{node}, sent: true}
+	for _, a := range sent {
+		if r.isLent(t, a) {
+			d.subtasks = append(d.subtasks, a.Subtask)
+		}
+	}
+	r.doubt(t, d)
 }
 
 // Returned reports the answer to a Recall.
@@ -80,62 +70,12 @@ func (r *Record) Returned(t int, attempts []Attempt) {
 // Idle reports that the task's manager was offered a slot and had nothing to put in it.
 func (r *Record) Idle(t int) { r.tasks[t].idle = true }
 
-// InDoubt reports whether a subtask is held back until the Awaited node has answered.
-func (r *Record) InDoubt(subtask int) bool { return r.waits(r.next(subtask), inDoubt) }
-
-// Awaited returns a node that must answer, or outlast its lease, before some subtasks can be lent again.
-func (r *Record) Awaited() (node Peer, ok bool) {
-	for _, d := range r.doubts {
-		if len(d.nodes) > 0 {
-			return d.nodes[0], true
-		}
-	}
-	return "", false
-}
-
 func (r *Record) isLent(t int, a Attempt) bool {
 	return r.waits(a, withManager) && r.subtasks[a.Subtask].Task == t
 }
 
 func (r *Record) waits(a Attempt, at place) bool {
 	return r.known(a) && r.next(a.Subtask) == a && r.subtasks[a.Subtask].State == StateQueued && r.subtasks[a.Subtask].place == at
-}
-
-func (r *Record) doubt(t int, nodes []Peer, attempts []Attempt, given bool) {
-	r.epoch++
-	for _, id := range nodes {
-		// A node that is not linked is fenced by its next greeting.
-		if m := r.nodes[id]; m != nil && m.linked {
-			r.do.Fence(id, t, r.epoch)
-		}
-	}
-	for _, a := range attempts {
-		r.change(a.Subtask, func(st *subtask) { st.place = inDoubt })
-	}
-	if len(attempts) > 0 {
-		r.doubts = append(r.doubts, doubt{epoch: r.epoch, nodes: nodes, attempts: attempts, given: given})
-	}
-}
-
-func (r *Record) settleDoubts() {
-	unsettled := r.doubts[:0]
-	for _, d := range r.doubts {
-		d.nodes = slices.DeleteFunc(d.nodes, func(id Peer) bool { return r.nodes[id] == nil || r.nodes[id].fenced >= d.epoch })
-		if len(d.nodes) > 0 {
-			unsettled = append(unsettled, d)
-			continue
-		}
-		for _, a := range d.attempts {
-			switch {
-			case !r.waits(a, inDoubt):
-			case d.given:
-				r.lose(a)
-			default:
-				r.requeue(a.Subtask)
-			}
-		}
-	}
-	r.doubts = unsettled
 }
 
 // serve gives a task what it lacks: a manager, its backlog, nodes, or a sibling's work.
@@ -167,14 +107,19 @@ func (r *Record) inBacklogOf(t, s int) bool {
 func (r *Record) lend(t int) {
 	tk := &r.tasks[t]
 	var attempts []Attempt
+	heldBack := tk.backlog[:0]
 	for _, s := range tk.backlog {
-		if r.inBacklogOf(t, s) {
+		switch {
+		case !r.inBacklogOf(t, s):
+		case r.mayLend != nil && !r.mayLend(s):
+			heldBack = append(heldBack, s)
+		default:
 			r.change(s, func(st *subtask) { st.place = withManager })
 			r.tellAvoided(t, s)
 			attempts = append(attempts, r.next(s))
 		}
 	}
-	tk.backlog = nil
+	tk.backlog = heldBack
 	if len(attempts) > 0 {
 		tk.idle = false
 		r.do.Lend(t, attempts)
@@ -187,7 +132,7 @@ func (r *Record) admit(t int) {
 	}
 	r.tasks[t].admitting = false
 	for _, id := range r.nodesWhere(func(m *member) bool { return m.linked && m.tasks[t] == wanted }) {
-		r.nodes[id].tasks[t] = admitted
+		r.nodes[id].tasks[t], r.given[groupOnNode{r.tasks[t].Group, id}] = admitted, true
 		r.epoch++
 		r.do.Admit(t, id, r.epoch)
 	}

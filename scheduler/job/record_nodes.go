@@ -18,11 +18,13 @@ type member struct {
 	// renewed is when the node's lease was last extended, at the latest.
 	renewed  time.Duration
 	answered bool
-	fenced   uint64
-	tasks    map[int]admission
-	running  map[int]struct{}
-	speed    float64
-	groups   map[int]*usage
+	// owed is set when the next renewal must not wait its turn.
+	owed    bool
+	fenced  uint64
+	tasks   map[int]admission
+	running map[int]struct{}
+	speed   float64
+	groups  map[int]*usage
 }
 
 type admission uint8
@@ -67,7 +69,11 @@ func (r *Record) NodeUp(now time.Duration, id Peer, held []Attempt) {
 	for t := range m.tasks {
 		r.tasks[t].admitting = true
 	}
-	r.renew(now, id)
+	if _, allowed := r.renewals(); allowed {
+		r.renew(now, id)
+	} else {
+		m.answered, m.owed = true, true
+	}
 	holds := map[Attempt]bool{}
 	for _, a := range held {
 		holds[a] = true
@@ -100,6 +106,7 @@ func (r *Record) NodeDown(now time.Duration, id Peer) {
 
 // NodeGone reports that a node is known to run nothing for the job: its process has ended, or it refuses the job.
 func (r *Record) NodeGone(id Peer) {
+	r.loseTrackOf(id)
 	m := r.nodes[id]
 	for _, t := range sortedKeys(m.tasks) {
 		r.do.Dismiss(t, id)
@@ -112,11 +119,16 @@ func (r *Record) NodeGone(id Peer) {
 	}
 	r.overall.Left(id)
 	delete(r.nodes, id)
+	// The node can then tell word of this from a greeting that came later.
+	r.epoch++
 	r.do.Strike(id)
 }
 
 // Renewed reports that a node answered a renewal.
 func (r *Record) Renewed(id Peer) { r.nodes[id].answered = true }
+
+// RenewSoon renews a lease as soon as the last renewal has been answered.
+func (r *Record) RenewSoon(id Peer) { r.nodes[id].owed = true }
 
 // Fenced reports that a node answered the fences up to an epoch.
 func (r *Record) Fenced(id Peer, epoch uint64) {
@@ -135,9 +147,8 @@ func (r *Record) Started(id Peer, t int, a Attempt) {
 	// After a restart, the attempt that was running when the record was saved is still current.
 	resumed := st.place == inDoubt && st.Node == id && a.Number == st.Attempts
 	if st.State != StateQueued || a.Number <= st.Attempts && !resumed {
-		if st.State == StateFailed || st.State == StateCancelled {
-			// A crash undid the retry that gave this number out. The node would ignore it in the next retry.
-			st.Attempts = max(st.Attempts, a.Number)
+		if st.State.Ended() {
+			r.spend(a)
 		}
 		r.do.Kill(id, a)
 		return
@@ -145,7 +156,7 @@ func (r *Record) Started(id Peer, t int, a Attempt) {
 	if t != st.Task {
 		r.withdraw(a.Subtask)
 	}
-	r.change(a.Subtask, func(st *subtask) { st.State, st.Node, st.Attempts = StateRunning, id, a.Number })
+	r.change(a.Subtask, func(st *subtask) { st.State, st.place, st.Node, st.Attempts = StateRunning, inBacklog, id, a.Number })
 	r.do.Save(a.Subtask)
 }
 
@@ -197,7 +208,8 @@ func (r *Record) runAgain(a Attempt) {
 }
 
 func (r *Record) renew(now time.Duration, id Peer) {
-	r.nodes[id].renewed, r.nodes[id].answered = now, false
+	m := r.nodes[id]
+	m.renewed, m.answered, m.owed = now, false, false
 	r.do.Renew(id)
 }
 
@@ -215,8 +227,12 @@ func (r *Record) keepLeases(now time.Duration) {
 	if now-r.leasesSeen < leaseGrain {
 		return
 	}
+	every, allowed := r.renewals()
+	if !allowed {
+		return
+	}
 	r.leasesSeen = now
-	for _, id := range r.nodesWhere(func(m *member) bool { return m.answered && now-m.renewed >= RenewEvery }) {
+	for _, id := range r.nodesWhere(func(m *member) bool { return m.answered && (m.owed || now-m.renewed >= every) }) {
 		r.renew(now, id)
 	}
 	for _, id := range r.nodesWhere(func(m *member) bool { return now-m.renewed >= Lease+margin }) {
