@@ -12,12 +12,15 @@ import (
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/node/internal/socket"
+	"github.com/orthant/orthant/node/internal/state"
 )
 
 // A Client acts on a fleet through one peer, in this process or another. It
 // holds nothing open between calls, and is safe for concurrent use.
 type Client struct {
 	open rpc.Opener
+	// folder is set if the peer is in another process, and reached through that folder's socket.
+	folder state.Folder
 	// onJob, if set, hears of each job that has been submitted or queued again, and of the peer that it was handed to.
 	onJob func(id, via string)
 }
@@ -35,7 +38,7 @@ func Connect(ctx context.Context, dir string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{open: func(ctx context.Context, p protocol.ID) (mesh.Stream, error) {
+	c := &Client{folder: folder, open: func(ctx context.Context, p protocol.ID) (mesh.Stream, error) {
 		s, err := socket.Dial(ctx, string(folder), p)
 		switch {
 		case errors.Is(err, socket.ErrAbsent):

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
@@ -21,6 +22,9 @@ import (
 
 // AllowMembers in [Config.Allow] takes the work of every holder of the swarm key.
 const AllowMembers = "members"
+
+// KeepNone as [Config.KeepSize] makes a peer keep no job but those that it took itself.
+const KeepNone = -1
 
 // Config describes a peer. The zero value rejoins the fleet that the default
 // state folder remembers, or founds a new one.
@@ -73,6 +77,8 @@ type Config struct {
 
 	// CacheSize bounds the job inputs kept in Dir, in bytes. 0 means 20 GiB.
 	CacheSize int64
+	// KeepSize bounds the copies of other peers' jobs in Dir, in bytes. 0 means 20 GiB, and [KeepNone] that it keeps none.
+	KeepSize int64
 
 	// HTTP is the host:port of the read-only dashboard and metrics; empty means none.
 	HTTP string
@@ -81,6 +87,8 @@ type Config struct {
 
 	// keyKnown means that a nil SwarmKey is an open fleet, whatever key Dir remembers.
 	keyKnown bool
+	// ownerKey, if set, stands in for the identity in Dir.
+	ownerKey crypto.PrivKey
 }
 
 // DefaultDir returns the user's state folder for Orthant.

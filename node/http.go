@@ -141,7 +141,12 @@ func (n *Node) viewJobs(ctx context.Context, _ url.Values) ([]JobStatus, error) 
 }
 
 func (n *Node) viewJob(ctx context.Context, query url.Values) (dashboard.Timeline, error) {
-	job, err := n.Status(ctx, query.Get("id"))
+	// Anyone who reaches the port may read this, so it shows no more of the fleet than this peer holds.
+	id, err := n.tiers.requests.Resolve(query.Get("id"))
+	if err != nil {
+		return dashboard.Timeline{}, invalid(err)
+	}
+	job, err := n.Status(ctx, id)
 	var runs []dashboard.Run
 	for _, s := range job.Subtasks {
 		if s.Peer != "" && s.State != Queued {

@@ -4,6 +4,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/rpc"
 )
 
@@ -25,6 +26,17 @@ type Job struct {
 	Trust []string
 	// OnNote, if set, hears what the submitter should know and is no error, such as an input that was left out.
 	OnNote func(text string)
+	// Keepers is how many machines hold the job's record: 1, 3, 5 or 7. 0 means 3. With 1 it stays on the
+	// peer that took it, as it does whenever that is a transient node.
+	Keepers int
+}
+
+// CheckKeepers says why a job cannot have that many keepers, if it cannot.
+func CheckKeepers(count int) error {
+	if err := spec.CheckKeepers(count); err != nil {
+		return invalid(err)
+	}
+	return nil
 }
 
 // A Task is a list of independent subtasks with one requirement. With no
@@ -105,11 +117,15 @@ const (
 type JobStatus struct {
 	ID string `json:"job"`
 	// Name is the job's name, or else its command.
-	Name           string `json:"name,omitempty"`
-	State          State  `json:"state"`
-	Policy         string `json:"policy"`
-	RequestManager string `json:"request_manager"`
-	// Via means that the job was handed to RequestManager.
+	Name string `json:"name,omitempty"`
+	// User is the submitter's peer ID.
+	User   string `json:"user"`
+	State  State  `json:"state"`
+	Policy string `json:"policy"`
+	// RequestManager is the keeper that leads now.
+	RequestManager string   `json:"request_manager"`
+	Keepers        []Keeper `json:"keepers"`
+	// Via means that the state folder handed the job to another peer.
 	Via       bool      `json:"via,omitempty"`
 	Submitted time.Time `json:"submitted"`
 	Seconds   float64   `json:"seconds"`
@@ -124,6 +140,22 @@ type JobStatus struct {
 	Usage []Usage `json:"usage,omitempty"`
 	// Subtasks is in order of index. It is empty in Jobs and in OnProgress.
 	Subtasks []SubtaskStatus `json:"subtasks"`
+}
+
+// A Keeper is a machine that holds a job's record.
+type Keeper struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// Current is true once it could take the job over.
+	Current bool `json:"current"`
+}
+
+// FleetJobs are the jobs that a client may see in its fleet.
+type FleetJobs struct {
+	// Jobs has the oldest first.
+	Jobs []JobStatus `json:"jobs"`
+	// Silent is at least how many peers did not answer. A job that only they hold is missing.
+	Silent int `json:"silent,omitempty"`
 }
 
 // SetAside is a machine that is set aside, and the evidence against it.
@@ -209,6 +241,8 @@ const (
 	WaitBusy        WaitReason = "busy"
 	WaitUnwilling   WaitReason = "unwilling"
 	WaitUnreachable WaitReason = "unreachable"
+	// WaitNoMajority lasts until enough of the job's keepers return, or one is told to take over.
+	WaitNoMajority WaitReason = "no-majority"
 )
 
 // WaitOptions says what to do with a job's results. Every field may be unset.

@@ -10,14 +10,20 @@ import (
 	"github.com/orthant/orthant/node/internal/rpc"
 )
 
-// cancelPatience bounds the wait for a job that is being cancelled, beyond its commands' grace.
-const cancelPatience = 10 * time.Second
+// cancelPatience bounds the wait for a job that is being cancelled, beyond its commands' grace. It allows for an election.
+const cancelPatience = 25 * time.Second
 
 // Submit returns a job's ID once its request manager has stored it and its
-// inputs. The job then goes on for as long as that peer runs, and is resumed if
-// the peer restarts; a transient node cancels its jobs when it closes.
+// inputs. The job then goes on for as long as most of its keepers run, and is resumed
+// when they restart; a transient node cancels its jobs when it closes.
 func (c *Client) Submit(ctx context.Context, job Job) (id string, err error) {
+	return c.submit(ctx, job, true)
+}
+
+// submit has keepers sought at once if keepAtOnce is set. Otherwise a short job is over before it has any.
+func (c *Client) submit(ctx context.Context, job Job, keepAtOnce bool) (id string, err error) {
 	err = c.offer(ctx, job, func(d *draft) error {
+		d.annex.KeepAtOnce = keepAtOnce
 		return c.ask(ctx, d.request(false), func(x *exchange, reply *wire.Reply) error {
 			if reply.GetSummary() != nil {
 				id = reply.GetSummary().GetId()
@@ -41,11 +47,13 @@ func (c *Client) Run(ctx context.Context, job Job, options WaitOptions) (JobStat
 	if err := options.prepare(); err != nil {
 		return JobStatus{}, err
 	}
-	id, err := c.Submit(ctx, job)
+	line := c.openLine()
+	defer line.close()
+	id, err := c.submit(ctx, job, job.Via != "")
 	if err != nil {
 		return JobStatus{}, err
 	}
-	status, err := c.Wait(ctx, id, options)
+	status, err := line.follow(ctx, id, options, &wire.Follow{UntilEnd: true})
 	if ctx.Err() == nil || err == nil {
 		return status, err
 	}
@@ -58,10 +66,10 @@ func (c *Client) Run(ctx context.Context, job Job, options WaitOptions) (JobStat
 	}
 	cleanUp, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace+cancelPatience)
 	defer cancel()
-	if err := c.Cancel(cleanUp, id); err != nil {
+	if err := cancelJob(cleanUp, line.ask, id); err != nil {
 		return status, fmt.Errorf("job %s could not be cancelled: %w", id, err)
 	}
-	if status, err = c.Status(cleanUp, id); err != nil {
+	if status, err = statusOf(cleanUp, line.ask, id); err != nil {
 		return status, err
 	}
 	return status, ctx.Err()
@@ -82,20 +90,44 @@ func (c *Client) Preview(ctx context.Context, job Job) (tasks []TaskPreview, err
 func (c *Client) Jobs(ctx context.Context) ([]JobStatus, error) {
 	jobs := []JobStatus{}
 	err := c.ask(ctx, &wire.Request{Kind: &wire.Request_List{}}, func(_ *exchange, reply *wire.Reply) error {
-		jobs = append(jobs, newJobStatus(reply.GetSummary()))
+		if reply.GetSummary() != nil {
+			jobs = append(jobs, newJobStatus(reply.GetSummary()))
+		}
 		return nil
 	})
 	return jobs, err
 }
 
-// Status describes a job and each of its subtasks. Here and below, id may be any start of the ID that is unique.
+// FleetJobs lists every job in the fleet that the client may see: its own, those that its peer keeps,
+// and those of the members that allow all members.
+func (c *Client) FleetJobs(ctx context.Context) (FleetJobs, error) {
+	list := FleetJobs{Jobs: []JobStatus{}}
+	if err := c.checkKeeps(ctx, "list the fleet's jobs"); err != nil {
+		return list, err
+	}
+	err := c.ask(ctx, &wire.Request{Kind: &wire.Request_ListFleet{}}, func(_ *exchange, reply *wire.Reply) error {
+		if list.Silent += int(reply.GetSilent()); reply.GetSummary() != nil {
+			list.Jobs = append(list.Jobs, newJobStatus(reply.GetSummary()))
+		}
+		return nil
+	})
+	return list, err
+}
+
+// Status describes a job and each of its subtasks. Here and in the other methods, id may be
+// any start of the ID that is unique, and the job any in the fleet that the client may see.
 func (c *Client) Status(ctx context.Context, id string) (status JobStatus, err error) {
+	return statusOf(ctx, c.ask, id)
+}
+
+func statusOf(ctx context.Context, ask asker, id string) (status JobStatus, err error) {
 	subtasks := []SubtaskStatus{}
-	err = c.ask(ctx, &wire.Request{Job: id, Kind: &wire.Request_Status{Status: &wire.Status{Subtasks: true}}}, func(_ *exchange, reply *wire.Reply) error {
-		if reply.GetSubtask() != nil {
-			subtasks = append(subtasks, newSubtaskStatus(reply.GetSubtask()))
-		} else {
-			status = newJobStatus(reply.GetSummary())
+	err = ask(ctx, &wire.Request{Job: id, Kind: &wire.Request_Status{Status: &wire.Status{Subtasks: true}}}, func(_ *exchange, reply *wire.Reply) error {
+		switch kind := reply.GetKind().(type) {
+		case *wire.Reply_Subtask:
+			subtasks = append(subtasks, newSubtaskStatus(kind.Subtask))
+		case *wire.Reply_Summary:
+			status = newJobStatus(kind.Summary)
 		}
 		return nil
 	})
@@ -103,26 +135,18 @@ func (c *Client) Status(ctx context.Context, id string) (status JobStatus, err e
 	return status, err
 }
 
-// Cancel ends a job, and returns once its commands have been stopped. Recorded results stay.
-func (c *Client) Cancel(ctx context.Context, id string) error {
-	return c.ask(ctx, &wire.Request{Job: id, Kind: &wire.Request_Cancel{}}, func(*exchange, *wire.Reply) error { return nil })
-}
-
-// Retry queues again the subtasks that failed, were cancelled or have a damaged result, and returns how many there were.
-func (c *Client) Retry(ctx context.Context, id string) (requeued int, err error) {
-	err = c.ask(ctx, &wire.Request{Job: id, Kind: &wire.Request_Retry{}}, func(_ *exchange, reply *wire.Reply) error {
-		requeued += int(reply.GetRequeued())
-		return nil
-	})
-	if requeued > 0 {
-		c.noteJob(id, "")
-	}
-	return requeued, err
-}
-
 // exchange is one call about a job.
 type exchange = rpc.Exchange[*wire.Reply]
 
+// An asker makes a call, and hands over each reply, heartbeats included.
+type asker func(ctx context.Context, request *wire.Request, handle func(*exchange, *wire.Reply) error) error
+
 func (c *Client) ask(ctx context.Context, request *wire.Request, handle func(*exchange, *wire.Reply) error) error {
-	return wire.Control.Call(ctx, c.open, request, func(x *exchange, reply *wire.Reply) (bool, error) { return true, handle(x, reply) })
+	request.Edition = wire.Edition
+	return wire.Control.Call(ctx, c.open, request, func(x *exchange, reply *wire.Reply) (bool, error) {
+		if reply.GetHeartbeat() != nil {
+			x.Silence = wire.Silence
+		}
+		return true, handle(x, reply)
+	})
 }

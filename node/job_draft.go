@@ -47,6 +47,9 @@ func (c *Client) offer(ctx context.Context, job Job, send func(*draft) error) er
 		note = func(string) {}
 	}
 	d.noteSkipped(note)
+	if job.Keepers > 1 && errors.Is(c.checkKeeps(ctx, ""), ErrInvalid) {
+		note("the peer on this state folder is of a release too old to ask for keepers; upgrade it")
+	}
 	if err = c.checkEdition(ctx, d); err == nil {
 		err = send(d)
 	}
@@ -76,8 +79,11 @@ func (c *Client) checkEdition(ctx context.Context, d *draft) error {
 }
 
 func newDraft(job Job, copiesLinks bool) (*draft, error) {
+	if err := CheckKeepers(job.Keepers); err != nil {
+		return nil, err
+	}
 	d := &draft{
-		job: &wire.Job{Name: job.Name, Policy: job.Policy, Queue: job.Queue}, annex: &wire.Annex{}, via: job.Via,
+		job: &wire.Job{Name: job.Name, Policy: job.Policy, Queue: job.Queue}, annex: &wire.Annex{Keepers: uint32(job.Keepers)}, via: job.Via,
 		sources: map[files.Digest]string{}, copiesLinks: copiesLinks, skipped: map[string]bool{},
 	}
 	trusted, err := parseEach("trusted peer", job.Trust, parsePeerID)

@@ -109,10 +109,12 @@ func TestAGrantServesOneManagerOnOneNodeOnce(t *testing.T) {
 
 func TestOnlyItsSubmitterCanTouchAJobThatWasHandedOn(t *testing.T) {
 	t.Parallel()
-	p := startPool(t, 1, 1)
-	keeper, submitter, other := p.peers[0], p.peers[1], p.peers[2]
+	submitter, other := startPeer(t, peerConfig(t, "submitter", 0)), startPeer(t, peerConfig(t, "other", 0))
+	config := peerConfig(t, "keeper", 1)
+	config.Allow = []string{submitter.ID(), other.ID()}
+	keeper := startPeer(t, config)
 	handed := script(0, "sleep 300")
-	handed.Via = keeper.ID()
+	handed.Via = keeper.Addrs()[0]
 	id := must(submitter.Submit(t.Context(), handed))(t)
 	own := must(spec.Delegate(other.ownerKey, other.mesh.ID(), keeper.mesh.ID()))(t)
 	borrowed := must(spec.Delegate(submitter.ownerKey, submitter.mesh.ID(), keeper.mesh.ID()))(t)
@@ -120,7 +122,10 @@ func TestOnlyItsSubmitterCanTouchAJobThatWasHandedOn(t *testing.T) {
 		{Job: id, Kind: &wire.Request_Cancel{}},
 		{Job: id, Kind: &wire.Request_Cancel{}, Delegation: own},
 		{Job: id, Kind: &wire.Request_Cancel{}, Delegation: borrowed},
+		{Job: id, Kind: &wire.Request_Status{}, Delegation: own},
+		{Job: id, Kind: &wire.Request_TakeOver{}, Delegation: own},
 		{Kind: &wire.Request_List{}, Delegation: own},
+		{Kind: &wire.Request_ListFleet{}, Delegation: own},
 		{Kind: &wire.Request_Draft{Draft: &wire.Draft{Job: &wire.Job{Tasks: []*wire.Task{{Command: []string{"true"}}}}}}, Delegation: own},
 	} {
 		reply := &wire.Reply{}

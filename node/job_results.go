@@ -134,7 +134,7 @@ func (r *archiveReader) Read(b []byte) (int, error) {
 	for len(r.part) == 0 && r.err == nil {
 		reply, _, err := r.exchange.Next()
 		switch r.part, r.err = reply.GetArchivePart(), err; {
-		case reply.GetSummary() != nil || reply.GetOutput() != nil:
+		case reply.GetSummary() != nil || reply.GetOutput() != nil || reply.GetHeartbeat() != nil:
 			r.err = r.take(r.exchange, reply)
 		case err == nil && r.part == nil:
 			if r.err = fmt.Errorf("%w: it was cut short", files.ErrBadResult); reply.GetSubtask() != nil {

@@ -3,7 +3,9 @@ package node
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strings"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -21,8 +23,10 @@ import (
 
 const (
 	jobsFolder       = "jobs"
+	copiesFolder     = "kept"
 	cacheFolder      = "cache"
 	defaultCacheSize = 20 << 30
+	defaultKeepSize  = 20 << 30
 )
 
 // tiers are the roles that a peer can take in a job. A visitor is no service node.
@@ -48,10 +52,12 @@ func (n *Node) serveJobs(context.Context) error {
 	}
 	folder := store.Folder(n.settings.folder.Path(jobsFolder))
 	n.tiers.requests = request.New(local, request.Config{
-		Folder: folder, Durable: n.role == rolePeer, PeerKey: n.mesh.Host().Peerstore().PrivKey(n.mesh.ID()), OwnerKey: n.ownerKey,
+		Folder: folder, Copies: store.Folder(n.settings.folder.Path(copiesFolder)), KeepSize: cmp.Or(n.settings.KeepSize, defaultKeepSize), Locate: n.member.Locate,
+		PeerRuns: n.anotherPeerRuns, Durable: n.role == rolePeer, PeerKey: n.mesh.Host().Peerstore().PrivKey(n.mesh.ID()), OwnerKey: n.ownerKey,
 	})
 	control.Serve(local, n.tiers.requests, control.Config{
 		Folder: folder, TakesJobs: !n.role.transient(), OwnerKey: n.ownerKey, FindPeer: n.findRequestManager,
+		Owner: n.owner, AllowsMembers: n.settings.allowMembers && n.closedFleet(), Draining: n.draining.Load,
 		Trust: func() (bool, []peer.ID) { return n.closedFleet(), n.trusted() },
 		Axes: func(ctx context.Context) (space.Axes, error) {
 			axes, err := n.member.Axes(ctx)
@@ -60,6 +66,17 @@ func (n *Node) serveJobs(context.Context) error {
 	})
 	n.onClose(n.tiers.requests.Close)
 	return nil
+}
+
+// anotherPeerRuns asks the socket, since trying the folder's lock could keep a peer from starting.
+func (n *Node) anotherPeerRuns() bool {
+	if !n.role.transient() {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(n.ctx, time.Second)
+	defer cancel()
+	_, err := Connect(ctx, string(n.settings.folder))
+	return !errors.Is(err, ErrNotRunning)
 }
 
 // resumeJobs comes after joining has begun, since a job needs lookups.

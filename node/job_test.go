@@ -337,10 +337,14 @@ func TestRunningCommandsOutlastTheirRequestManager(t *testing.T) {
 
 func TestOnlyTheWorkOfACrashedPeerRunsAgain(t *testing.T) {
 	t.Parallel()
-	p := startPool(t, 2, 2, 2)
+	p, runs := startPool(t, 2, 2, 2), filepath.Join(t.TempDir(), "runs")
 	blocked, open := gate(t)
-	id := must(p.peers[0].Submit(t.Context(), script(100, blocked)))(t)
-	before := waitForStatus(t, p.peers[0].Client, id, func(s JobStatus) bool { return s.Counts.Running == 6 })
+	id := must(p.peers[0].Submit(t.Context(), script(100, "echo {}:$ORTHANT_ATTEMPT >> "+runs+"; "+blocked)))(t)
+	started := func() []string {
+		lines, _ := os.ReadFile(runs)
+		return strings.Fields(string(lines))
+	}
+	before := waitForStatus(t, p.peers[0].Client, id, func(s JobStatus) bool { return s.Counts.Running == 6 && len(started()) == 6 })
 	crash(p.peers[1])
 	open()
 	for i, s := range must(p.peers[0].Wait(t.Context(), id, WaitOptions{}))(t).Subtasks {
@@ -348,8 +352,26 @@ func TestOnlyTheWorkOfACrashedPeerRunsAgain(t *testing.T) {
 		if before.Subtasks[i].PeerName == "p1" {
 			want = 2
 		}
-		if s.State != Done || s.Attempts != want {
-			t.Errorf("%+v, want %d attempts", s, want)
+		got := slices.DeleteFunc(started(), func(run string) bool { return !strings.HasPrefix(run, s.Item+":") })
+		if s.State != Done || s.Attempts != want || len(got) != want || len(slices.Compact(got)) != want {
+			t.Errorf("%+v ran as %v, want %d attempts with numbers of their own", s, got, want)
+		}
+	}
+}
+
+func TestARetryAfterACleanCancelSkipsNoAttemptNumber(t *testing.T) {
+	t.Parallel()
+	p := startPool(t, 2)
+	n := p.peers[0]
+	blocked, open := gate(t)
+	id := must(n.Submit(t.Context(), script(4, blocked)))(t)
+	before := waitForStatus(t, n.Client, id, func(s JobStatus) bool { return s.Counts.Running == 2 })
+	must(0, n.Cancel(t.Context(), id))(t)
+	open()
+	must(n.Retry(t.Context(), id))(t)
+	for i, s := range must(n.Wait(t.Context(), id, WaitOptions{}))(t).Subtasks {
+		if s.State != Done || s.Attempts != before.Subtasks[i].Attempts+1 {
+			t.Errorf("%+v, after %d attempts before the cancel", s, before.Subtasks[i].Attempts)
 		}
 	}
 }

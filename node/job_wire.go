@@ -47,6 +47,7 @@ func newJobStatus(s *wire.Summary) JobStatus {
 		Submitted: time.Unix(0, s.GetSubmittedUnixNanos()), Seconds: seconds(s.GetElapsedNanos()),
 		Counts:  Counts{int(s.GetQueued()), int(s.GetRunning()), int(s.GetDone()), int(s.GetFailed()), int(s.GetCancelled())},
 		Problem: s.GetProblem(), Subtasks: []SubtaskStatus{},
+		User: peer.ID(s.GetSubmitter()).String(), Keepers: newKeepers(s),
 	}
 	for _, aside := range s.GetSetAside() {
 		status.SetAside = append(status.SetAside, SetAside{
@@ -61,6 +62,18 @@ func newJobStatus(s *wire.Summary) JobStatus {
 		status.Waiting = append(status.Waiting, *newWaiting(why))
 	}
 	return status
+}
+
+// newKeepers takes the request manager for the only keeper if none is listed, as in the first release.
+func newKeepers(s *wire.Summary) []Keeper {
+	keepers := []Keeper{}
+	for _, k := range s.GetKeepers() {
+		keepers = append(keepers, Keeper{ID: peer.ID(k.GetPeer().GetId()).String(), Name: k.GetPeer().GetName(), Current: k.GetCurrent()})
+	}
+	if len(keepers) == 0 && s.GetRequestManager() != "" {
+		keepers = append(keepers, Keeper{ID: peer.ID(s.GetRequestManager()).String(), Current: true})
+	}
+	return keepers
 }
 
 func newSubtaskStatus(s *wire.Subtask) SubtaskStatus {

@@ -11,10 +11,16 @@ import (
 	"github.com/orthant/orthant/space"
 )
 
+// journalFolder has the attempts that were begun here of each job. It lies in the work folder, since a restored copy would mislead.
+const journalFolder = "begun"
+
 func (n *Node) startWorker(local *base.Peer) (err error) {
 	config := worker.Config{Machine: n.resources.whole, Room: n.resources.room}
 	runner := executor.Config{
 		Dir: n.settings.folder.Path(workFolder), GPUs: n.resources.gpus, Home: commandsHome(n.settings.folder), Log: n.log,
+	}
+	if !n.role.transient() {
+		config.Journals = filepath.Join(runner.Dir, journalFolder)
 	}
 	if n.testbed != nil {
 		config.Slots = n.testbed.commandSlots

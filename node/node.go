@@ -130,9 +130,12 @@ func (n *Node) openFolder(ctx context.Context) (err error) {
 			return invalid(err)
 		}
 	}
-	if n.role == roleTestbedPeer {
+	switch {
+	case n.role == roleTestbedPeer:
 		n.ownerKey, err = state.NewKey()
-	} else {
+	case n.settings.ownerKey != nil:
+		n.ownerKey = n.settings.ownerKey
+	default:
 		n.ownerKey, err = n.settings.folder.Identity()
 	}
 	if err != nil {
@@ -232,6 +235,7 @@ func (n *Node) trusted() []peer.ID {
 func (n *Node) Drain(ctx context.Context) error {
 	n.draining.Store(true)
 	defer n.leave()
+	n.tiers.requests.Leave(ctx)
 	if n.tiers.worker == nil {
 		return nil
 	}

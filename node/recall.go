@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -75,7 +76,7 @@ func RecallJob(config Config, id string) (Recalled, error) {
 	case err != nil: // the node explains one that is damaged or in use, too
 	case summary.GetVia(), summary.GetState() == wire.State_DONE:
 		recalled.Config.Lazy = true
-	case visit == nil && len(s.bootstrap) == 0 && summary.GetRequestManager() != string(own.id):
+	case visit == nil && len(s.bootstrap) == 0 && summary.GetRequestManager() != string(own.id) && len(summary.GetKeepers()) < 2:
 		recalled = Recalled{Config: s.Config}
 	}
 	return recalled, nil
@@ -218,6 +219,9 @@ func (n *Node) rememberVisit(id, via string) {
 	}
 	peers = mergePeers(peers)
 	id, err := s.jobs().Resolve(id)
+	if errors.Is(err, store.ErrUnknown) {
+		return // it is another folder's job
+	}
 	if err == nil {
 		err = s.folder.SaveVisit(id, state.Visit{SwarmKey: s.SwarmKey, Peers: peers[:min(len(peers), visitPeers)]})
 	}

@@ -6,18 +6,21 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/orthant/orthant/cmd/orthant/internal/format"
 	"github.com/orthant/orthant/node"
 	"github.com/orthant/orthant/space"
 )
 
-// onJobs makes cmd act on the jobs of the state folder, through its peer if one runs.
+// onJobs makes cmd act on jobs, through the state folder's peer if one runs.
 func (a *app) onJobs(cmd *cobra.Command, act func(ctx context.Context, fleet *session, args []string) error) *cobra.Command {
 	cmd.ValidArgsFunction = a.completeJob
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx, stop := interruptible(cmd.Context())
 		defer stop()
-		fleet, err := a.reachJob(ctx, cmd.Name(), args)
+		reach := func(ctx context.Context) (*session, error) { return a.reachJob(ctx, cmd.Name(), args) }
+		if wholeFleet, _ := cmd.Flags().GetBool("fleet"); wholeFleet {
+			reach = a.reach
+		}
+		fleet, err := reach(ctx)
 		if err != nil {
 			return err
 		}
@@ -28,18 +31,29 @@ func (a *app) onJobs(cmd *cobra.Command, act func(ctx context.Context, fleet *se
 }
 
 func newJobsCommand(a *app) *cobra.Command {
-	return a.onJobs(&cobra.Command{
+	var wholeFleet bool
+	cmd := a.onJobs(&cobra.Command{
 		Use:     "jobs",
-		Short:   "List your jobs",
-		Example: "  orthant jobs",
+		Short:   "List your jobs, or the fleet's",
+		Example: "  orthant jobs\n  orthant jobs --fleet",
 		Args:    cobra.NoArgs,
-	}, func(ctx context.Context, fleet *session, _ []string) error {
-		jobs, err := fleet.Jobs(ctx)
+	}, func(ctx context.Context, fleet *session, _ []string) (err error) {
+		var list node.FleetJobs
+		if wholeFleet {
+			list, err = fleet.FleetJobs(ctx)
+		} else {
+			list.Jobs, err = fleet.Jobs(ctx)
+		}
 		if err != nil {
 			return err
 		}
-		return a.printJobs(jobs)
+		if list.Silent > 0 {
+			a.notef("%d or more of the fleet's peers did not answer, so some jobs may be missing or out of date", list.Silent)
+		}
+		return a.printJobs(list, wholeFleet)
 	})
+	cmd.Flags().BoolVar(&wholeFleet, "fleet", false, "list every job in the fleet that you may see")
+	return cmd
 }
 
 func newLogsCommand(a *app) *cobra.Command {
@@ -99,50 +113,12 @@ func (a *app) wait(ctx context.Context, fleet *session, id string, to destinatio
 	return err
 }
 
-func newCancelCommand(a *app) *cobra.Command {
-	return a.onJobs(&cobra.Command{
-		Use:     "cancel JOB",
-		Short:   "Stop a job, keeping the results so far",
-		Example: "  orthant cancel 3f9a",
-		Args:    wantsJob(1),
-	}, func(ctx context.Context, fleet *session, args []string) error {
-		done := a.noteIfSlow("waiting for the job's commands to stop: for their --grace, or for a machine that does not answer")
-		err := fleet.Cancel(ctx, args[0])
-		if done(); err != nil {
-			return err
-		}
-		return a.printBrief(ctx, fleet, args[0])
-	})
-}
-
-func newRetryCommand(a *app) *cobra.Command {
-	var to destination
-	cmd := a.onJobs(&cobra.Command{
-		Use:   "retry JOB",
-		Short: "Run again the commands of a job that failed or were cancelled",
-		Long: `Run again the commands of a job that failed or were cancelled.
-It returns at once, unless --results or --into is given, or no peer is running to keep the job.`,
-		Example: "  orthant retry 3f9a\n  orthant retry 3f9a --results out",
-		Args:    wantsJob(1),
-	}, func(ctx context.Context, fleet *session, args []string) error {
-		requeued, err := fleet.Retry(ctx, args[0])
-		if err != nil {
-			return err
-		}
-		a.notef("%s queued again", format.Count(requeued, "subtask"))
-		if to != (destination{}) || fleet.transient && requeued > 0 {
-			return a.wait(ctx, fleet, args[0], to)
-		}
-		return a.printBrief(ctx, fleet, args[0])
-	})
-	to.addTo(cmd)
-	return cmd
-}
+var errNoJob = usageErrorf("name a job by its ID, or the start of it; `orthant jobs` lists them")
 
 func wantsJob(mostArguments int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) == 0 {
-			return usageErrorf("name a job by its ID, or the start of it; `orthant jobs` lists them")
+			return errNoJob
 		}
 		return cobra.MaximumNArgs(mostArguments)(cmd, args)
 	}

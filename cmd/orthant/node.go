@@ -45,6 +45,7 @@ terminal, and SIGHUP.`,
 		flags.Bool("lan", false, "find the fleet on the local network by mDNS")
 		flags.Bool("relay", false, "carry connections to members that cannot be dialled")
 		flags.String("cache-size", "", "keep at most `SIZE` of jobs' inputs (default 20GiB)")
+		flags.String("keep-size", "", "keep at most `SIZE` of other peers' jobs, or 'none' (default 20GiB)")
 		flags.String("http", "", "serve the dashboard, /metrics and /healthz on `ADDR`, like 127.0.0.1:8080")
 	})
 	addAxesFlag(cmd.Flags())

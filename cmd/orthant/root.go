@@ -37,7 +37,8 @@ Each machine runs a peer. Ask for machines by what they have, and run commands o
 		newNodeCommand(a), newKeygenCommand(a), newInviteCommand(a), newIDCommand(a), newDetectCommand(a), newDoctorCommand(a))
 	addGroup(root, "Finding machines", newQueryCommand(a), newLinksCommand(a))
 	addGroup(root, "Running commands",
-		newRunCommand(a), newJobsCommand(a), newStatusCommand(a), newLogsCommand(a), newWaitCommand(a), newCancelCommand(a), newRetryCommand(a))
+		newRunCommand(a), newJobsCommand(a), newStatusCommand(a), newLogsCommand(a), newWaitCommand(a), newCancelCommand(a), newRetryCommand(a),
+		newTakeoverCommand(a))
 	addGroup(root, "Trying and studying",
 		newDemoCommand(a),
 		newTestnetCommand(a),

@@ -124,6 +124,9 @@ func (a *app) submit(ctx context.Context, job node.Job, options *runOptions, sin
 	if job.Via == "" {
 		a.noteIfAlone(fleet)
 	}
+	if job.Via == "" && fleet.transient && job.Keepers > 1 {
+		a.notef("note: with no peer and no --via, the job has 1 keeper, not %d, and ends with this command", job.Keepers)
+	}
 	switch {
 	case options.dryRun:
 		return a.preview(ctx, fleet, job)

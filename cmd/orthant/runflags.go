@@ -32,6 +32,7 @@ type jobFlags struct {
 	file, replace, stdin, chdir string
 	name, policy, via           string
 	queue                       bool
+	keepers                     string
 	need, managerNeed, env      []string
 	inputs, exclude             []string
 	outputs, required           []string
@@ -65,6 +66,8 @@ func (f *jobFlags) addTo(cmd *cobra.Command) {
 	f.set.StringVar(&f.name, "name", "", "a `NAME` for the job")
 	f.set.StringVar(&f.via, "via", "", "hand the job and its inputs to `PEER`, an ID or a multiaddr")
 	f.set.BoolVar(&f.queue, "queue", false, "wait for a fitting machine to appear, instead of failing")
+	f.set.StringVar(&f.keepers, "keepers", "", "`N` machines hold the job's record: 1, 3, 5 or 7 (default 3)")
+	completeFrom(cmd, "keepers", "1", "3", "5", "7")
 	completeFrom(cmd, "policy", policyNames()...)
 }
 
@@ -114,6 +117,11 @@ func (f *jobFlags) job(command []string, stdin io.Reader) (node.Job, error) {
 	job.Via, job.Queue = f.via, f.queue || job.Queue && !f.set.Changed("queue")
 	if _, err := scheduler.ByName(job.Policy); err != nil {
 		return job, err
+	}
+	if f.set.Changed("keepers") {
+		if job.Keepers, err = notation.Keepers(f.keepers); err != nil {
+			return job, fmt.Errorf("--keepers: %w", err)
+		}
 	}
 	env, err := notation.Environment(f.env)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/orthant/orthant/cmd/orthant/internal/config"
 	"github.com/orthant/orthant/cmd/orthant/internal/document"
+	"github.com/orthant/orthant/cmd/orthant/internal/notation"
 	"github.com/orthant/orthant/node"
 	"github.com/orthant/orthant/space"
 )
@@ -108,6 +109,11 @@ func (a *app) nodeConfig() (c node.Config, err error) {
 			return c, usageErrorf("--cache-size: %w", cmp.Or(err, errors.New("no input would fit in 0; write it like 20GiB")))
 		}
 		c.CacheSize = int64(size)
+	}
+	if s.KeepSize != "" {
+		if c.KeepSize, err = notation.KeepSize(s.KeepSize); err != nil {
+			return c, usageErrorf("--keep-size: %w", err)
+		}
 	}
 	if err := c.Machine.Set(strings.Join(s.Set, ",")); err != nil {
 		return c, usageErrorf("--set: %w", err)

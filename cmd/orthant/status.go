@@ -40,7 +40,7 @@ func newStatusCommand(a *app) *cobra.Command {
 }
 
 func (a *app) printStatusJSON(status node.JobStatus) error {
-	status.Subtasks = orEmpty(status.Subtasks)
+	status.Subtasks, status.Keepers = orEmpty(status.Subtasks), orEmpty(status.Keepers)
 	return a.printJSON(status)
 }
 
@@ -59,6 +59,7 @@ func (a *app) printBrief(ctx context.Context, fleet *session, id string) error {
 func (a *app) printStatus(status node.JobStatus, all bool) error {
 	a.printf("job %s: %s", status.ID, status.Name)
 	a.printf("%s after %s: %s", status.State, format.Seconds(status.Seconds), format.Counts(status.Counts))
+	a.printf("%s", format.Keepers(status))
 	if status.Problem != "" {
 		a.printf("problem: %s", status.Problem)
 	}
@@ -118,26 +119,33 @@ func mostTelling(subtasks []node.SubtaskStatus) []node.SubtaskStatus {
 	})[:subtasksShown]
 }
 
-func (a *app) printJobs(jobs []node.JobStatus) error {
-	if a.json {
-		for i := range jobs {
-			jobs[i].Subtasks = orEmpty(jobs[i].Subtasks)
-		}
-		return a.printJSON(struct {
-			Jobs []node.JobStatus `json:"jobs"`
-		}{orEmpty(jobs)})
-	}
-	if len(jobs) == 0 {
+func (a *app) printJobs(list node.FleetJobs, wholeFleet bool) error {
+	jobs := list.Jobs
+	switch {
+	case a.json:
+		return a.printJSON(list)
+	case len(jobs) == 0 && wholeFleet:
+		a.notef("there are no jobs in the fleet that you may see")
+		return nil
+	case len(jobs) == 0:
 		a.notef("there are no jobs in %s", a.dir)
 		return nil
 	}
-	t := a.table("JOB", "STATE", "SUBMITTED", "TIME", "SUBTASKS", "NAME")
+	// Only the fleet's list has the user, in the second column.
+	columns := func(cells ...string) []string {
+		if wholeFleet {
+			return cells
+		}
+		return slices.Delete(cells, 1, 2)
+	}
+	t := a.table(columns("JOB", "USER", "STATE", "SUBMITTED", "TIME", "SUBTASKS", "NAME")...)
 	for _, job := range jobs {
 		state := string(job.State)
 		if job.Via {
 			state += " (last seen)"
 		}
-		t.Row(job.ID, state, job.Submitted.Local().Format(time.DateTime), format.Seconds(job.Seconds), format.Counts(job.Counts), job.Name)
+		t.Row(columns(job.ID, format.Peer("", job.User), state, job.Submitted.Local().Format(time.DateTime),
+			format.Seconds(job.Seconds), format.Counts(job.Counts), job.Name)...)
 	}
 	err := t.Flush()
 	for _, job := range jobs {

@@ -88,8 +88,9 @@ func runLongCommand(t *testing.T, desk, worker *peer) (running func() bool) {
 	desk.orthant("run", "--detach", "--need", "name="+worker.name, "--", "sh", "-c", "echo $$ >"+pidFile+"; exec sleep 300")
 	running = func() bool {
 		pid, _ := os.ReadFile(pidFile)
-		name, _ := os.ReadFile("/proc/" + strings.TrimSpace(string(pid)) + "/cmdline")
-		return strings.HasPrefix(string(name), "sleep")
+		stat, _ := os.ReadFile("/proc/" + strings.TrimSpace(string(pid)) + "/stat")
+		// A command that is paused has the state T.
+		return strings.Contains(string(stat), "(sleep) S")
 	}
 	waitUntil(t, func() error { return unless(running(), "the command has not started") })
 	return running
@@ -112,7 +113,7 @@ func TestAFirewalledAddressDoesNotHideThatAPeerWasKilled(t *testing.T) {
 	running := runLongCommand(t, desk, worker)
 	desk.kill()
 	if time.Sleep(job.Lease + job.RenewEvery); !running() {
-		t.Error("the command was killed, as if its request manager were cut off")
+		t.Error("the command was paused, as if its request manager were cut off")
 	}
 }
 

@@ -24,9 +24,9 @@ func (f *fleet) cpu() (used time.Duration) {
 }
 
 // batchCPU is what count `true` commands cost: the client, the peers and all their children.
-func (f *fleet) batchCPU(count int) time.Duration {
+func (f *fleet) batchCPU(count int, flags ...string) time.Duration {
 	before := f.cpu()
-	client := f.peers[0].orthant("run", "--array", fmt.Sprint("1-", count), "--", "true")
+	client := f.peers[0].orthant(slices.Concat([]string{"run"}, flags, []string{"--array", fmt.Sprint("1-", count), "--", "true"})...)
 	<-client.ended
 	return client.exits(0).cpu() + f.cpu() - before
 }

@@ -187,6 +187,12 @@ func (g Group) OutOfMemory() bool {
 	return counter(read(string(g), "memory.events"), "oom_kill") > 0
 }
 
+// Freeze keeps every member from running, unseen by them, until Thaw. SIGKILL still ends them.
+func (g Group) Freeze() error { return write(string(g), "cgroup.freeze", "1") }
+
+// Thaw undoes Freeze.
+func (g Group) Thaw() error { return write(string(g), "cgroup.freeze", "0") }
+
 // Kill ends every member at once. It needs Linux 5.14.
 func (g Group) Kill() error { return write(string(g), "cgroup.kill", "1") }
 

@@ -48,8 +48,8 @@ func TestTheEndOfALeaseKillsWhateverTheGrace(t *testing.T) {
 			t.Parallel()
 			r, command := newRunner(t, Config{}), stubborn()
 			w := prepare(t, r)
-			command.Grace, command.Lease, command.LeasedFromHere = time.Hour, &Lease{}, cancelFirst
-			command.Lease.Extend(time.Hour)
+			command.Grace, command.Lease = time.Hour, &Lease{}
+			command.Lease.Extend(Terms{Left: time.Hour})
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			ended := inBackground(ctx, r, w, command)
@@ -58,7 +58,7 @@ func TestTheEndOfALeaseKillsWhateverTheGrace(t *testing.T) {
 				cancel()
 				awaitOutput(t, w, "ready\nwarned\n")
 			}
-			command.Lease.Extend(0)
+			command.Lease.Extend(Terms{SleepsAlong: cancelFirst})
 			if exit := <-ended; exit.Cause != Cancelled || exit.Code != 137 || !exit.Started {
 				t.Errorf("got %+v", exit)
 			}
@@ -71,10 +71,10 @@ func TestARenewalOutlastsTheFirstEnd(t *testing.T) {
 	r, command := newRunner(t, Config{}), shell("echo ready; sleep 3.5")
 	w := prepare(t, r)
 	command.Lease = &Lease{}
-	command.Lease.Extend(3 * time.Second)
+	command.Lease.Extend(Terms{Left: 3 * time.Second})
 	ended := inBackground(t.Context(), r, w, command)
 	awaitOutput(t, w, "ready\n")
-	command.Lease.Extend(time.Hour)
+	command.Lease.Extend(Terms{Left: time.Hour})
 	if exit := <-ended; exit.Code != 0 {
 		t.Errorf("got %+v", exit)
 	}
@@ -87,7 +87,7 @@ func TestNothingStartsUnderALeaseThatIsOver(t *testing.T) {
 	if exit := r.Run(t.Context(), prepare(t, r), command); exit.Code != 0 {
 		t.Errorf("before the first Extend: got %+v", exit)
 	}
-	command.Lease.Extend(-time.Second)
+	command.Lease.Extend(Terms{Left: -time.Second})
 	if exit := r.Run(t.Context(), prepare(t, r), command); exit.Cause != Cancelled || exit.Started {
 		t.Errorf("got %+v", exit)
 	}
@@ -104,7 +104,7 @@ func TestRenewalsBetweenCommandsConfuseNoSupervisor(t *testing.T) {
 			case <-done:
 				return
 			case <-time.After(100 * time.Microsecond):
-				command.Lease.Extend(time.Hour)
+				command.Lease.Extend(Terms{Left: time.Hour})
 			}
 		}
 	}()

@@ -45,15 +45,12 @@ type Command struct {
 	CPU     float64       // cores; 0 is no limit
 	Mem     float64       // bytes; 0 is no limit
 	GPUs    float64       // whole devices, or below 1 a share of one
-	Timeout time.Duration // 0 is none. Time spent waiting for a full disk does not count
+	Timeout time.Duration // 0 is none. Time spent paused, or waiting for a full disk, does not count
 	// Grace is the time from SIGTERM to SIGKILL after a timeout or the end of
 	// the context; 0 is KillGrace. The end of Lease cuts it short.
 	Grace time.Duration
-	// Lease, if set, stops the command when it runs out. The Exit is then Cancelled.
+	// Lease, if set, pauses or stops the command when it runs out. If it stops it, the Exit is Cancelled.
 	Lease *Lease
-	// LeasedFromHere says that Lease is renewed from this machine. A suspension then
-	// does not count against it: whoever could restart the work was suspended too.
-	LeasedFromHere bool
 	// DiskPatience is how long the command is held up, with no output lost,
 	// while a full disk takes none of it. After that it ends in MachineTrouble.
 	DiskPatience time.Duration
@@ -164,9 +161,6 @@ func (r *Runner) Run(ctx context.Context, w *Workspace, command Command) Exit {
 		Args: command.Args, Env: environment(r.env, command, dir, r.gpus.namesOf(gpus)),
 		Timeout: command.Timeout, Grace: cmp.Or(command.Grace, KillGrace), DiskPatience: command.DiskPatience,
 	}
-	if command.LeasedFromHere {
-		request.LeaseClock = supervisor.Awake
-	}
 	group, _ := delegation() // without a cgroup a command is trusted to keep to its share
 	request.Cgroup = group.Dir
 	if group.CPU {
@@ -188,7 +182,7 @@ func (r *Runner) Run(ctx context.Context, w *Workspace, command Command) Exit {
 	start := time.Now()
 	reply, err := launch(ctx, request, command.Lease)
 	exit := explain(request, reply, err)
-	exit.Elapsed, exit.Started, exit.CPU, exit.PeakMem = time.Since(start), reply.Started, reply.CPU, reply.PeakMem
+	exit.Elapsed, exit.Started, exit.CPU, exit.PeakMem = time.Since(start)-reply.Paused, reply.Started, reply.CPU, reply.PeakMem
 	return exit
 }
 

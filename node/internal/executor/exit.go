@@ -42,8 +42,8 @@ type Exit struct {
 	// and 126 for one that cannot run. It is 0 only if the command succeeded.
 	Code    int
 	Cause   Cause
-	Detail  string // the cause in words; empty on success
-	Elapsed time.Duration
+	Detail  string        // the cause in words; empty on success
+	Elapsed time.Duration // without the time that it was paused
 	// Started says that the command had begun to run, or may have.
 	Started bool
 	// CPU and PeakMem cover all the command's processes. PeakMem is in bytes,

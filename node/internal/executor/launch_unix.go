@@ -27,19 +27,19 @@ var inherited = []string{"PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "T
 
 // launch runs one request to its end.
 func launch(ctx context.Context, request *supervisor.Request, lease *Lease) (supervisor.Reply, error) {
-	request.LeaseEnd = lease.ends(request.LeaseClock)
+	request.Lease = lease.current()
 	s, err := supervisors.send(request.Encode())
 	if err != nil {
 		return supervisor.Reply{Ending: supervisor.NoSetUp}, fmt.Errorf("cannot start a supervisor process: %w", err)
 	}
-	lease.join(s, request.LeaseClock, request.LeaseEnd)
+	lease.join(s, request.Lease)
 	disarm := context.AfterFunc(ctx, func() {
 		s.tell(supervisor.Note{Kind: supervisor.Stop})
 		_ = s.socket.SetReadDeadline(time.Now().Add(request.Grace).Add(abandonAfter))
 	})
 	reply, err := s.awaitReply()
 	undisturbed := disarm()
-	lease.leave(s)
+	lease.leave()
 	switch {
 	case !s.up:
 		s.retire()

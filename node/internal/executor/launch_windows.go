@@ -25,7 +25,7 @@ var resumeProcess = windows.NewLazySystemDLL("ntdll.dll").NewProc("NtResumeProce
 // launch runs one request to its end. Windows needs no supervisor: it kills the
 // members of a job object when the last handle to that closes.
 func launch(ctx context.Context, request *supervisor.Request, lease *Lease) (supervisor.Reply, error) {
-	if lease.over() {
+	if lease.current().Over() {
 		return supervisor.Reply{Ending: supervisor.LeaseOver}, nil
 	}
 	unready := supervisor.Reply{Ending: supervisor.NoSetUp}
@@ -87,7 +87,7 @@ func launch(ctx context.Context, request *supervisor.Request, lease *Lease) (sup
 
 // watchLease looks at the lease's clock, since a timer may not count the time that the machine slept.
 func watchLease(ctx context.Context, lease *Lease, stop func()) {
-	for !lease.over() {
+	for !lease.current().Over() {
 		select {
 		case <-ctx.Done():
 			return
@@ -143,7 +143,5 @@ func enrol(job windows.Handle, process *os.Process) (err error) {
 
 func retireIdle() {}
 
-func (l *Lease) over() bool {
-	end := l.ends(supervisor.SinceBoot)
-	return end != 0 && end <= supervisor.SinceBoot.Now()
-}
+// CanPause says whether this system can pause a command at the end of its lease.
+const CanPause = false

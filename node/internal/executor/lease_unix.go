@@ -2,34 +2,29 @@
 
 package executor
 
-import (
-	"time"
+import "github.com/orthant/orthant/node/internal/executor/supervisor"
 
-	"github.com/orthant/orthant/node/internal/executor/supervisor"
-)
+// CanPause says whether this system can pause a command at the end of its lease.
+const CanPause = true
 
-// join passes every renewal on to h, which has been told the end known.
-func (l *Lease) join(h holder, clock supervisor.Clock, known time.Duration) {
+// join passes every renewal on to h, which has been told the lease known.
+func (l *Lease) join(h holder, known supervisor.Lease) {
 	if l == nil {
 		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.holders == nil {
-		l.holders = map[holder]supervisor.Clock{}
-	}
-	l.holders[h] = clock
-	if l.end[clock] != known {
-		h.tell(supervisor.Note{Kind: supervisor.Renew, LeaseEnd: l.end[clock]})
+	if l.holder = h; l.lease != known {
+		l.set(l.lease)
 	}
 }
 
-// leave must come before h gets another command, or a renewal could reach that one.
-func (l *Lease) leave(h holder) {
+// leave must come before the holder gets another command, or a renewal could reach that one.
+func (l *Lease) leave() {
 	if l == nil {
 		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	delete(l.holders, h)
+	l.holder = nil
 }

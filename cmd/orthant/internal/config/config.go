@@ -45,6 +45,7 @@ type Settings struct {
 	Relay      bool     `koanf:"relay"`
 	HTTP       string   `koanf:"http"`
 	CacheSize  string   `koanf:"cache_size"`
+	KeepSize   string   `koanf:"keep_size"`
 }
 
 // lists are the settings whose entries hold no comma or space, so that either may part them.

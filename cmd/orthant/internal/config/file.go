@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/orthant/orthant/cmd/orthant/internal/document"
+	"github.com/orthant/orthant/cmd/orthant/internal/notation"
 	"github.com/orthant/orthant/space"
 )
 
@@ -40,6 +41,7 @@ func settingFields(values map[string]any, dir string) document.Fields {
 		"axes":       setting(values, "axes", axes),
 		"log_level":  setting(values, "log_level", checked(func(text string) error { _, err := parseLevel(text); return err })),
 		"cache_size": setting(values, "cache_size", checked(func(text string) error { _, err := space.ParseQuantity(space.Disk, text); return err })),
+		"keep_size":  setting(values, "keep_size", checked(func(text string) error { _, err := notation.KeepSize(text); return err })),
 		"log_format": setting(values, "log_format", checked(checkFormat)),
 	}
 	for _, key := range lists {

@@ -68,7 +68,8 @@ func (s Settings) forgettable() Entries {
 		"set": splitPairs(s.Set), "label": splitPairs(s.Label),
 	}
 	for key, value := range map[string]string{
-		"name": s.Name, "federation": s.Federation, "http": s.HTTP, "cache_size": s.CacheSize, "log_level": s.LogLevel, "log_format": s.LogFormat,
+		"name": s.Name, "federation": s.Federation, "http": s.HTTP, "cache_size": s.CacheSize, "keep_size": s.KeepSize,
+		"log_level": s.LogLevel, "log_format": s.LogFormat,
 	} {
 		if value != "" {
 			all[key] = []string{value}

@@ -2,6 +2,7 @@ package format
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/orthant/orthant/node"
@@ -24,6 +25,24 @@ func Counts(c node.Counts) string {
 
 // Waiting writes why work waits.
 func Waiting(w node.Waiting) string { return fmt.Sprintf("waiting (%s): %s", w.Reason, w.Detail) }
+
+// Keepers writes "3 keepers: ada (leads), bo, cy (lags)". Nobody leads a job that has ended or has no majority.
+func Keepers(job node.JobStatus) string {
+	led := (job.State == node.Queued || job.State == node.Running) && len(job.Keepers) > 1 &&
+		!slices.ContainsFunc(job.Waiting, func(w node.Waiting) bool { return w.Reason == node.WaitNoMajority })
+	var names []string
+	for _, keeper := range job.Keepers {
+		name := Peer(keeper.Name, keeper.ID)
+		switch {
+		case !keeper.Current:
+			name += " (lags)"
+		case led && keeper.ID == job.RequestManager:
+			name += " (leads)"
+		}
+		names = append(names, name)
+	}
+	return Count(len(names), "keeper") + ": " + strings.Join(names, ", ")
+}
 
 // SetAside writes the evidence against a machine.
 func SetAside(s node.SetAside) string {

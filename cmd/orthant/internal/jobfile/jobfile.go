@@ -68,6 +68,7 @@ func (r *reader) job(top document.Value) error {
 		"name":    document.Into(&job.Name, document.Value.Text),
 		"policy":  document.Parsed(&job.Policy, parsePolicy),
 		"queue":   document.Into(&job.Queue, document.Value.Bool),
+		"keepers": document.Parsed(&job.Keepers, notation.Keepers),
 		"into":    document.Into(&r.file.Into, r.path),
 		"tasks":   document.Into(&tasks, document.Value.Flat),
 	})
@@ -87,9 +88,7 @@ func (r *reader) job(top document.Value) error {
 		task.Name = fmt.Sprintf("task-%d", i+1)
 		fields := r.taskFields(&task)
 		fields["name"] = document.Into(&task.Name, document.Value.Text)
-		fields["into"] = func(document.Value) error {
-			return errors.New("it holds for the whole job; move it to the top of the file")
-		}
+		fields["into"], fields["keepers"] = onlyAtTop, onlyAtTop
 		if err := value.Read(fields); err != nil {
 			return err
 		}
@@ -102,6 +101,10 @@ func (r *reader) job(top document.Value) error {
 		}
 	}
 	return nil
+}
+
+func onlyAtTop(document.Value) error {
+	return errors.New("it holds for the whole job; move it to the top of the file")
 }
 
 func (r *reader) addTask(v document.Value, task draft) error {

@@ -48,8 +48,8 @@ func TestSeveralTasks(t *testing.T) {
 }
 
 func TestAFileWithoutTasksIsAFlatBatch(t *testing.T) {
-	got, err := Read(strings.NewReader("name: sweep\ncommand: echo {}\narray: 3\n"), Options{Dir: "."})
-	want := node.Job{Name: "sweep", Tasks: []node.Task{{Command: []string{"echo", "{}"}, Arrays: []node.Range{{First: 3, Last: 3, Step: 1}}}}}
+	got, err := Read(strings.NewReader("name: sweep\nkeepers: 5\ncommand: echo {}\narray: 3\n"), Options{Dir: "."})
+	want := node.Job{Name: "sweep", Keepers: 5, Tasks: []node.Task{{Command: []string{"echo", "{}"}, Arrays: []node.Range{{First: 3, Last: 3, Step: 1}}}}}
 	if err != nil || !reflect.DeepEqual(got, File{Job: want}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
@@ -129,6 +129,8 @@ func TestFaultsGiveTheLine(t *testing.T) {
 		"tasks:\n- command: x\n- need: os=a":           "line 3: the task has no command",
 		"command: x\nneed: mem=32":                     "line 2: need: bad requirement term mem=32",
 		"command: x\narray: 1\nitems: [a]":             "line 3: items: the task already has array",
+		"command: x\nkeepers: 4":                       "line 2: keepers: a job can have 1, 3, 5 or 7",
+		"tasks:\n- command: x\n  keepers: 3":           "line 3: keepers: it holds for the whole job",
 		"command: x > out":                             "line 1: no shell runs the command",
 		"command: |\n  cd a\n  make":                   "line 1: no shell runs the command",
 		"command: echo 'x":                             "line 1: the command has an unterminated",

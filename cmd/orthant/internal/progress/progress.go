@@ -159,7 +159,7 @@ func (r *Reporter) refresh() {
 func (r *Reporter) explain() {
 	reasons := r.status.Waiting
 	if r.status.ID == "" {
-		reasons = []node.Waiting{{Reason: node.WaitStarting, Detail: "reaching the fleet and preparing the job's inputs"}}
+		reasons = []node.Waiting{{Reason: node.WaitStarting, Detail: "reaching the fleet, and preparing any inputs"}}
 	}
 	for i, waiting := range reasons {
 		if !slices.ContainsFunc(reasons[:i], func(w node.Waiting) bool { return w.Reason == waiting.Reason }) {

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/orthant/orthant/node/internal/cgroup"
 )
 
 const (
@@ -32,17 +34,19 @@ type command struct {
 	usage   usage
 	reply   Reply
 
-	grace     time.Duration
-	patience  time.Duration // with a full disk
-	clock     Clock
-	leaseEnd  time.Duration // a reading of clock; 0 for none
-	leaseLeft time.Duration // when the lease was last looked at
+	grace    time.Duration
+	patience time.Duration // with a full disk
+	lease    Lease
+	group    cgroup.Group // empty if there is none
+	pause    pause
 
-	ended    bool      // pid has been reaped
-	peerGone bool      // the socket has closed
-	changed  time.Time // when a process last started or was signalled
-	termAt   time.Time // when to ask all processes to end; zero for never
-	killAt   time.Time // when to kill them; zero until they have been asked
+	ended     bool      // pid has been reaped
+	peerGone  bool      // the socket has closed
+	abandoned bool      // nobody waits for its result
+	doomed    bool      // and no renewal can thaw it, or give it more time
+	changed   time.Time // when a process last started or was signalled
+	termAt    time.Time // when to ask all processes to end; zero for never
+	killAt    time.Time // when to kill them; zero until they have been asked
 }
 
 // watch returns when no process is left, and all output is stored or given up.
@@ -51,7 +55,7 @@ func (c *command) watch() {
 		c.hear()
 	}
 	for {
-		began, stalled := time.Now(), c.stalled()
+		began, stalled := time.Now(), c.stalled() && !c.paused()
 		c.await()
 		if stalled && !c.termAt.IsZero() {
 			// Time spent waiting for the disk is not held against the command.
@@ -71,6 +75,9 @@ func (c *command) watch() {
 }
 
 func (c *command) stalled() bool { return c.outputs[0].stalled() || c.outputs[1].stalled() }
+
+// timeStands reports that the command is paused, and may yet go on.
+func (c *command) timeStands() bool { return c.paused() && !c.abandoned }
 
 // await sleeps until something happens or is due, and deals with output and
 // with the peer.
@@ -109,10 +116,14 @@ func (c *command) nap() time.Duration {
 	if c.stalled() {
 		nap = min(nap, diskRetry)
 	}
-	if c.leaseEnd != 0 {
-		nap = min(nap, c.leaseLeft)
+	if c.lease.End != 0 && !c.paused() {
+		nap = min(nap, c.lease.left())
 	}
-	for _, due := range [...]time.Time{c.termAt, c.killAt, c.usage.sampleAt} {
+	deadlines := [...]time.Time{c.termAt, c.killAt, c.usage.sampleAt}
+	if c.timeStands() {
+		deadlines = [...]time.Time{c.pause.stopAt, {}, {}}
+	}
+	for _, due := range deadlines {
 		if !due.IsZero() {
 			nap = min(nap, time.Until(due))
 		}
@@ -129,25 +140,17 @@ func (c *command) hear() {
 			c.peerGone = true
 			c.abandon(Stopped, min(c.grace, Grace))
 			return
-		case note.Kind == Renew:
-			c.leaseEnd = note.LeaseEnd
+		case note.Kind == Renew && !c.doomed:
+			c.lease = note.Lease
 		case note.Kind == Stop:
 			c.abandon(Stopped, c.grace)
 		}
 	}
 }
 
-func (c *command) leaseOver() bool {
-	if c.leaseEnd == 0 {
-		return false
-	}
-	c.leaseLeft = c.leaseEnd - c.clock.Now()
-	return c.leaseLeft <= 0
-}
-
 func (c *command) store(o *output) {
 	if err := o.drain(c.buffer, c.patience); err != nil && c.reply.Ending == Finished {
-		c.stop(NoOutput, min(c.grace, Grace))
+		c.abandon(NoOutput, min(c.grace, Grace))
 		c.reply.Ending, c.reply.Errno = NoOutput, errno(err)
 	}
 }
@@ -190,13 +193,8 @@ func (c *command) finish(status syscall.WaitStatus) {
 }
 
 func (c *command) escalate() {
-	// A renewal may be waiting, if this process was itself held up.
-	for !c.peerGone && c.leaseOver() && noteWaiting() {
-		c.hear()
-	}
-	if c.leaseEnd != 0 && c.leaseLeft <= 0 {
-		// The work starts elsewhere soon after the lease's end, so the grace counts from there.
-		c.abandon(LeaseOver, max(0, min(c.grace, Grace+c.leaseLeft)))
+	if c.keepLease(); c.timeStands() {
+		return
 	}
 	now := time.Now()
 	switch {
@@ -206,7 +204,7 @@ func (c *command) escalate() {
 		c.stop(TimedOut, c.grace)
 	case !c.killAt.IsZero() && !now.Before(c.killAt):
 		// Killing is repeated, for a process may fork between being listed and being hit.
-		signalAll(c.pid, syscall.SIGKILL)
+		killAll(c.pid, c.paused())
 		c.killAt = now.Add(min(longestNap, now.Sub(c.changed)/64))
 	}
 }
@@ -216,9 +214,13 @@ func (c *command) abandon(cause Ending, grace time.Duration) {
 	if c.stalled() && c.reply.Ending == Finished {
 		c.reply.Ending = cause // even if it has ended, for its output is not whole
 	}
-	c.patience = 0
-	if cause == LeaseOver || c.peerGone {
-		c.leaseEnd = 0
+	c.patience, c.abandoned = 0, true
+	if c.paused() || c.lease.PauseFor > 0 && c.lease.Over() {
+		// Its work may be running elsewhere by now, so it gets no moment more.
+		grace = 0
+	}
+	if grace == 0 || cause == LeaseOver {
+		c.lease, c.doomed = Lease{}, true
 	}
 	c.stop(cause, grace)
 }
@@ -235,7 +237,9 @@ func (c *command) stop(cause Ending, grace time.Duration) {
 	if !c.ended {
 		c.reply.Ending = cause
 	}
-	signalAll(c.pid, syscall.SIGTERM, syscall.SIGCONT)
+	if grace > 0 {
+		signalAll(c.pid, syscall.SIGTERM, syscall.SIGCONT)
+	}
 	c.changed = time.Now()
 	c.termAt, c.killAt = time.Time{}, c.changed.Add(grace)
 }

@@ -2,7 +2,8 @@
 // It is the peer's own binary, run again. It runs one command at a time, copies
 // its output to files, measures it, and ends all its descendants when the
 // command ends, when its time or its lease runs out, when the peer says so, or
-// when the socket to the peer closes, as it does however the peer dies.
+// when the socket to the peer closes, as it does however the peer dies. Under a
+// lease that allows it, the command is paused for a time in place of being ended.
 //
 // A new supervisor writes one byte to show that it is up. After that the peer
 // sends Notes, and gets one Reply for each Request among them.
@@ -35,23 +36,13 @@ type Request struct {
 	Timeout        time.Duration
 	Grace          time.Duration // after a timeout or a Stop
 	DiskPatience   time.Duration // how long output may wait for room on a full disk
-	LeaseEnd       time.Duration // a reading of LeaseClock; 0 is no lease
-	LeaseClock     Clock
+	Lease          Lease
 }
-
-// A Clock is one that all processes of this machine share.
-type Clock uint64
-
-// The clocks by which a lease can end.
-const (
-	SinceBoot Clock = iota // runs on while the machine is suspended, as other machines' clocks do
-	Awake                  // stands still then if Go's own clock does
-)
 
 // A Note is a message from the peer. One that arrives after its command has ended is ignored.
 type Note struct {
-	Kind     NoteKind
-	LeaseEnd time.Duration // for Renew
+	Kind  NoteKind
+	Lease Lease // for Renew
 }
 
 // NoteKind says what a Note asks for.
@@ -60,8 +51,8 @@ type NoteKind uint64
 // The kinds of Note.
 const (
 	Start NoteKind = iota // a Request follows
-	Renew                 // the lease has a new end
-	Stop                  // end the command, with its grace
+	Renew                 // the lease is replaced
+	Stop                  // end the command, with its grace unless it is paused
 )
 
 // An Ending is what brought a command to its end.
@@ -88,14 +79,15 @@ type Reply struct {
 	Started bool
 	CPU     time.Duration
 	PeakMem int64 // bytes
+	Paused  time.Duration
 }
 
 // Every message is a fixed number of 8-byte words. Those of a request are
 // followed by its strings, with NULs between them.
 const (
-	noteWords    = 2
-	requestWords = 9
-	replyWords   = 7
+	noteWords    = 4
+	requestWords = 10
+	replyWords   = 8
 	fixedStrings = 6
 )
 
@@ -117,16 +109,24 @@ func readWords(from io.Reader, words []uint64) error {
 	return nil
 }
 
+func appendLease(data []byte, l Lease) []byte {
+	return appendWords(data, uint64(l.End), uint64(l.Clock), uint64(l.PauseFor))
+}
+
+func leaseFrom(w []uint64) Lease {
+	return Lease{End: time.Duration(w[0]), Clock: Clock(w[1]), PauseFor: time.Duration(w[2])}
+}
+
 // Encode returns the note as a supervisor reads it.
 func (n Note) Encode() []byte {
-	return appendWords(make([]byte, 0, 8*noteWords), uint64(n.Kind), uint64(n.LeaseEnd))
+	return appendLease(appendWords(make([]byte, 0, 8*noteWords), uint64(n.Kind)), n.Lease)
 }
 
 // ReadNote is the inverse of Encode.
 func ReadNote(from io.Reader) (Note, error) {
 	var w [noteWords]uint64
 	err := readWords(from, w[:])
-	return Note{Kind: NoteKind(w[0]), LeaseEnd: time.Duration(w[1])}, err
+	return Note{Kind: NoteKind(w[0]), Lease: leaseFrom(w[1:])}, err
 }
 
 // Encode returns a Start note and the request.
@@ -135,8 +135,8 @@ func (r *Request) Encode() []byte {
 	body := strings.Join(append(all, r.Env...), "\x00")
 	data := append(make([]byte, 0, 8*(noteWords+requestWords)+len(body)), Note{Kind: Start}.Encode()...)
 	data = appendWords(data, uint64(len(body)), uint64(len(r.Args)), math.Float64bits(r.CPU), math.Float64bits(r.Mem),
-		uint64(r.Timeout), uint64(r.Grace), uint64(r.DiskPatience), uint64(r.LeaseEnd), uint64(r.LeaseClock))
-	return append(data, body...)
+		uint64(r.Timeout), uint64(r.Grace), uint64(r.DiskPatience))
+	return append(appendLease(data, r.Lease), body...)
 }
 
 // ReadRequest reads what follows a Start note. It trusts its input, which only
@@ -157,7 +157,7 @@ func ReadRequest(from io.Reader) (*Request, error) {
 		Args: s[fixedStrings:env], Env: s[env:],
 		CPU: math.Float64frombits(w[2]), Mem: math.Float64frombits(w[3]),
 		Timeout: time.Duration(w[4]), Grace: time.Duration(w[5]), DiskPatience: time.Duration(w[6]),
-		LeaseEnd: time.Duration(w[7]), LeaseClock: Clock(w[8]),
+		Lease: leaseFrom(w[7:]),
 	}, nil
 }
 
@@ -168,7 +168,7 @@ func (r Reply) Encode() []byte {
 		started = 1
 	}
 	return appendWords(make([]byte, 0, 8*replyWords),
-		uint64(r.Ending), uint64(r.Code), uint64(r.Signal), uint64(r.Errno), started, uint64(r.CPU), uint64(r.PeakMem))
+		uint64(r.Ending), uint64(r.Code), uint64(r.Signal), uint64(r.Errno), started, uint64(r.CPU), uint64(r.PeakMem), uint64(r.Paused))
 }
 
 // ReadReply is the inverse of Encode.
@@ -177,6 +177,6 @@ func ReadReply(from io.Reader) (Reply, error) {
 	err := readWords(from, w[:])
 	return Reply{
 		Ending: Ending(w[0]), Code: uint32(w[1]), Signal: uint32(w[2]), Errno: uint32(w[3]),
-		Started: w[4] != 0, CPU: time.Duration(w[5]), PeakMem: int64(w[6]),
+		Started: w[4] != 0, CPU: time.Duration(w[5]), PeakMem: int64(w[6]), Paused: time.Duration(w[7]),
 	}, err
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,7 +18,7 @@ const (
 	Name = "subtask-supervisor"
 
 	marker  = "ORTHANT_SUPERVISOR"
-	version = "2"
+	version = "3"
 
 	// socket is the descriptor of the connection to the peer.
 	socket = 3
@@ -83,7 +84,7 @@ func serve() {
 		// A new supervisor is slow to start, and its peer may have died or cancelled meanwhile.
 		reply := Reply{Ending: Stopped}
 		if !first || stillWanted(request, notes) {
-			reply = run(request, notes, buffer)
+			reply = runWhenLeased(request, notes, buffer)
 		}
 		if _, err := peer.Write(reply.Encode()); err != nil {
 			return
@@ -106,18 +107,34 @@ func nextRequest(notes *bufio.Reader) (*Request, error) {
 
 // stillWanted brings a request up to date with the notes that have followed it.
 func stillWanted(request *Request, notes *bufio.Reader) bool {
-	for notes.Buffered() > 0 || noteWaiting() {
+	for notes.Buffered() > 0 || noteWaiting(0) {
 		note, err := ReadNote(notes)
 		if err != nil || note.Kind == Stop {
 			return false
 		}
-		request.LeaseEnd = note.LeaseEnd
+		request.Lease = note.Lease
 	}
 	return true
 }
 
-// noteWaiting reports whether the socket has a note to read, or has closed.
-func noteWaiting() bool {
-	ready, _ := unix.Poll([]unix.PollFd{{Fd: socket, Events: unix.POLLIN}}, 0)
+// runWhenLeased treats a command that has yet to start as paused, if its lease is over.
+func runWhenLeased(request *Request, notes *bufio.Reader, buffer []byte) Reply {
+	var paused time.Duration
+	for began := time.Now(); request.Lease.Over(); paused = time.Since(began) {
+		if notes.Buffered() == 0 && !noteWaiting(min(longestNap, request.Lease.PauseFor)) && -request.Lease.left() >= request.Lease.PauseFor {
+			return Reply{Ending: LeaseOver, Paused: paused}
+		}
+		if !stillWanted(request, notes) {
+			return Reply{Ending: Stopped, Paused: paused}
+		}
+	}
+	reply := run(request, notes, buffer)
+	reply.Paused += paused
+	return reply
+}
+
+// noteWaiting reports whether the socket has a note to read, or has closed, within a time.
+func noteWaiting(within time.Duration) bool {
+	ready, _ := unix.Poll([]unix.PollFd{{Fd: socket, Events: unix.POLLIN}}, int(within.Milliseconds()))
 	return ready > 0
 }

@@ -16,10 +16,7 @@ import (
 func run(request *Request, notes *bufio.Reader, buffer []byte) Reply {
 	c := &command{
 		exitFD: -1, notes: notes, buffer: buffer,
-		grace: request.Grace, patience: request.DiskPatience, leaseEnd: request.LeaseEnd, clock: request.LeaseClock,
-	}
-	if c.leaseOver() {
-		return Reply{Ending: LeaseOver}
+		grace: request.Grace, patience: request.DiskPatience, lease: request.Lease,
 	}
 	stdin := 0 // the supervisor's own, which is the null device
 	if request.Stdin != "" {
@@ -37,11 +34,10 @@ func run(request *Request, notes *bufio.Reader, buffer []byte) Reply {
 	}
 	attributes := &syscall.SysProcAttr{Setpgid: true}
 	watchExit(attributes, &c.exitFD)
-	var group cgroup.Group
 	if request.Cgroup != "" {
-		group = cgroup.Of(request.Cgroup, os.Getpid())
-		defer group.Remove() //nolint:errcheck // with no process left, nothing keeps it
-		release, err := confine(attributes, group, request)
+		c.group = cgroup.Of(request.Cgroup, os.Getpid())
+		defer c.group.Remove() //nolint:errcheck // with no process left, nothing keeps it
+		release, err := confine(attributes, c.group, request)
 		if err != nil {
 			return Reply{Ending: NoSetUp, Errno: errno(err)}
 		}
@@ -51,8 +47,9 @@ func run(request *Request, notes *bufio.Reader, buffer []byte) Reply {
 		return Reply{Ending: NoStart, Errno: errno(err)}
 	}
 	c.watch()
+	c.thaw() // Nothing is left to run, but a group that cannot be removed must not hold the next command.
 	failed := c.reply.Code != 0 || c.reply.Signal != 0
-	if group != "" && failed && c.reply.Ending == Finished && group.OutOfMemory() {
+	if c.group != "" && failed && c.reply.Ending == Finished && c.group.OutOfMemory() {
 		c.reply.Ending = OutOfMemory
 	}
 	c.reply.Started, c.reply.CPU, c.reply.PeakMem = true, c.usage.cpu, c.usage.peak()

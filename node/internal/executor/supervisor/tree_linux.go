@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -52,41 +53,104 @@ func confine(attributes *syscall.SysProcAttr, group cgroup.Group, request *Reque
 	return func() { syscall.Close(fd) }, err
 }
 
-// signalAll signals every descendant of this process.
-func signalAll(_ int, signals ...syscall.Signal) {
+// tree lists every descendant of this process, parents first.
+func tree() []process {
 	self := os.Getpid()
-	signalTrees(func(p process) bool { return p.parent == self }, signals...)
+	return trees(func(p process) bool { return p.parent == self })
+}
+
+// signalAll signals every descendant of this process.
+func signalAll(_ int, signals ...syscall.Signal) { signalEach(tree(), signals...) }
+
+// stopper pauses every descendant with SIGSTOP.
+type stopper struct {
+	groups map[int]bool // those that it has stopped
+	// spared are processes that the command itself had stopped, and that a thaw leaves so.
+	spared map[int]bool
+}
+
+// stop reports whether any process may still have been running. Parents go first, so that none sees its child stop.
+func (s *stopper) stop(int) (found bool) {
+	all := tree()
+	if s.groups == nil {
+		s.groups, s.spared = map[int]bool{}, map[int]bool{}
+		for _, p := range all {
+			s.spared[p.pid] = p.state == 'T'
+		}
+	}
+	for _, p := range all {
+		// One that is in the kernel, or whose first thread has ended, never shows that it has stopped.
+		if awake := p.state == 'R' || p.state == 'S'; awake || !s.groups[p.group] {
+			s.groups[p.group], found = true, p.signalWithGroup(syscall.SIGSTOP) || found
+		}
+	}
+	return found
+}
+
+func (s *stopper) resume(int) {
+	for _, p := range slices.Backward(tree()) {
+		if !s.spared[p.pid] {
+			_ = syscall.Kill(p.pid, syscall.SIGCONT) // it may have been killed by now
+		}
+	}
+}
+
+// killAll kills every descendant. Those that are stopped die children first,
+// since the kernel wakes a stopped process group whose parent has died.
+func killAll(_ int, stopped bool) {
+	all := tree()
+	if stopped {
+		slices.Reverse(all)
+	}
+	for _, p := range all {
+		p.signalWithGroup(syscall.SIGKILL)
+	}
+}
+
+// signalWithGroup also reaches children that were forked since p was listed, even if p has ended.
+// A descendant's group holds only descendants, unless it is this process's own.
+func (p process) signalWithGroup(signal syscall.Signal) (delivered bool) {
+	if p.group > 1 && p.group != os.Getpid() {
+		_ = syscall.Kill(-p.group, signal) // it may be empty by now
+	}
+	return syscall.Kill(p.pid, signal) == nil
 }
 
 // KillOrphans kills what a dead supervisor left in its session, with their
 // descendants, and reports whether there was any. The caller must not have
 // reaped the supervisor yet: that keeps its number from being given to another.
 func KillOrphans(supervisorPID int) bool {
-	return signalTrees(func(p process) bool { return p.session == supervisorPID && !p.zombie }, syscall.SIGKILL)
+	orphans := trees(func(p process) bool { return p.session == supervisorPID && p.state != 'Z' })
+	signalEach(orphans, syscall.SIGKILL)
+	return len(orphans) > 0
 }
 
-func signalTrees(isRoot func(process) bool, signals ...syscall.Signal) (found bool) {
-	children := map[int][]int{}
-	var queue []int
+func signalEach(all []process, signals ...syscall.Signal) {
+	for _, p := range all {
+		for _, signal := range signals {
+			_ = syscall.Kill(p.pid, signal) // it may have ended by now
+		}
+	}
+}
+
+func trees(isRoot func(process) bool) (all []process) {
+	children := map[int][]process{}
 	for _, p := range processes() {
 		if isRoot(p) {
-			queue = append(queue, p.pid)
+			all = append(all, p)
 		} else {
-			children[p.parent] = append(children[p.parent], p.pid)
+			children[p.parent] = append(children[p.parent], p)
 		}
 	}
-	for i := 0; i < len(queue); i++ {
-		for _, signal := range signals {
-			_ = syscall.Kill(queue[i], signal) // it may have ended by now
-		}
-		queue = append(queue, children[queue[i]]...)
+	for i := 0; i < len(all); i++ {
+		all = append(all, children[all[i].pid]...)
 	}
-	return len(queue) > 0
+	return all
 }
 
 type process struct {
-	pid, parent, session int
-	zombie               bool
+	pid, parent, group, session int
+	state                       byte // as ps shows it
 }
 
 func processes() []process {
@@ -105,8 +169,9 @@ func processes() []process {
 			continue
 		}
 		parent, _ := strconv.Atoi(fields[1])
+		group, _ := strconv.Atoi(fields[2])
 		session, _ := strconv.Atoi(fields[3])
-		all = append(all, process{pid, parent, session, fields[0] == "Z"})
+		all = append(all, process{pid, parent, group, session, fields[0][0]})
 	}
 	return all
 }

@@ -48,6 +48,19 @@ func signalAll(group int, signals ...syscall.Signal) {
 	}
 }
 
+// stopper pauses the command's process group with SIGSTOP.
+type stopper struct{}
+
+// stop needs no second look: a signal to a group reaches a child that is being forked too.
+func (stopper) stop(group int) (found bool) {
+	signalAll(group, syscall.SIGSTOP)
+	return false
+}
+
+func (stopper) resume(group int) { signalAll(group, syscall.SIGCONT) }
+
+func killAll(group int, _ bool) { signalAll(group, syscall.SIGKILL) }
+
 // KillOrphans reports that it found nothing: this system has no list of a
 // session's processes that is cheap to read.
 func KillOrphans(int) bool { return false }

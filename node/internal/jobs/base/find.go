@@ -58,6 +58,10 @@ func Unsuitable(j *spec.Job, match overlay.Match) *wire.Waiting {
 	if err := j.CheckEdition(match.Edition); err != nil {
 		return wire.Waitingf(wire.Waiting_UNWILLING, "%s fits, but %v", PeerOf(match).Label(), err)
 	}
+	if j.Leader() != j.RequestManager && match.Edition < wire.EditionKeeps {
+		return wire.Waitingf(wire.Waiting_UNWILLING, "%s fits, but its release serves only the peer that took the job, and another keeper leads it now; upgrade it",
+			PeerOf(match).Label())
+	}
 	return nil
 }
 

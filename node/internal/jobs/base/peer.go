@@ -46,21 +46,43 @@ var epoch = time.Now()
 // Now is the monotonic time that the state machines are given.
 func Now() time.Duration { return time.Since(epoch) }
 
-// Admit checks a job that its request manager has sent here.
+// Admit checks a job that names a peer as its request manager.
 func (p *Peer) Admit(from peer.ID, signed *wire.Signed, annex *wire.Annex) (*spec.Job, error) {
+	j, _, err := p.AdmitFromKeeper(from, signed, annex, nil)
+	return j, err
+}
+
+// AdmitFromKeeper checks a job that has been sent here, and that the sender may lead it. The job's Leader is then the sender.
+func (p *Peer) AdmitFromKeeper(from peer.ID, signed *wire.Signed, annex *wire.Annex, rosters []*wire.Signed) (*spec.Job, *spec.Roster, error) {
 	// A stranger is turned away before its job costs anything to read.
 	submitter, err := spec.Signer(signed)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := p.CheckTakes(submitter); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	j, err := spec.Open(signed, annex)
-	if err == nil && j.RequestManager != from {
-		return nil, errors.New("the job names another request manager")
+	if err != nil {
+		return nil, nil, err
 	}
-	return j, err
+	roster, err := CheckLeader(j, from, rosters)
+	if err != nil {
+		return nil, nil, err
+	}
+	if from != j.RequestManager {
+		j = j.LedBy(from)
+	}
+	return j, roster, nil
+}
+
+// CheckLeader opens the rosters by which a peer claims to be a job's request manager.
+func CheckLeader(j *spec.Job, from peer.ID, rosters []*wire.Signed) (*spec.Roster, error) {
+	roster, err := j.OpenRoster(rosters)
+	if err == nil && !j.MayLead(roster, from) {
+		return nil, errors.New("the job names another request manager, and the sender is none of its keepers")
+	}
+	return roster, err
 }
 
 // CheckTakes says how to mend a refusal.

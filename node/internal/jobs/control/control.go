@@ -1,11 +1,10 @@
 // Package control answers users' calls about jobs: submit, status, follow, cancel and retry.
-// It decides nothing about a job. It passes requests to the job's request manager, and reads snapshots from it.
+// It decides nothing about a job. It finds the job's request manager, here or on another peer, passes requests to it, and reads snapshots from it.
 package control
 
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/request"
-	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/store"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/rpc"
@@ -32,8 +30,12 @@ type Config struct {
 	Folder store.Folder
 	// TakesJobs lets the submitters that the peer allows hand their jobs to it.
 	TakesJobs bool
+	// AllowsMembers lets every peer that can connect see, cancel and retry the jobs here, as its commands could anyway.
+	AllowsMembers bool
+	Draining      func() bool
 	// OwnerKey signs the owner's jobs.
 	OwnerKey crypto.PrivKey
+	Owner    peer.ID
 	// Trust says where the owner's work may go: to all members of a closed fleet, or to those listed.
 	Trust func() (members bool, peers []peer.ID)
 	Axes  func(context.Context) (space.Axes, error)
@@ -46,8 +48,6 @@ type server struct {
 	peer   *base.Peer
 	jobs   *request.Service
 }
-
-type caller = rpc.Caller[*wire.Reply]
 
 // Serve answers calls until the request manager closes.
 func Serve(p *base.Peer, jobs *request.Service, config Config) {
@@ -62,83 +62,74 @@ func Serve(p *base.Peer, jobs *request.Service, config Config) {
 
 func invalid(err error) error { return rpc.WithKind(rpc.ErrInvalid, err) }
 
-var errOtherSubmitter = invalid(errors.New("the job is another submitter's"))
-
-func replySummary(c *caller, summary *wire.Summary) error {
-	return c.Reply(&wire.Reply{Kind: &wire.Reply_Summary{Summary: summary}})
-}
-
-func replySubtask(c *caller, subtask *wire.Subtask) error {
-	return c.Reply(&wire.Reply{Kind: &wire.Reply_Subtask{Subtask: subtask}})
-}
-
-// identify returns whom a remote caller acts for. That is empty for the peer's owner, who may act on every job.
-func (s *server) identify(from peer.ID, asked *wire.Request) (submitter peer.ID, err error) {
-	if from == s.peer.Mesh.ID() {
-		return "", nil
-	}
-	if submitter, err = spec.OpenDelegation(asked.GetDelegation(), from, s.peer.Mesh.ID()); err != nil {
-		return "", err
-	}
-	switch asked.GetKind().(type) {
-	case *wire.Request_Draft, *wire.Request_List:
-		return "", errors.New("only its owner may ask that")
-	}
-	return submitter, s.peer.CheckTakes(submitter)
-}
-
 func (s *server) answer(ctx context.Context, asked *wire.Request, c *caller) error {
-	submitter, err := s.identify(c.From, asked)
+	user, err := s.identify(c.From, asked)
 	if err != nil {
-		return wire.Faultf(wire.Fault_NO_MACHINE, "%s refuses: %v", s.peer.Name, err)
+		return s.refuse(err)
 	}
 	switch kind := asked.GetKind().(type) {
 	case *wire.Request_Draft:
 		return s.draft(ctx, kind.Draft, asked.GetAnnex(), c)
 	case *wire.Request_Submit:
-		return s.acceptHandedOn(ctx, submitter, kind.Submit, asked.GetAnnex(), c)
-	case *wire.Request_List:
-		return s.list(ctx, c)
+		return s.acceptHandedOn(ctx, user, kind.Submit, asked.GetAnnex(), c)
 	}
-	id, err := s.config.Folder.Resolve(asked.GetJob())
-	if errors.Is(err, store.ErrUnknown) {
-		return invalid(err)
-	} else if err != nil {
-		return err
+	if asked.GetEdition() < wire.EditionKeeps {
+		return forFirstRelease(s.dispatch(ctx, call{Request: asked, from: c.From, user: user, to: firstReleaseCaller{c}}))
 	}
-	j, err := s.jobs.Acquire(id, openPatience)
-	if err != nil {
-		return err
-	}
-	release := sync.OnceFunc(j.Release)
-	defer release()
-	switch {
-	case submitter != "" && (submitter != j.Spec.Submitter || j.Via != nil):
-		return errOtherSubmitter
-	case j.Via != nil:
-		// Other processes may want the record while this one waits.
-		release()
-		asked.Job = id
-		return s.forward(ctx, id, j.Via, asked, c)
-	}
-	return answerAbout(ctx, j, asked, c)
+	defer beat(ctx, c)()
+	return s.dispatch(ctx, call{Request: asked, from: c.From, user: user, to: c})
 }
 
-func answerAbout(ctx context.Context, j *request.Job, asked *wire.Request, c *caller) error {
-	switch kind := asked.GetKind().(type) {
+// call is a request from someone who has been identified.
+type call struct {
+	*wire.Request
+	// from is the peer that sent it, for user.
+	from, user peer.ID
+	to         replier
+}
+
+func (s *server) dispatch(ctx context.Context, c call) error {
+	switch kind := c.GetKind().(type) {
+	case nil:
+		return errUnknownRequest
+	case *wire.Request_List:
+		return s.list(ctx, c.to)
+	case *wire.Request_ListFleet:
+		return s.listFleet(ctx, c.to)
+	case *wire.Request_Glance:
+		return s.glance(ctx, c)
+	case *wire.Request_TakeOver:
+		return s.takeOver(ctx, c)
+	case *wire.Request_RetrySome:
+		if kind.RetrySome.GetNeed() != "" || kind.RetrySome != nil && kind.RetrySome.TimeoutNanos != nil {
+			return s.retryWithLimits(ctx, c)
+		}
+	}
+	return s.route(ctx, c)
+}
+
+var errUnknownRequest = invalid(errors.New("this peer does not know the request; it may be of an older release"))
+
+// answerAbout answers from this peer's copy of a job.
+func (s *server) answerAbout(ctx context.Context, j *request.Job, c call) error {
+	switch kind := c.GetKind().(type) {
 	case *wire.Request_Status:
-		return status(j, kind.Status, c)
+		return status(j, kind.Status, c.to)
 	case *wire.Request_Follow:
-		return follow(ctx, j, kind.Follow, c)
+		return follow(ctx, j, kind.Follow, c.to)
 	case *wire.Request_Cancel:
 		return j.Cancel()
-	case *wire.Request_Retry:
-		return retry(ctx, j, c)
+	case *wire.Request_CancelSome:
+		return cancelSome(j, kind.CancelSome)
+	case *wire.Request_Retry, *wire.Request_RetrySome:
+		return s.retry(ctx, j, c.GetRetrySome(), c.to)
+	case *wire.Request_Latest:
+		return latest(j, kind.Latest, c.to)
 	}
-	return invalid(errors.New("this peer does not know the request; it may be of an older release"))
+	return errUnknownRequest
 }
 
-func status(j *request.Job, asked *wire.Status, c *caller) error {
+func status(j *request.Job, asked *wire.Status, c replier) error {
 	// The summary is read first, so that a job shown as done has no subtask shown as running.
 	summary := j.Summary()
 	if !asked.GetSubtasks() {
@@ -160,23 +151,4 @@ func eachSubtask(j *request.Job, visit func(s int, subtask *wire.Subtask) error)
 		}
 	}
 	return nil
-}
-
-// retry first reads every successful result, so that those that are damaged run again too.
-func retry(ctx context.Context, j *request.Job, c *caller) error {
-	err := eachSubtask(j, func(s int, subtask *wire.Subtask) error {
-		if subtask.GetState() == wire.State_DONE {
-			output, _ := openResult(ctx, j, s, subtask) // Its only error is the context's.
-			output.close()
-		}
-		return ctx.Err()
-	})
-	if err != nil {
-		return err
-	}
-	requeued, err := j.Retry()
-	if err != nil {
-		return err
-	}
-	return errors.Join(c.Reply(&wire.Reply{Kind: &wire.Reply_Requeued{Requeued: uint32(requeued)}}), replySummary(c, j.Summary()))
 }

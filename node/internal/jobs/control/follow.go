@@ -3,7 +3,6 @@ package control
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -15,23 +14,19 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-const (
-	progressEvery = 100 * time.Millisecond
-	// heartbeatEvery lets a client tell a quiet job from a dead peer.
-	heartbeatEvery = time.Second
-)
+const progressEvery = 100 * time.Millisecond
 
 // follower sends one client a job's results as they reach the disk.
 type follower struct {
 	job   *request.Job
-	to    *caller
+	to    replier
 	asked *wire.Follow
 	skip  map[int64]bool
 	// sent is how far the client has the output of the subtask in hand.
 	sent *wire.Position
 }
 
-func follow(ctx context.Context, j *request.Job, asked *wire.Follow, c *caller) error {
+func follow(ctx context.Context, j *request.Job, asked *wire.Follow, c replier) error {
 	f := &follower{job: j, to: c, asked: asked, skip: map[int64]bool{}, sent: &wire.Position{}}
 	proto.Merge(f.sent, asked.GetResume())
 	for _, index := range asked.GetSkip() {
@@ -56,7 +51,7 @@ func (f *follower) showProgress(ctx context.Context) {
 	var shown *wire.Summary
 	for at := base.Now(); f.to.Flush() == nil && base.Sleep(ctx, progressEvery); {
 		summary := f.job.Summary()
-		if shown != nil && base.Now()-at < heartbeatEvery {
+		if shown != nil && base.Now()-at < wire.HeartbeatEvery {
 			if shown.ElapsedNanos = summary.GetElapsedNanos(); proto.Equal(shown, summary) {
 				continue
 			}
@@ -69,9 +64,9 @@ func (f *follower) showProgress(ctx context.Context) {
 func (f *follower) send(ctx context.Context) error {
 	switch {
 	case f.asked.Index != nil:
-		s, ok := f.job.Spec.SubtaskAt(f.asked.GetIndex())
-		if !ok {
-			return invalid(fmt.Errorf("job %s has no index %d; its indexes run from %d to %d", f.job.ID, f.asked.GetIndex(), f.job.Spec.Index(0), f.job.Spec.Index(f.job.Spec.Subtasks-1)))
+		s, err := f.job.Spec.Find(f.asked.GetIndex())
+		if err != nil {
+			return invalid(err)
 		}
 		if number := int(f.asked.GetAttempt()); number > 0 {
 			return f.sendAttempt(ctx, job.Attempt{Subtask: s, Number: number})
@@ -176,7 +171,7 @@ func (f *follower) tailAndWait(ctx context.Context, s int, sight request.Sight) 
 
 // awaitBriefly lets a tail that broke be taken up again, even if nothing else changes.
 func (f *follower) awaitBriefly(ctx context.Context, since request.Moment) error {
-	brief, cancel := context.WithTimeout(ctx, heartbeatEvery)
+	brief, cancel := context.WithTimeout(ctx, wire.HeartbeatEvery)
 	defer cancel()
 	if err := f.await(brief, since); !errors.Is(err, context.DeadlineExceeded) {
 		return err

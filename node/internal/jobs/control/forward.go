@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"io"
-	"strings"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
 
-	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/request"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
@@ -17,124 +15,128 @@ import (
 	"github.com/orthant/orthant/node/internal/rpc"
 )
 
-// refreshPatience is how long a list of jobs waits for a peer that one was handed to.
-const refreshPatience = time.Second
+// dialPatience is how long a peer may take to accept a stream, when there are others to turn to.
+const dialPatience = 3 * time.Second
 
-// handOn gives a job to another request manager. The note of where it went is written first, so that it cannot go missing.
-func (s *server) handOn(ctx context.Context, j *spec.Job, to peer.AddrInfo, c *caller) error {
-	summary, via := ledger.NewSummary(j, time.Now()), wire.PackPeer(to)
-	summary.Via = true
-	record, err := s.config.Folder.Create(&wire.Header{Job: j.Signed, Via: via}, summary)
-	if err != nil {
-		return err
-	}
-	record.Close()
-	err = s.forward(ctx, j.ID, via, &wire.Request{Kind: &wire.Request_Submit{Submit: j.Signed}, Annex: j.Annex}, c)
-	if _, mayHaveIt := errors.AsType[*brokenError](err); err != nil && !mayHaveIt {
-		_ = s.config.Folder.Remove(j.ID)
-	}
-	// The first release names only the two version numbers.
-	if tooOld := j.CheckEdition(0); err != nil && tooOld != nil && strings.HasSuffix(err.Error(), "this release knows version 1") {
-		return wire.Faultf(wire.Fault_NO_MACHINE, "%s cannot take the job: %v", via.Label(), tooOld)
-	}
-	return err
+var errNoAnswer = errors.New("it does not answer")
+
+// remote is a call that this peer has made to another.
+type remote struct {
+	*rpc.Exchange[*wire.Reply]
+	hangUp func()
 }
 
-// brokenError is a forwarded request that was sent and not answered to its end.
-type brokenError struct{ *wire.Fault }
-
-func (e *brokenError) Unwrap() error { return e.Fault }
-
-// forward passes a request to the peer that has the job, and its replies back.
-func (s *server) forward(ctx context.Context, id string, via *wire.Peer, asked *wire.Request, c *caller) error {
-	stream, err := s.openVia(ctx, via, asked)
-	if err != nil {
-		return err
-	}
-	defer stream.Close()
-	go func() {
-		_, _ = io.Copy(wire.Transfer(stream), c.Stream)
-		stream.Close()
-	}()
-	var latest *wire.Summary
-	defer func() { s.remember(id, latest) }()
-	for x := wire.Control.Replies(stream); ; {
-		reply, more, err := x.Next()
-		if broken, is := errors.AsType[*rpc.BrokenError](err); is {
-			return &brokenError{wire.Faultf(wire.Fault_UNREACHABLE, "lost touch with %s, which has job %s: %v", via.Label(), id, broken.Cause)}
-		}
-		if !more {
-			return err
-		}
-		if reply.GetSummary() != nil {
-			latest = reply.GetSummary()
-			latest.Id, latest.Via = id, true
-		}
-		if err = c.Reply(reply); err == nil && !x.Pending() {
-			err = c.Flush()
-		}
-		if err != nil {
-			return &brokenError{wire.Faultf(wire.Fault_OTHER, "%v", err)}
-		}
-	}
-}
-
-func (s *server) openVia(ctx context.Context, via *wire.Peer, asked *wire.Request) (stream mesh.Stream, err error) {
-	to := via.AddrInfo()
-	if asked.Delegation, err = spec.Delegate(s.config.OwnerKey, s.peer.Mesh.ID(), to.ID); err != nil {
+// dial sends a request in the owner's name. Patience bounds that, unless the request is large.
+func (s *server) dial(ctx context.Context, to *wire.Peer, asked *wire.Request, patience time.Duration) (_ *remote, err error) {
+	at := to.AddrInfo()
+	asked.Edition, asked.Redirects = wire.Edition, true
+	if asked.Delegation, err = spec.Delegate(s.config.OwnerKey, s.peer.Mesh.ID(), at.ID); err != nil {
 		return nil, err
 	}
-	if stream, err = s.peer.Open(ctx, to, wire.ControlProtocol, asked); err == nil {
-		return stream, nil
+	ctx, cancel := context.WithCancelCause(ctx)
+	if proto.Size(asked) <= wire.MaxSmallMessage {
+		defer time.AfterFunc(patience, func() { cancel(errNoAnswer) }).Stop()
 	}
-	// It may have restarted at another address.
-	if moved, notFound := s.config.FindPeer(ctx, to.ID.String()); notFound == nil {
-		stream, err = s.peer.Open(ctx, moved, wire.ControlProtocol, asked)
+	var stream mesh.Stream
+	if stream, err = s.peer.Open(ctx, at, wire.ControlProtocol, asked); err != nil && ctx.Err() == nil {
+		// It may have restarted at another address.
+		if moved, notFound := s.config.FindPeer(ctx, at.ID.String()); notFound == nil {
+			stream, err = s.peer.Open(ctx, moved, wire.ControlProtocol, asked)
+		}
 	}
 	if err != nil {
-		return nil, wire.Faultf(wire.Fault_UNREACHABLE, "cannot reach the job's request manager %s: %v", via.Label(), err)
+		if errors.Is(err, context.Canceled) {
+			err = context.Cause(ctx)
+		}
+		cancel(nil)
+		return nil, err
 	}
-	return stream, nil
+	return &remote{Exchange: wire.Control.Replies(stream), hangUp: func() {
+		stream.Close()
+		cancel(nil)
+	}}, nil
 }
 
-// remember keeps what was last seen of a job that was handed on.
-func (s *server) remember(id string, summary *wire.Summary) {
-	if summary == nil {
-		return
+// brokenError is a request that was sent on and not answered to its end, so that it may have been acted on.
+type brokenError struct{ error }
+
+func (e brokenError) Unwrap() error { return e.error }
+
+// relay passes a call's replies on until it ends, or is redirected.
+func relay(x *remote, to replier, onSummary func(*wire.Summary)) (*wire.Redirect, error) {
+	for {
+		reply, more, err := x.Next()
+		if broken, is := errors.AsType[*rpc.BrokenError](err); is {
+			return nil, brokenError{broken.Cause}
+		}
+		if !more || reply.GetRedirect() != nil {
+			return reply.GetRedirect(), err
+		}
+		if reply.GetSummary() != nil {
+			onSummary(reply.GetSummary())
+		}
+		if reply.GetHeartbeat() == nil {
+			err = to.Reply(reply)
+		}
+		if err == nil && !x.Pending() {
+			err = to.Flush()
+		}
+		if err != nil {
+			return nil, brokenError{err}
+		}
 	}
-	j, err := s.jobs.Acquire(id, time.Millisecond)
+}
+
+// forward passes the request to another holder of the job, and its replies back.
+func (t *trip) forward(ctx context.Context, to holder, asked *wire.Request) (*wire.Redirect, error) {
+	x, err := t.dial(ctx, to.Peer, asked, dialPatience)
 	if err != nil {
-		return
+		return nil, unreached(to.Peer, err)
 	}
-	defer j.Release()
-	if j.Record.Commit(ledger.Change{Summary: summary}) == nil && summary.GetState().Ended() {
-		j.Record.MarkEnded()
+	defer x.hangUp()
+	if !to.firstRelease {
+		x.Silence = wire.Silence
+	} else if asked.GetFollow() != nil {
+		x.Silence = wire.FirstReleaseSilence
 	}
+	var latest *wire.Summary
+	redirect, err := relay(x, t.to, func(summary *wire.Summary) {
+		if summary.Id, summary.Via = t.id, t.handedOn; t.note != nil {
+			latest = summary
+		}
+	})
+	t.remember(t.id, latest)
+	if _, broken := errors.AsType[brokenError](err); !broken {
+		return redirect, err
+	}
+	lost := wire.Faultf(wire.Fault_LEADERLESS, "lost touch with %s, which has job %s: %v", to.Label(), t.id, err)
+	if purposeOf(asked) == request.ToRetry {
+		// What it queued may have failed again by now, and must not run a third time.
+		return nil, finalError{lost}
+	}
+	return nil, lost
 }
 
-// refresh asks how a job that was handed on stands, and falls back on what was last seen.
-func (s *server) refresh(ctx context.Context, j *request.Job) (*wire.Summary, error) {
-	ctx, cancel := context.WithTimeout(ctx, refreshPatience)
-	defer cancel()
-	reply := &wire.Reply{}
-	stream, err := s.openVia(ctx, j.Via, &wire.Request{Job: j.ID, Kind: &wire.Request_Status{}})
-	if err == nil {
-		defer stream.Close()
-		err = mesh.Receive(stream, reply, wire.MaxSmallMessage)
+func unreached(to *wire.Peer, cause error) *wire.Fault {
+	return wire.Faultf(wire.Fault_LEADERLESS, "cannot reach the job's request manager %s: %v", to.Label(), cause)
+}
+
+// submitTo sends a job to another request manager, with the inputs that the caller uploads.
+func (s *server) submitTo(ctx context.Context, via *wire.Peer, j *spec.Job, c *caller) error {
+	x, err := s.dial(ctx, via, &wire.Request{Kind: &wire.Request_Submit{Submit: j.Signed}, Annex: j.Annex}, 2*wire.OpenTimeout)
+	if err != nil {
+		return wire.Faultf(wire.Fault_UNREACHABLE, "%v", unreached(via, err))
 	}
-	if summary := reply.GetSummary(); summary != nil {
-		summary.Id, summary.Via = j.ID, true
-		s.remember(j.ID, summary)
-		return summary, nil
+	defer x.hangUp()
+	go func() {
+		_, _ = io.Copy(wire.Transfer(x.Stream), c.Stream)
+		x.hangUp()
+	}()
+	var latest *wire.Summary
+	_, err = relay(x, c, func(summary *wire.Summary) { summary.Id, summary.Via, latest = j.ID, true, summary })
+	s.remember(j.ID, latest)
+	if _, broken := errors.AsType[brokenError](err); broken {
+		return brokenError{wire.Faultf(wire.Fault_UNREACHABLE, "lost touch with %s, which has job %s: %v", via.Label(), j.ID, err)}
 	}
-	if err == nil {
-		err = reply.GetFault()
-	}
-	if reply.GetFault().GetKind() == wire.Fault_INVALID {
-		// The peer never took the job, or has removed it. No end will be heard of, so let the note be swept.
-		j.Record.MarkEnded()
-	}
-	summary, unreadable := j.Record.Summary()
-	summary.Problem = "as last seen; " + err.Error()
-	return summary, unreadable
+	return err
 }

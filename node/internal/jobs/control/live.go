@@ -41,7 +41,7 @@ func (f *follower) sendAllLive(ctx context.Context) error {
 	l := &liveBatch{follower: f, tails: map[int]*liveTail{}}
 	for _, position := range f.asked.GetResumeLive() {
 		if s := position.GetAttempt().Unpack().Subtask; s < f.job.Spec.Subtasks && !f.skip[f.job.Spec.Index(s)] {
-			l.tails[s] = &liveTail{sent: position, began: -heartbeatEvery}
+			l.tails[s] = &liveTail{sent: position, began: -wire.HeartbeatEvery}
 		}
 	}
 	defer func() {
@@ -99,7 +99,7 @@ func (l *liveBatch) tailRunning(ctx context.Context) error {
 		}
 		sight := l.job.Look(s)
 		a := job.Attempt{Subtask: s, Number: int(sight.Subtask.GetAttempts())}
-		if sight.Command == nil || t != nil && t.attempt == a && (t.reading() || base.Now()-t.began < heartbeatEvery) {
+		if sight.Command == nil || t != nil && t.attempt == a && (t.reading() || base.Now()-t.began < wire.HeartbeatEvery) {
 			continue
 		}
 		if err := l.takeOver(s, func() error { return l.catchUp(s, sight.Subtask) }); err != nil {

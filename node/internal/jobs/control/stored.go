@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/base"
@@ -110,6 +111,8 @@ func (f *follower) sendAttempt(ctx context.Context, a job.Attempt) error {
 		switch {
 		case a.Number > latest:
 			return invalid(fmt.Errorf("index %d of job %s has no attempt %d; it has had %d", subtask.GetIndex(), f.job.ID, a.Number, latest))
+		case slices.Contains(subtask.GetUnusedNumbers(), uint32(a.Number)):
+			return invalid(fmt.Errorf("index %d of job %s passed over attempt number %d, which a lost machine may have begun; its latest is number %d", subtask.GetIndex(), f.job.ID, a.Number, latest))
 		case a.Number == int(subtask.GetOutputAttempt()):
 			return f.sendEnded(ctx, a.Subtask, subtask)
 		case a.Number < latest || subtask.GetState() != wire.State_RUNNING:

@@ -20,12 +20,20 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
+// newsOfAJoin is how long a small fleet takes to learn of a new peer's size and labels. Until then lookups may rule it out.
+const newsOfAJoin = 500 * time.Millisecond
+
+var errDraining = errors.New("it is shutting down: it is draining its commands, and takes no new job")
+
 // draft completes and signs the owner's job, and then takes it, hands it on or previews it.
 func (s *server) draft(ctx context.Context, draft *wire.Draft, annex *wire.Annex, c *caller) (err error) {
 	requestManager := peer.AddrInfo{ID: s.peer.Mesh.ID()}
 	if draft.GetVia() != "" {
 		if requestManager, err = s.config.FindPeer(ctx, draft.GetVia()); err != nil {
 			return err
+		}
+		if requestManager.ID == s.peer.Mesh.ID() && s.config.Draining() {
+			return s.refuse(errDraining)
 		}
 	}
 	j, err := s.sign(ctx, draft.GetJob(), annex, requestManager.ID)
@@ -68,6 +76,14 @@ func (s *server) sign(ctx context.Context, draft *wire.Job, annex *wire.Annex, r
 }
 
 func (s *server) acceptHandedOn(ctx context.Context, submitter peer.ID, signed *wire.Signed, annex *wire.Annex, c *caller) error {
+	if submitter != owner {
+		if err := s.peer.CheckTakes(submitter); err != nil {
+			return s.refuse(err)
+		}
+	}
+	if s.config.Draining() {
+		return s.refuse(errDraining)
+	}
 	j, err := s.peer.Admit(s.peer.Mesh.ID(), signed, annex)
 	if err != nil {
 		return invalid(err)
@@ -80,7 +96,7 @@ func (s *server) acceptHandedOn(ctx context.Context, submitter peer.ID, signed *
 
 // accept answers with the job's summary only once the job and its inputs are stored.
 func (s *server) accept(ctx context.Context, j *spec.Job, c *caller) error {
-	if err := cmp.Or(s.checkMachines(ctx, j), s.jobs.CheckRoom()); err != nil {
+	if err := cmp.Or(s.checkMachines(ctx, j, j.Groups), s.jobs.CheckRoom()); err != nil {
 		return err
 	}
 	release, err := s.receiveInputs(j, c)
@@ -106,17 +122,17 @@ func (s *server) accept(ctx context.Context, j *spec.Job, c *caller) error {
 }
 
 // checkMachines refuses a job that has a task with nowhere to run, before its inputs travel.
-func (s *server) checkMachines(ctx context.Context, j *spec.Job) error {
+func (s *server) checkMachines(ctx context.Context, j *spec.Job, groups []spec.Group) error {
 	if j.Queue {
 		return nil
 	}
 	checked := map[string]bool{}
-	for _, group := range j.Groups {
+	for _, group := range groups {
 		if checked[group.GetNeed()] {
 			continue
 		}
 		checked[group.GetNeed()] = true
-		found := s.peer.Find(ctx, j, overlay.Query{Requirement: group.Requirement, Count: 1, ByCapacity: true, Hurry: true, Explain: true})
+		found := s.findOne(ctx, j, group)
 		if len(found.Matches) > 0 {
 			continue
 		}
@@ -130,6 +146,21 @@ func (s *server) checkMachines(ctx context.Context, j *spec.Job) error {
 		return wire.Faultf(kind, "no machine can run %s: %v", what, found.Why)
 	}
 	return nil
+}
+
+// findOne looks twice before it gives up, so that a script can start a peer and send it work in the next line.
+func (s *server) findOne(ctx context.Context, j *spec.Job, group spec.Group) base.Found {
+	query := overlay.Query{Requirement: group.Requirement, Count: 1, ByCapacity: true, Hurry: true, Explain: true}
+	found := s.peer.Find(ctx, j, query)
+	if len(found.Matches) > 0 || found.Why.GetReason() == wire.Waiting_UNREACHABLE {
+		return found
+	}
+	select {
+	case <-time.After(newsOfAJoin):
+		return s.peer.Find(ctx, j, query)
+	case <-ctx.Done():
+		return found
+	}
 }
 
 func (s *server) receiveInputs(j *spec.Job, c *caller) (release func(), err error) {

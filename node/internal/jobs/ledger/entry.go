@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"slices"
 	"time"
 
 	"github.com/orthant/orthant/node/internal/jobs/spec"
@@ -11,11 +12,16 @@ import (
 // maxFileNotes bounds what a node can put in the ledger.
 const maxFileNotes = 64
 
+// maxUnused bounds the numbers that an entry lists. Any more count as attempts.
+const maxUnused = 64
+
 // Entry is one subtask. What it points to is shared, and never modified.
 type Entry struct {
 	State job.State
 	// Task, Attempts, Failures and Losses are as in job.Progress.
 	Task, Attempts, Failures, Losses int
+	// Unused has the numbers that were passed over, and that no command is known to have run under.
+	Unused []uint32
 	Details
 }
 
@@ -56,12 +62,26 @@ func NewFileNotes(missing, skipped []string) *FileNotes {
 
 // Progress is what a job.Record resumes from.
 func (e *Entry) Progress() job.Progress {
-	return job.Progress{State: e.State, Task: e.Task, Attempts: e.Attempts, Failures: e.Failures, Losses: e.Losses, Node: job.Peer(e.Node.GetId())}
+	p := job.Progress{State: e.State, Task: e.Task, Attempts: e.Attempts, Failures: e.Failures, Losses: e.Losses}
+	// A queued entry names the node of an attempt that has been counted, and must not be taken for running.
+	if e.State != job.StateQueued {
+		p.Node = job.Peer(e.Node.GetId())
+	}
+	return p
 }
 
 // SetProgress takes over all but the node, which Details name.
 func (e *Entry) SetProgress(p job.Progress) {
 	e.State, e.Task, e.Attempts, e.Failures, e.Losses = p.State, p.Task, p.Attempts, p.Failures, p.Losses
+}
+
+// SetUnused adds a number to Unused, or takes it out.
+func (e *Entry) SetUnused(number int, unused bool) {
+	if listed := slices.Contains(e.Unused, uint32(number)); listed && !unused {
+		e.Unused = slices.DeleteFunc(slices.Clone(e.Unused), func(other uint32) bool { return other == uint32(number) })
+	} else if !listed && unused && len(e.Unused) < maxUnused {
+		e.Unused = append(slices.Clip(e.Unused), uint32(number))
+	}
 }
 
 // Fits reports whether an entry that came from outside can be that of a subtask.
@@ -76,7 +96,7 @@ func (e *Entry) Pack() *wire.Subtask {
 		State: wire.State(e.State), Task: uint32(e.Task), Attempts: uint32(e.Attempts), Failures: uint32(e.Failures), Losses: uint32(e.Losses),
 		Manager: e.Manager, Node: e.Node, StartedNanos: int64(e.Started), ElapsedNanos: int64(e.Elapsed),
 		Cause: e.Cause, OutputAttempt: uint32(e.Output), Archived: e.Archived, ArchiveChecksum: e.Checksum,
-		CpuNanos: int64(e.CPU), PeakMem: e.PeakMem, Tender: e.Tender,
+		UnusedNumbers: e.Unused, CpuNanos: int64(e.CPU), PeakMem: e.PeakMem, Tender: e.Tender,
 	}
 	if e.Notes != nil {
 		packed.Missing, packed.Skipped = e.Notes.Missing, e.Notes.Skipped
@@ -93,6 +113,7 @@ func Unpack(packed *wire.Subtask) *Entry {
 		// A number that is no state must not wrap round to one.
 		State: job.State(min(uint32(packed.GetState()), uint32(job.StateCancelled)+1)), Task: int(packed.GetTask()),
 		Attempts: int(packed.GetAttempts()), Failures: int(packed.GetFailures()), Losses: int(packed.GetLosses()),
+		Unused: packed.GetUnusedNumbers(),
 		Details: Details{
 			Manager: packed.GetManager(), Node: packed.GetNode(),
 			Started: time.Duration(packed.GetStartedNanos()), Elapsed: time.Duration(packed.GetElapsedNanos()),

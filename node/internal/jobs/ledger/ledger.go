@@ -5,6 +5,7 @@
 package ledger
 
 import (
+	"bytes"
 	"maps"
 	"slices"
 
@@ -42,6 +43,7 @@ func New(j *spec.Job) *Ledger {
 func (l *Ledger) Apply(change Change) {
 	if change.Header != nil {
 		l.header = change.Header
+		l.followHeader()
 	}
 	if change.Summary != nil {
 		l.summary = change.Summary
@@ -58,6 +60,23 @@ func (l *Ledger) Apply(change Change) {
 	}
 }
 
+// followHeader takes over a job that was signed anew.
+func (l *Ledger) followHeader() {
+	if bytes.Equal(l.header.GetJob().GetBody(), l.job.Signed.GetBody()) {
+		return
+	}
+	if signed, err := spec.Open(l.header.GetJob(), l.header.GetAnnex()); err == nil && l.Suits(signed) {
+		l.job = signed
+	}
+}
+
+// Suits reports whether a job has the same subtasks, in the same tasks, as the ledger's.
+func (l *Ledger) Suits(j *spec.Job) bool {
+	return j.ID == l.job.ID && j.Submitter == l.job.Submitter && slices.EqualFunc(j.Tasks, l.job.Tasks, func(a, b job.Task) bool {
+		return a.Group == b.Group && a.First == b.First && a.Count == b.Count
+	})
+}
+
 func (l *Ledger) put(s int, entry Entry) {
 	before := l.Entry(s)
 	entry.Node, entry.Manager = l.intern(entry.Node), l.intern(entry.Manager)
@@ -66,7 +85,8 @@ func (l *Ledger) put(s int, entry Entry) {
 	switch {
 	case !entry.State.Ended():
 		l.places[s] = 0
-	case entry.State != before.State || entry.Attempts != before.Attempts:
+	// A number may be spent after the end. That alone is no new end.
+	case entry.State != before.State || entry.Attempts != before.Attempts && entry.Output != before.Output:
 		l.ends = append(l.ends, s)
 		l.places[s] = uint32(len(l.ends))
 	}
@@ -80,7 +100,7 @@ func (l *Ledger) intern(p *wire.Peer) *wire.Peer {
 	return l.names[id]
 }
 
-// Job returns the job as it was when the ledger was opened.
+// Job returns the job as it was last signed.
 func (l *Ledger) Job() *spec.Job { return l.job }
 
 // Header returns the job as it was last taken up.

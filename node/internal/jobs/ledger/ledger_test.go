@@ -33,7 +33,7 @@ func randomChange(random *rand.Rand, j *spec.Job) Change {
 	change := Change{Entries: map[int]*Entry{}, Nodes: map[job.Peer]*wire.Peer{}}
 	for range random.IntN(4) {
 		s := random.IntN(j.Subtasks)
-		change.Entries[s] = &Entry{State: job.State(random.IntN(len(Counts{}))), Task: j.FirstTaskOf(s), Attempts: random.IntN(3)}
+		change.Entries[s] = &Entry{State: job.State(random.IntN(len(Counts{}))), Task: j.FirstTaskOf(s), Attempts: random.IntN(3), Details: Details{Output: random.IntN(3)}}
 	}
 	id := fmt.Sprint("m", random.IntN(4))
 	change.Nodes[job.Peer(id)] = []*wire.Peer{nil, {Id: id}}[random.IntN(2)]
@@ -56,7 +56,7 @@ func TestALedgerAgreesWithARecountOfItsChanges(t *testing.T) {
 			change := randomChange(random, j)
 			var newEnds []int
 			for _, s := range slices.Sorted(maps.Keys(change.Entries)) {
-				if e := *change.Entries[s]; e.State.Ended() && (e.State != entries[s].State || e.Attempts != entries[s].Attempts) {
+				if e := *change.Entries[s]; e.State.Ended() && (e.State != entries[s].State || e.Attempts != entries[s].Attempts && e.Output != entries[s].Output) {
 					newEnds = append(newEnds, s)
 				}
 				entries[s] = *change.Entries[s]

@@ -35,7 +35,7 @@ func Serve(p *base.Peer) {
 		}
 		leave, full := seats.Take(from)
 		defer leave()
-		j, err := p.Admit(from, appointment.GetJob(), appointment.GetAnnex())
+		j, _, err := p.AdmitFromKeeper(from, appointment.GetJob(), appointment.GetAnnex(), appointment.GetRosters())
 		if err == nil && j.GroupOfTask(int(appointment.GetTask())) == nil {
 			err = errors.New("the job has no such task")
 		}
@@ -70,8 +70,11 @@ type task struct {
 	manager *job.Manager
 	nodes   map[job.Peer]*node
 	// why is the latest reason for which there is no machine.
-	why          *wire.Waiting
-	told         *wire.Outlook
+	why    *wire.Waiting
+	told   *wire.Outlook
+	toldAt time.Duration
+	// hasWaited is set once the request manager has been told of any wait.
+	hasWaited    bool
 	starvedSince time.Duration
 	watching     bool
 	// missedSome makes the next lookup wait for slow peers, which the first does not.
@@ -123,6 +126,7 @@ func (t *task) flush() {
 		t.peer.Log.Error("cannot manage a task", "job", t.job.ID, "error", err)
 		t.up.Close()
 	}
+	t.tellOfFirstWait()
 }
 
 func (t *task) obey(message *wire.ToManager) {
@@ -263,7 +267,7 @@ func (t actions) Lookup(count int) {
 }
 
 func (t actions) Enlist(machine job.Machine) {
-	enlist := &wire.Enlistment{Node: t.peer.ForPeer(t.job.RequestManager, t.nodes[machine.ID].Peer), Speed: machine.Speed, Slots: uint32(machine.Slots)}
+	enlist := &wire.Enlistment{Node: t.peer.ForPeer(t.job.Leader(), t.nodes[machine.ID].Peer), Speed: machine.Speed, Slots: uint32(machine.Slots)}
 	t.up.Send(&wire.FromManager{Kind: &wire.FromManager_Enlist{Enlist: enlist}})
 }
 

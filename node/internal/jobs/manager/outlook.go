@@ -2,7 +2,6 @@ package manager
 
 import (
 	"strings"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -14,15 +13,29 @@ import (
 
 // tick tells the request manager why work waits, which also shows that this manager lives.
 func (t *task) tick() {
-	for sent := time.Duration(0); base.Sleep(t.goroutines.Context(), base.Tick); {
+	for base.Sleep(t.goroutines.Context(), base.Tick) {
 		t.update(func() {
-			if outlook := t.outlook(); base.Now()-sent >= job.RenewEvery || !proto.Equal(outlook, t.told) {
-				t.up.Send(&wire.FromManager{Kind: &wire.FromManager_Outlook{Outlook: outlook}})
-				t.told, sent = outlook, base.Now()
+			if outlook := t.outlook(); base.Now()-t.toldAt >= job.RenewEvery || !proto.Equal(outlook, t.told) {
+				t.tell(outlook)
 			}
 			t.watchIfStarved()
 		})
 	}
+}
+
+// tellOfFirstWait does not wait for the tick. Later changes do, since a busy batch has one after every command.
+func (t *task) tellOfFirstWait() {
+	if t.hasWaited {
+		return
+	}
+	if outlook := t.outlook(); outlook.GetWaiting() != nil {
+		t.tell(outlook)
+	}
+}
+
+func (t *task) tell(outlook *wire.Outlook) {
+	t.up.Send(&wire.FromManager{Kind: &wire.FromManager_Outlook{Outlook: outlook}})
+	t.told, t.toldAt, t.hasWaited = outlook, base.Now(), t.hasWaited || outlook.GetWaiting() != nil
 }
 
 func (t *task) outlook() *wire.Outlook {

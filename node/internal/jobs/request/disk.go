@@ -1,6 +1,7 @@
 package request
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"syscall"
@@ -8,17 +9,15 @@ import (
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
-	"github.com/orthant/orthant/node/internal/jobs/store"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 )
 
-// disk is a job's decide.Disk. It works beside the loop, so that a slow disk does not cost the nodes their leases.
+// disk is a job's keeper.Disk. It works beside the loop, so that a slow disk does not cost the nodes their leases.
 type disk struct {
-	job    *spec.Job
-	folder store.Folder
-	record *store.Record
+	*opened
 	inputs *files.Cache
-	loop   *loop
+	// removed has the job's folder deleted when it is closed.
+	removed bool
 
 	// last is closed when all that has been asked is done. Only the loop may touch it while that runs.
 	last chan struct{}
@@ -56,27 +55,62 @@ func (d *disk) drain() {
 
 func (d *disk) TakeUp(header *wire.Header, done func(error)) {
 	d.try(func() error {
-		err := errors.Join(d.record.MarkUnfinished(), d.record.Commit(ledger.Change{Header: header}))
+		err := errors.Join(d.Record.MarkUnfinished(), d.Record.Commit(ledger.Change{Header: header}))
 		if err == nil {
-			d.record.DiscardDrafts()
+			d.Record.DiscardDrafts()
 		}
 		return err
 	}, done)
 }
 
 func (d *disk) Commit(change ledger.Change, done func(error)) {
-	d.try(func() error { return d.record.Commit(change) }, done)
+	d.try(func() error { return d.Record.Commit(change) }, done)
 }
 
-func (d *disk) MarkCancelled(done func(error)) { d.try(d.record.MarkCancelled, done) }
+func (d *disk) Write(step ledger.Step, done func(error)) {
+	d.try(func() error {
+		if len(step.Entries) > 0 || step.ClearLog {
+			if err := d.Record.MarkUnfinished(); err != nil {
+				return err
+			}
+		}
+		err := d.Record.Write(step)
+		_ = d.service.copies.grew(d.opened) // The step is stored even past the limit, and Crowded then says so.
+		return err
+	}, done)
+}
 
-func (d *disk) MarkEnded() { d.queue(d.record.MarkEnded) }
+func (d *disk) Load(done func(*ledger.Ledger, ledger.Mark, error)) {
+	var loaded *ledger.Ledger
+	var mark ledger.Mark
+	d.try(func() error {
+		header, err := d.Record.Header()
+		job := d.Spec
+		if err == nil && !bytes.Equal(header.GetJob().GetSignature(), job.Signed.GetSignature()) {
+			job, err = spec.Open(header.GetJob(), header.GetAnnex())
+		}
+		if mark = d.Record.Mark(); err == nil {
+			loaded, err = d.Record.Load(job, header)
+		}
+		return err
+	}, func(err error) { done(loaded, mark, err) })
+}
 
-func (d *disk) Discard(draft ledger.Archive) { d.queue(func() { d.record.Discard(draft) }) }
+func (d *disk) Crowded() bool {
+	return d.folder == d.service.copies.folder && d.service.copies.crowded()
+}
+
+func (d *disk) Remove() { d.removed = true }
+
+func (d *disk) MarkCancelled(done func(error)) { d.try(d.Record.MarkCancelled, done) }
+
+func (d *disk) MarkEnded() { d.queue(d.Record.MarkEnded) }
+
+func (d *disk) Discard(draft ledger.Archive) { d.queue(func() { d.discardDraft(draft) }) }
 
 func (d *disk) HoldInputs(done func(error)) {
 	d.try(func() error {
-		missing, release, err := d.inputs.Hold(d.job.Inputs())
+		missing, release, err := d.inputs.Hold(d.Spec.Inputs())
 		if err != nil {
 			return err
 		}

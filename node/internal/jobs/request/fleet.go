@@ -6,7 +6,6 @@ import (
 	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/request/decide"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
-	"github.com/orthant/orthant/node/internal/jobs/store"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 )
 
@@ -22,36 +21,31 @@ type fleet struct {
 	peer *base.Peer
 	// job is as this peer sends it out.
 	job        *spec.Job
-	record     *store.Record
+	opened     *opened
 	loop       *loop
 	goroutines *base.Group
 	// greetings has an entry for each copy of the job that is on its way to a node.
 	greetings chan struct{}
 	ended     chan struct{}
+	// lasting has the goroutines that outlive the run, and end with the service.
+	lasting *base.Group
 }
 
 // beginRun holds the job open until the run has ended, and its goroutines with it.
-func (j *Job) beginRun(signed *spec.Job) decide.Fleet {
-	s := j.service
+func (o *opened) beginRun(signed *spec.Job) decide.Fleet {
+	s := o.service
 	f := &fleet{
-		peer: s.peer, job: signed, record: j.Record, loop: j.loop, goroutines: base.NewGroup(),
+		peer: s.peer, job: signed.LedBy(s.peer.Mesh.ID()), opened: o, loop: o.loop, goroutines: base.NewGroup(), lasting: s.group,
 		greetings: make(chan struct{}, maxGreetingBytes/len(signed.Signed.GetBody())), ended: make(chan struct{}),
 	}
-	j.fleet = f
-	s.retain(j.ID)
-	attend := func() {
-		select {
-		case <-f.ended:
-		case <-s.group.Context().Done():
-			j.loop.post(j.manager.Stop)
-			<-f.ended
-		}
+	o.fleet = f
+	release := s.holdForWork(o.ID)
+	go func() {
+		<-f.ended
 		f.goroutines.Stop()
-		j.Release()
-	}
-	if !s.group.Go(attend) {
-		go attend()
-	}
+		o.settle()
+		release()
+	}()
 	return f
 }
 

@@ -1,51 +1,73 @@
 package request
 
 import (
+	"context"
 	"time"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/keeper/post"
 	"github.com/orthant/orthant/node/internal/jobs/request/decide"
 )
 
 // maxEvents is how many events wait for a job's loop before their senders do.
 const maxEvents = 64
 
-// loop is the one goroutine that touches a job's decide.Manager and ledger, which therefore need no lock.
-// During a run it must never wait: not for the disk, a stream or another loop. Only those who hold the job may call it.
+// loop is the one goroutine that touches a job's keeper, manager and ledger, which therefore need no lock.
+// It must never wait: not for the disk, a stream or another loop. Only those who hold the job may call it.
 type loop struct {
 	events chan func()
 	// reads change nothing, and so need no flush.
-	reads chan func()
-	// stopped belongs to the loop, which closes over when it has ended.
+	reads  chan func()
+	nudges chan struct{}
+	over   chan struct{}
+
+	// The rest belongs to the loop.
+	now     time.Duration
+	flushed []chan struct{}
 	stopped bool
-	over    chan struct{}
 }
 
 func newLoop() *loop {
-	return &loop{events: make(chan func(), maxEvents), reads: make(chan func()), over: make(chan struct{})}
+	return &loop{
+		events: make(chan func(), maxEvents), reads: make(chan func()), nudges: make(chan struct{}, 1), over: make(chan struct{}), now: post.Now(),
+	}
 }
 
-func (l *loop) run(manager *decide.Manager) {
+// clock is read once for each turn, which a flush would otherwise do dozens of times.
+func (l *loop) clock() time.Duration { return l.now }
+
+func (l *loop) run(flush func() (wake time.Duration)) {
 	defer close(l.over)
 	timer, armed := time.NewTimer(decide.Never), decide.Never
 	defer timer.Stop()
-	for !l.stopped {
+	for {
 		select {
 		case read := <-l.reads:
 			read()
 			continue
 		case event := <-l.events:
+			// The time is read after the count, so that no event is judged by a time before it came about.
+			waiting := len(l.events)
+			l.now = post.Now()
 			event()
-			for range len(l.events) {
+			for range waiting {
 				(<-l.events)()
 			}
+		case <-l.nudges:
+			l.now = post.Now()
 		case <-timer.C:
-			armed = decide.Never
+			l.now, armed = post.Now(), decide.Never
 		}
-		if wake := manager.Flush(); wake != armed {
+		if l.stopped {
+			return
+		}
+		if wake := flush(); wake != armed {
 			armed = wake
-			timer.Reset(wake - base.Now())
+			timer.Reset(wake - l.now)
 		}
+		for _, flushed := range l.flushed {
+			close(flushed)
+		}
+		l.flushed = nil
 	}
 }
 
@@ -55,14 +77,42 @@ func (l *loop) stop() {
 	<-l.over
 }
 
+// nudge asks for a flush. It never waits, and anyone may call it.
+func (l *loop) nudge() {
+	select {
+	case l.nudges <- struct{}{}:
+	default:
+	}
+}
+
 // post has the loop run an event, and does not wait for that.
 func (l *loop) post(event func()) { l.events <- event }
 
+// do runs an event, and waits for the flush that follows it.
+func (l *loop) do(event func()) {
+	flushed := make(chan struct{})
+	l.post(func() {
+		event()
+		l.flushed = append(l.flushed, flushed)
+	})
+	<-flushed
+}
+
 // ask posts a request, and waits until that has called done.
 func (l *loop) ask(request func(done func(error))) error {
+	return l.askWithin(context.Background(), request)
+}
+
+// askWithin leaves the request to end by itself if ctx ends first. What the request writes must then not be read.
+func (l *loop) askWithin(ctx context.Context, request func(done func(error))) error {
 	outcome := make(chan error, 1)
 	l.post(func() { request(func(err error) { outcome <- err }) })
-	return <-outcome
+	select {
+	case err := <-outcome:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // read runs look on the loop, and waits for it.

@@ -57,7 +57,11 @@ func (l *nodeLine) connect(greeting *wire.Greeting) error {
 	ctx, cancel := context.WithTimeout(l.ctx, wire.OpenTimeout)
 	defer cancel()
 	err := p.Mesh.Connect(ctx, l.address)
-	greeting.Addrs = p.ForPeer(l.address.ID, wire.PackPeer(self)).GetAddrs()
+	if addrs := p.ForPeer(l.address.ID, wire.PackPeer(self)).GetAddrs(); greeting.GetKept() {
+		greeting.KeptAddrs = addrs
+	} else {
+		greeting.Addrs = addrs
+	}
 	return err
 }
 

@@ -1,18 +1,25 @@
-// Package request is the request manager. It gives each open job a loop, which
-// connects the job's decisions, made in package decide, to the disk and to the other two tiers.
+// Package request is the request manager, and the keeper of other peers' jobs. It gives each open job a loop, which
+// connects the job's decisions, made in packages keeper and decide, to the disk, to the other keepers and to the other two tiers.
 package request
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/keeper/post"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/store"
@@ -24,7 +31,14 @@ var ErrSubmittedBefore = errors.New("was submitted before")
 
 // Config describes a request manager.
 type Config struct {
-	Folder store.Folder
+	// Folder has the jobs that this peer took, and Copies those that it keeps for others.
+	Folder, Copies store.Folder
+	// KeepSize is the most that Copies may take. With 0 or less, this peer keeps nothing for others.
+	KeepSize int64
+	// PeerRuns reports whether another process is the folder's peer.
+	PeerRuns func() bool
+	// Locate finds a peer by its ID.
+	Locate func(context.Context, peer.ID) (peer.AddrInfo, error)
 	// Durable means that this peer comes back to its jobs after a restart. Otherwise closing cancels them.
 	Durable bool
 	// PeerKey signs grants, and OwnerKey the owner's jobs. They differ in a short-lived peer.
@@ -37,21 +51,50 @@ type Service struct {
 	peer   *base.Peer
 	group  *base.Group
 
+	office *post.Office
+	shelf  store.Shelf
+	copies copies
+	lineup sharedLineup
+	// leaving is set once the peer drains.
+	leaving atomic.Bool
+
 	mu   sync.Mutex
 	open map[string]*handle
+	// working counts the holds of runs, and of residents.
+	working int
+	rested  *sync.Cond
+
+	// residents are the jobs that hold themselves open, each with its release. Pulses take their lock, so it is never held for long.
+	residence sync.Mutex
+	residents map[*opened]func()
 }
 
 // handle shares one open job among its users, since a record can be opened only once.
 type handle struct {
 	users  int
 	loaded sync.Once
-	job    *Job
+	job    *opened
 	err    error
+	// closed is made when the last user has gone, and closed once the record is free again.
+	closed chan struct{}
 }
 
 // New returns a service with no job open.
 func New(p *base.Peer, config Config) *Service {
-	return &Service{config: config, peer: p, group: base.NewGroup(), open: map[string]*handle{}}
+	s := &Service{config: config, peer: p, group: base.NewGroup(), open: map[string]*handle{}, residents: map[*opened]func(){}}
+	s.copies.folder, s.copies.beside, s.copies.limit = config.Copies, filepath.Dir(string(config.Copies)), config.KeepSize
+	s.office, s.rested = post.New(post.Config{Peer: p, Locate: config.Locate, Changed: s.nudgeResidents}), sync.NewCond(&s.mu)
+	return s
+}
+
+func (s *Service) named() *wire.Peer {
+	return &wire.Peer{Id: string(s.peer.Mesh.ID()), Name: s.peer.Name}
+}
+
+func (s *Service) reachable() *wire.Peer {
+	self := wire.PackPeer(peer.AddrInfo{ID: s.peer.Mesh.ID(), Addrs: s.peer.Mesh.Addrs()})
+	self.Name = s.peer.Name
+	return self
 }
 
 // Context ends when Close begins, before any job stops.
@@ -59,10 +102,13 @@ func (s *Service) Context() context.Context { return s.group.Context() }
 
 // Start takes up the jobs that were unfinished when this peer last ran, and removes old ones from now on.
 func (s *Service) Start() {
-	folder := s.config.Folder
 	s.group.Go(func() {
 		for ok := true; ok; ok = base.Sleep(s.group.Context(), time.Hour) {
-			if err := folder.Sweep(time.Now()); err != nil {
+			err := s.config.Folder.Sweep(time.Now())
+			if s.config.Durable {
+				err = errors.Join(err, s.copies.sweep(time.Now()))
+			}
+			if err != nil {
 				s.peer.Log.Warn("cannot remove old jobs", "error", err)
 			}
 		}
@@ -70,12 +116,8 @@ func (s *Service) Start() {
 	if !s.config.Durable {
 		return
 	}
-	ids, err := folder.IDs()
-	if err != nil {
-		s.peer.Log.Error("cannot list jobs", "error", err)
-	}
-	for _, id := range ids {
-		if folder.Unfinished(id) && !s.tryResume(id) {
+	for _, id := range s.unfinished() {
+		if !s.tryResume(id) {
 			s.group.Go(func() {
 				for opened := false; !opened && base.Sleep(s.group.Context(), time.Second); {
 					opened = s.tryResume(id)
@@ -83,13 +125,32 @@ func (s *Service) Start() {
 			})
 		}
 	}
+	s.peer.Mesh.Handle(wire.KeepProtocol, s.serveKeepers)
+}
+
+// unfinished lists the jobs to open at the start, oldest first. A copy that no leader has written for as long as a record lasts has expired.
+func (s *Service) unfinished() (ids []string) {
+	submitted := map[string]int64{}
+	for _, folder := range []store.Folder{s.config.Folder, s.config.Copies} {
+		all, err := folder.IDs()
+		if err != nil {
+			s.peer.Log.Error("cannot list jobs", "error", err)
+		}
+		for _, id := range slices.DeleteFunc(all, func(id string) bool { return !folder.Unfinished(id) }) {
+			summary, err := folder.Peek(id)
+			expired := len(summary.GetKeepers()) != 1 && folder.Forsaken(id, time.Now())
+			if folder == s.config.Copies && (expired || errors.Is(err, store.ErrAbsent)) {
+				s.copies.remove(id)
+				continue
+			}
+			submitted[id] = summary.GetSubmittedUnixNanos()
+		}
+	}
+	return slices.SortedFunc(maps.Keys(submitted), func(a, b string) int { return cmp.Compare(submitted[a], submitted[b]) })
 }
 
 // tryResume reports false while another process has the job open, or this one lacks the room or the descriptors for it.
 func (s *Service) tryResume(id string) bool {
-	if s.CheckRoom() != nil {
-		return false
-	}
 	j, err := s.Acquire(id, time.Millisecond)
 	switch {
 	case errors.Is(err, store.ErrInUse), files.Exhausted(err):
@@ -103,53 +164,79 @@ func (s *Service) tryResume(id string) bool {
 }
 
 // CheckRoom refuses one more job if its record would take a descriptor that the others need to end.
+// Only a short-lived peer has such a limit: it must keep each record locked, as other processes may share its folder.
 func (s *Service) CheckRoom() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if limit := store.MaxOpen(); len(s.open) >= limit {
+	if limit := store.MaxOpen(); !s.config.Durable && len(s.open) >= limit {
 		return fmt.Errorf("the peer's limit on open files allows %d unfinished jobs; wait for some to end, or raise it with ulimit -n, or LimitNOFILE", limit)
 	}
 	return nil
 }
 
-// Close stops every job. A durable peer leaves their commands running, to be collected after its restart.
-func (s *Service) Close() error {
-	s.group.Stop()
-	return nil
-}
-
-// Acquire opens a job, and resumes it if it is this peer's to run. It waits this long for another process to close it.
+// Acquire opens a job, and resumes it if it is this peer's alone to run. It waits this long for another process to close it.
+// If the job was handed on from here, and this peer has become one of its keepers, it opens that copy and not the note.
 func (s *Service) Acquire(id string, patience time.Duration) (*Job, error) {
-	return s.acquireWith(id, func() (*Job, error) {
-		record, err := s.config.Folder.Open(id, patience)
+	return s.acquireWith(id, func() (*opened, error) {
+		folder := s.folderOf(id)
+		record, err := folder.Open(id, patience)
 		if err != nil {
 			return nil, err
 		}
-		return s.load(id, record)
+		return s.load(folder, id, record)
 	})
 }
 
+func (s *Service) folderOf(id string) store.Folder {
+	if s.config.Copies.Has(id) {
+		return s.config.Copies
+	}
+	return s.config.Folder
+}
+
+// Resolve finds the one job whose ID starts with prefix, among this peer's own and those that it keeps for others.
+func (s *Service) Resolve(prefix string) (string, error) {
+	return s.config.Folder.Resolve(prefix, s.config.Copies)
+}
+
+// KeptIDs lists the jobs that other peers took, and of which this one has a whole copy.
+func (s *Service) KeptIDs() ([]string, error) { return s.config.Copies.WholeIDs() }
+
 // Create stores a job and starts it. If either fails, nothing of the job is left for anyone to find and start.
 func (s *Service) Create(submitted *spec.Job) (*Job, error) {
+	j, err := s.createWith(submitted.ID, func() (*opened, error) { return s.create(submitted) })
+	if err != nil {
+		return nil, err
+	}
+	if _, err := j.Consult(context.Background(), ToRead); err != nil {
+		j.Release()
+		return nil, err
+	}
+	return j, nil
+}
+
+func (s *Service) createWith(id string, create func() (*opened, error)) (*Job, error) {
 	created := false
-	j, err := s.acquireWith(submitted.ID, func() (*Job, error) {
-		created = true
-		return s.create(submitted)
+	j, err := s.acquireWith(id, func() (*opened, error) {
+		if created = true; s.config.Copies.Has(id) {
+			return nil, fmt.Errorf("job %s %w", id, ErrSubmittedBefore)
+		}
+		return create()
 	})
 	if err == nil && !created {
 		j.Release()
-		return nil, fmt.Errorf("job %s %w", submitted.ID, ErrSubmittedBefore)
+		return nil, fmt.Errorf("job %s %w", id, ErrSubmittedBefore)
 	}
 	return j, err
 }
 
-func (s *Service) create(submitted *spec.Job) (*Job, error) {
+func (s *Service) create(submitted *spec.Job) (*opened, error) {
 	header := &wire.Header{Job: submitted.Signed, Annex: submitted.Annex, Durable: s.config.Durable}
 	record, err := s.config.Folder.Create(header, ledger.NewSummary(submitted, time.Now()))
 	if err != nil {
 		return nil, err
 	}
-	j, err := s.load(submitted.ID, record)
+	j, err := s.begin(&opened{ID: submitted.ID, Record: record, folder: s.config.Folder, submitted: true})
 	if err == nil {
 		if err = j.unresumed(); err == nil {
 			return j, nil
@@ -159,19 +246,28 @@ func (s *Service) create(submitted *spec.Job) (*Job, error) {
 	return nil, errors.Join(err, s.config.Folder.Remove(submitted.ID))
 }
 
-func (s *Service) acquireWith(id string, open func() (*Job, error)) (*Job, error) {
+func (s *Service) acquireWith(id string, open func() (*opened, error)) (*Job, error) {
 	h := s.retain(id)
 	h.loaded.Do(func() { h.job, h.err = open() })
 	// A damaged record may leave its lock behind, so its verdict is kept. An absent one may be on its way.
 	if h.err != nil && (!errors.Is(h.err, store.ErrDamaged) || errors.Is(h.err, store.ErrAbsent)) {
 		s.release(id)
 	}
-	return h.job, h.err
+	if h.err != nil {
+		return nil, h.err
+	}
+	return &Job{opened: h.job}, nil
 }
 
 func (s *Service) retain(id string) *handle {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for s.open[id] != nil && s.open[id].closed != nil {
+		closed := s.open[id].closed
+		s.mu.Unlock()
+		<-closed
+		s.mu.Lock()
+	}
 	if s.open[id] == nil {
 		s.open[id] = &handle{}
 	}
@@ -179,27 +275,33 @@ func (s *Service) retain(id string) *handle {
 	return s.open[id]
 }
 
-// release closes a job under the lock, so that the next to open it finds its record free.
 func (s *Service) release(id string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	h := s.open[id]
-	if h.users--; h.users > 0 {
+	if h.users--; h.users > 0 || h.closed != nil {
 		return
 	}
-	delete(s.open, id)
-	if h.job != nil {
+	if h.closed = make(chan struct{}); h.job != nil {
+		s.mu.Unlock()
 		h.job.close()
+		s.mu.Lock()
 	}
+	delete(s.open, id)
+	close(h.closed)
 }
 
 // EndedSummary reads no more of a job that has ended than its summary. It fails for any other, and for one that is open.
 func (s *Service) EndedSummary(id string) (*wire.Summary, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.open[id] != nil || s.config.Folder.Unfinished(id) {
+	folder := s.folderOf(id)
+	if s.open[id] != nil || folder.Unfinished(id) {
 		return nil, false
 	}
-	summary, err := s.config.Folder.Peek(id)
+	summary, err := folder.Peek(id)
+	if err == nil && folder != s.config.Folder {
+		summary.Via = s.config.Folder.Has(id)
+	}
 	return summary, err == nil && summary.GetState().Ended()
 }

@@ -18,25 +18,25 @@ func (j *Job) moment() Moment {
 	if j.changed == nil {
 		j.changed = make(chan struct{})
 	}
-	return Moment{Changed: j.changed, Away: j.manager.Away()}
+	return Moment{Changed: j.changed, Away: j.view.Manager.Away()}
 }
 
-func (j *Job) announce() {
-	if j.changed != nil {
-		close(j.changed)
-		j.changed = nil
+func (o *opened) announce() {
+	if o.changed != nil {
+		close(o.changed)
+		o.changed = nil
 	}
 }
 
 // Summary is the job as users see it.
 func (j *Job) Summary() (summary *wire.Summary) {
-	j.loop.read(func() { summary = j.manager.Summary() })
+	j.loop.read(func() { summary = j.complete(j.view.Manager.Summary()) })
 	return summary
 }
 
 // Usage sums up what each task's commands used.
 func (j *Job) Usage() (usage []*wire.Usage) {
-	j.loop.read(func() { usage = j.manager.Usage() })
+	j.loop.read(func() { usage = j.view.Manager.Usage() })
 	return usage
 }
 
@@ -44,7 +44,7 @@ func (j *Job) Usage() (usage []*wire.Usage) {
 func (j *Job) Subtasks(first, count int) (subtasks []*wire.Subtask) {
 	j.loop.read(func() {
 		for s := first; s < min(first+count, j.Spec.Subtasks); s++ {
-			subtasks = append(subtasks, j.manager.Subtask(s))
+			subtasks = append(subtasks, j.view.Manager.Subtask(s))
 		}
 	})
 	return subtasks
@@ -61,8 +61,8 @@ type Sight struct {
 // Look returns a subtask as it is now.
 func (j *Job) Look(s int) (sight Sight) {
 	j.loop.read(func() {
-		sight = Sight{Moment: j.moment(), Subtask: j.manager.Subtask(s)}
-		if node := j.manager.NodeOf(s); node != nil {
+		sight = Sight{Moment: j.moment(), Subtask: j.view.Manager.Subtask(s)}
+		if node := j.view.Manager.NodeOf(s); node != nil {
 			sight.Command = &Command{Node: node, fleet: j.fleet}
 		}
 	})
@@ -71,7 +71,7 @@ func (j *Job) Look(s int) (sight Sight) {
 
 // Running returns the subtasks whose commands run, in order.
 func (j *Job) Running() (subtasks []int) {
-	j.loop.read(func() { subtasks = j.manager.Running() })
+	j.loop.read(func() { subtasks = j.view.Manager.Running() })
 	return subtasks
 }
 
@@ -89,10 +89,10 @@ type End struct {
 func (j *Job) EndAfter(place int) (end End) {
 	j.loop.read(func() {
 		var found bool
-		if end.Number, end.Place, found = j.ledger.NextEnd(place); found {
-			end.Subtask = j.manager.Subtask(end.Number)
+		if end.Number, end.Place, found = j.view.Ledger.NextEnd(place); found {
+			end.Subtask = j.view.Manager.Subtask(end.Number)
 		} else {
-			end.Moment, end.Last = j.moment(), j.ledger.Ended()
+			end.Moment, end.Last = j.moment(), j.view.Ledger.Ended()
 		}
 	})
 	return end
@@ -100,6 +100,6 @@ func (j *Job) EndAfter(place int) (end End) {
 
 // Unstored returns what an attempt left, if that is not in the Record yet.
 func (j *Job) Unstored(a job.Attempt) (output *wire.InlineOutput, draft *ledger.Archive) {
-	j.loop.read(func() { output, draft = j.manager.Unstored(a) })
+	j.loop.read(func() { output, draft = j.view.Manager.Unstored(a) })
 	return output, draft
 }

@@ -61,7 +61,7 @@ func (l *nodeLine) pull(a job.Attempt) (ledger.Archive, error) {
 		return ledger.Archive{}, err
 	}
 	defer stream.Close()
-	return l.fleet.record.Receive(a, wire.Transfer(stream))
+	return l.fleet.opened.receiveDraft(a, wire.Transfer(stream), false)
 }
 
 // Command is an attempt that was seen running.

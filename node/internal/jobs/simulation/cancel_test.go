@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/scheduler/job"
 )
@@ -91,13 +92,12 @@ func TestACancelOnAFullDiskUndoesARetryThatWasNotStored(t *testing.T) {
 	w.start().runFor(2 * time.Second)
 	w.disk.full = true
 	w.user.retry()
-	w.runUntilStarted(3)
 	w.runFor(2 * time.Second)
 	w.succeed(w.user.cancel())
 	w.disk.full = false
 	w.succeed(w.user.cancel())
-	if entry := w.disk.entries[0]; entry.GetState() != wire.State_FAILED || w.disk.printed(0) != w.runs[0].printed || entry.GetAttempts() != 2 {
-		t.Errorf("it is {%v} with output %q, and must keep its first result and the number that the retry used", entry, w.disk.printed(0))
+	if entry := w.disk.entries[0]; entry.GetState() != wire.State_FAILED || w.disk.printed(0) != w.runs[0].printed || len(w.runs) != 2 {
+		t.Errorf("after %d runs it is {%v} with output %q, and must keep its first result", len(w.runs), entry, w.disk.printed(0))
 	}
 	w.wantOneEnd(1, wire.State_CANCELLED)
 }
@@ -120,5 +120,50 @@ func TestAJobEndsWithAPeerThatWillNotComeBack(t *testing.T) {
 			w.finish()
 			w.wantShown(wire.State_DONE, 6)
 		})
+	}
+}
+
+func TestACancelThatACrashUndoesHasCostNoResult(t *testing.T) {
+	for _, edition := range []uint32{0, wire.Edition} {
+		w := newWorld(t, 1, 2, 2).withKeepers(true).watched()
+		w.takes = func(s int) float64 { return []float64{2, 60}[s] }
+		w.machines[0].edition = edition
+		w.start().runFor(time.Second)
+		w.disk.full = true
+		w.runFor(2 * time.Second)
+		w.await(w.user.cancel())
+		if w.runFor(10 * time.Second); len(w.running()) > 0 {
+			t.Errorf("edition %d: %v still run", edition, w.running())
+		}
+		w.killRequestManager()
+		w.disk.full = false
+		w.startRequestManager()
+		if w.wantRuns(3); len(w.ofSubtask[0]) != 1 {
+			t.Errorf("edition %d: the commands were %v", edition, w.runs)
+		}
+	}
+}
+
+func TestARetryWaitsForANodeThatMissedTheCancel(t *testing.T) {
+	for _, amend := range []bool{false, true} {
+		for _, back := range []bool{false, true} {
+			w := newWorld(t, 1, 2, 1, 1).lasting(60).watched().start()
+			w.runFor(5 * time.Second)
+			missed := w.machines[0]
+			missed.cutOff = true
+			missed.life.leases[w.job.Hash].link.cut()
+			w.runFor(tick)
+			if w.succeed(w.user.cancel()); len(w.running()) != 1 || len(w.disk.nodes) != 1 {
+				t.Fatalf("%v still run, and %v are enrolled", w.running(), w.disk.nodes)
+			}
+			missed.cutOff = !back
+			retried := w.now
+			w.succeed(w.user.retryAs(map[bool]*spec.Job{true: w.amended(time.Hour)}[amend]))
+			if w.runUntilStarted(3); back && w.now-retried > time.Second {
+				t.Errorf("amended %v: it waited %v for a node that answers", amend, w.now-retried)
+			}
+			clear(w.disk.recorded)
+			w.wantRuns(4)
+		}
 	}
 }

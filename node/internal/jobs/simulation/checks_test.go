@@ -20,6 +20,17 @@ func (w *world) wantRuns(want int) {
 	}
 }
 
+// wantEachDoneOnce finishes the job, which must succeed with one recorded result for each subtask.
+func (w *world) wantEachDoneOnce() {
+	w.t.Helper()
+	w.finish()
+	w.wantClosed()
+	for s := range w.subtasks {
+		w.wantOneEnd(s, wire.State_DONE)
+	}
+	w.wantWholeResults()
+}
+
 func (w *world) wantOneEnd(s int, state wire.State) {
 	w.t.Helper()
 	if w.disk.entries[s].GetState() != state || w.disk.recorded[s] != 1 {
@@ -41,15 +52,24 @@ func (w *world) wantWholeResults() {
 	}
 }
 
-// wantNoOverlap excuses a command that a cancellation did not reach, since a retry does not wait for its lease.
-func (w *world) wantNoOverlap() {
-	w.t.Helper()
-	last := map[int]*command{}
-	for _, c := range w.runs {
-		if earlier := last[c.Subtask]; earlier != nil && !earlier.missedCancel && (!earlier.over || earlier.end > c.start) {
-			w.t.Errorf("%v overlaps %v", earlier, c)
+// wantAlone is checked whenever a command starts or is thawed, in every test.
+func (w *world) wantAlone(c *command) {
+	for _, other := range w.ofSubtask[c.Subtask] {
+		if other != c && !other.over && !other.paused {
+			w.t.Fatalf("at %v, %v runs beside %v", w.now, c, other)
 		}
-		last[c.Subtask] = c
+	}
+}
+
+// wantFreshNumber is checked whenever a command starts, in every test.
+func (w *world) wantFreshNumber(c *command) {
+	for _, other := range w.ofSubtask[c.Subtask] {
+		if other.Number == c.Number {
+			w.t.Fatalf("%v has the number of %v", c, other)
+		}
+	}
+	if stored := w.disk.entries[c.Subtask]; c.Number > int(stored.GetAttempts())+1 {
+		w.t.Fatalf("%v began while the disk has {%v}", c, stored)
 	}
 }
 

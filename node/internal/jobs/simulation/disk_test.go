@@ -3,9 +3,12 @@ package simulation
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"maps"
 	"time"
+
+	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
@@ -19,8 +22,9 @@ const syncTakes = 20 * time.Millisecond
 // disk is the request manager's job folder, which outlives its process.
 type disk struct {
 	world *world
-	full  bool
-	delay time.Duration
+	// With noRoomForFiles the record can still be written.
+	full, noRoomForFiles bool
+	delay                time.Duration
 	// inputsDamaged spoils the request manager's copy of the inputs, and inputsEvicted removes it.
 	inputsDamaged, inputsEvicted bool
 
@@ -33,6 +37,10 @@ type disk struct {
 	// archives and drafts have what the commands printed.
 	archives map[job.Attempt]string
 	drafts   map[string]string
+
+	// state and log are those of a keeper.
+	state *wire.KeeperState
+	log   []*raftpb.Entry
 
 	// ended counts the subtasks that have an end here, and recorded the ends that each has had.
 	ended    int
@@ -87,23 +95,34 @@ func (d *disk) load() *ledger.Ledger {
 
 // commit renames the archives even on a full disk, as the real store does.
 func (d *disk) commit(change ledger.Change) error {
-	for _, archive := range change.Archives {
-		if content, there := d.drafts[archive.Draft]; there {
-			d.archives[archive.Attempt] = content
-			delete(d.drafts, archive.Draft)
-		}
-	}
-	if d.full {
+	if d.keep(change.Archives); d.full {
 		return files.ErrDiskFull
 	}
 	d.write(change)
 	return nil
 }
 
+func (d *disk) keep(archives []ledger.Archive) {
+	for _, archive := range archives {
+		if content, there := d.drafts[archive.Draft]; there {
+			d.archives[archive.Attempt] = content
+			delete(d.drafts, archive.Draft)
+		}
+	}
+}
+
+func (d *disk) addDraft(a job.Attempt, content string) ledger.Archive {
+	archive := ledger.Archive{Attempt: a, Draft: fmt.Sprint(d.world.random.Uint64()), Checksum: crc32.ChecksumIEEE([]byte(content))}
+	d.drafts[archive.Draft] = content
+	return archive
+}
+
 func (d *disk) write(change ledger.Change) {
 	d.commits++
-	if change.Header != nil {
-		d.header = change.Header
+	if header := change.Header; header.GetJob() != nil {
+		d.header = header
+	} else if header != nil {
+		d.header = &wire.Header{Job: d.header.GetJob(), Annex: d.header.GetAnnex(), Run: header.GetRun(), Durable: header.GetDurable()}
 	}
 	if change.Summary != nil {
 		d.summary = change.Summary
@@ -122,7 +141,7 @@ func (d *disk) put(s int, entry *wire.Subtask) {
 		d.ended--
 	}
 	if entry.GetState().Ended() {
-		if d.ended++; entry.GetState() != before.GetState() || entry.GetAttempts() != before.GetAttempts() {
+		if d.ended++; entry.GetState() != before.GetState() || entry.GetOutputAttempt() != before.GetOutputAttempt() {
 			d.recorded[s]++
 		}
 	}
@@ -131,7 +150,7 @@ func (d *disk) put(s int, entry *wire.Subtask) {
 // diskQueue is the decide.Disk of one opening of the job.
 type diskQueue struct {
 	*disk
-	request *requestManager
+	opening *opening
 	// steps has what was asked. The first is under way.
 	steps      []diskStep
 	holdsInput bool
@@ -144,6 +163,9 @@ type diskStep struct {
 }
 
 func (q *diskQueue) add(step diskStep) {
+	if q.opening.abandoned && step.takes > 0 {
+		q.world.t.Fatal("a job that was abandoned wrote to the disk")
+	}
 	if q.steps = append(q.steps, step); len(q.steps) == 1 {
 		q.begin()
 	}
@@ -151,7 +173,10 @@ func (q *diskQueue) add(step diskStep) {
 
 func (q *diskQueue) begin() {
 	q.world.after(q.steps[0].takes, func() {
-		q.request.update(func() {
+		if q.opening.abandoned {
+			return
+		}
+		q.opening.update(func() {
 			step := q.steps[0]
 			err := step.do()
 			if q.steps = q.steps[1:]; len(q.steps) > 0 {
@@ -198,7 +223,8 @@ func (q *diskQueue) Commit(change ledger.Change, done func(error)) {
 
 func (q *diskQueue) MarkCancelled(done func(error)) {
 	q.add(diskStep{takes: q.delay, done: done, do: func() error {
-		if q.mark == ledger.Unmarked {
+		// A mark on one keeper would not reach the others.
+		if q.mark == ledger.Unmarked || q.world.keepers != nil {
 			return fs.ErrNotExist
 		}
 		q.mark = ledger.Cancelled

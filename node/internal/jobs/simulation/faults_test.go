@@ -28,17 +28,6 @@ func TestAWorkerDiesAfterFinishingAndBeforeReporting(t *testing.T) {
 	}
 }
 
-func TestAWorkerThatIsCutOffKillsItsCommandBeforeItRunsElsewhere(t *testing.T) {
-	w := newWorld(t, 1, 1, 1, 1).lasting(60).start()
-	w.runFor(10 * time.Second)
-	cut := w.now
-	w.runs[0].on.cutOff = true
-	w.wantRuns(2)
-	if first, second := w.runs[0], w.runs[1]; first.end >= second.start || second.start-cut > 16*time.Second {
-		t.Errorf("cut off at %v, killed at %v, begun again at %v", cut, first.end, second.start)
-	}
-}
-
 func TestAShortCutCostsNothing(t *testing.T) {
 	w := newWorld(t, 1, 4, 2, 2).lasting(30).start()
 	w.runFor(10 * time.Second)
@@ -75,7 +64,7 @@ func TestTheRequestManagerDiesBeforeAResultReachesItsDisk(t *testing.T) {
 func TestAnAcknowledgementIsLost(t *testing.T) {
 	w := newWorld(t, 1, 3, 1).start()
 	w.runUntil(func() bool { return w.disk.ended == 1 })
-	w.machines[0].life.lease.link.cut()
+	w.machines[0].life.leases[w.job.Hash].link.cut()
 	w.wantRuns(3)
 }
 

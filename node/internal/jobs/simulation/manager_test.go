@@ -13,6 +13,8 @@ import (
 
 type serviceManager struct {
 	*world
+	// host is nil for one that has a sound machine to itself.
+	host     *machine
 	task     int
 	manager  *job.Manager
 	up       *managerLine
@@ -27,17 +29,30 @@ type session struct {
 	owner *serviceManager
 }
 
-func (w *world) startServiceManager(up *managerLine, task int) *serviceManager {
-	m := &serviceManager{world: w, task: task, up: up, sessions: map[job.Peer]*session{}}
+func (w *world) startServiceManager(up *managerLine, host *machine, task int) *serviceManager {
+	m := &serviceManager{world: w, host: host, task: task, up: up, sessions: map[job.Peer]*session{}}
 	shared := w.job.Tasks[task].Count < w.job.GroupOfTask(task).Count
 	m.manager = job.NewManager(job.ManagerConfig{Policy: w.job.Policy, Work: w.job.Work, Shared: shared, Actions: m})
 	w.managers = append(w.managers, m)
 	w.every(func() bool { return !m.stopped }, func() { m.update(func() {}) })
+	if host != nil {
+		up.link.patience = job.Lease
+		m.beat()
+	}
 	return m
 }
 
-func (m *serviceManager) update(events func()) {
+// beat stands for the heartbeats by which each end of the stream notices that the other is silent.
+func (m *serviceManager) beat() {
 	if !m.stopped {
+		m.up.link.answer(func() {})
+		m.up.link.send(func() {})
+		m.after(job.RenewEvery, m.beat)
+	}
+}
+
+func (m *serviceManager) update(events func()) {
+	if !m.stopped && !m.host.defers(func() { m.update(events) }) {
 		events()
 		if err := m.manager.Flush(m.now); err != nil {
 			m.t.Fatal(err)
@@ -92,7 +107,7 @@ func (m *serviceManager) Lookup(count int) {
 		var found []job.Machine
 		complete := true
 		for _, i := range m.random.Perm(len(m.machines)) {
-			if at := m.machines[i]; at.life == nil || at.cutOff {
+			if at := m.machines[i]; at.life == nil || at.frozen || !m.converses(m.host, at) {
 				complete = false
 			} else if len(found) < count {
 				found = append(found, job.Machine{ID: at.id, Slots: at.cores, FreeSlots: at.cores, Speed: at.speed})
@@ -119,7 +134,7 @@ func (m *serviceManager) Idle() { m.report(&wire.FromManager{Kind: &wire.FromMan
 
 func (m *serviceManager) Order(id job.Peer, order job.Order) {
 	s := m.sessions[id]
-	s.send(func() { s.life.update(func() { s.life.node.Order(m.now, s.Session, order) }) })
+	s.send(func() { s.life.update(func() { s.life.node.Order(s.life.clock(), s.Session, order) }) })
 }
 
 func (m *serviceManager) open(id job.Peer, granted job.Session) {
@@ -131,7 +146,7 @@ func (m *serviceManager) open(id job.Peer, granted job.Session) {
 		m.drop(id)
 		return
 	}
-	s := &session{Session: granted, link: m.newLink(at), life: at.life, owner: m}
+	s := &session{Session: granted, link: m.newLink(m.host, at), life: at.life, owner: m}
 	m.sessions[id] = s
 	s.ends = []func(){
 		func() { s.toManager(func() { m.drop(id) }) },
@@ -140,7 +155,7 @@ func (m *serviceManager) open(id job.Peer, granted job.Session) {
 	s.send(func() {
 		s.life.update(func() {
 			if s.life.node.Open(s.Session, space.Amounts{space.CPU: 1}) != nil {
-				s.close()
+				s.hangUp()
 				return
 			}
 			s.life.sessions[s.Session] = s
@@ -165,4 +180,4 @@ func (s *session) toManager(event func()) {
 	})
 }
 
-func (s *session) reply(event func()) { s.send(func() { s.toManager(event) }) }
+func (s *session) reply(event func()) { s.answer(func() { s.toManager(event) }) }

@@ -1,7 +1,9 @@
 package simulation
 
 import (
-	"fmt"
+	"errors"
+	"io"
+	"maps"
 	"slices"
 	"time"
 
@@ -12,10 +14,21 @@ import (
 
 type machine struct {
 	*world
-	id     job.Peer
-	cores  int
-	speed  float64
-	cutOff bool
+	id      job.Peer
+	name    string
+	cores   int
+	speed   float64
+	edition uint32
+	cutOff  bool
+	// rate is the speed of its clock, and lag the most that is added to the way of each packet.
+	rate float64
+	lag  time.Duration
+	// frozen is set while its peer's process is stopped. Deferred has the events that it will find.
+	frozen   bool
+	frozenAt time.Duration
+	deferred []func()
+	// journal has the attempts that began. It outlives the process, but not a reboot.
+	journal map[job.Key][]job.Attempt
 	// taken stands for other jobs that have all its cores.
 	taken bool
 	// broken, if set, may end an attempt at once, given how many others run.
@@ -30,42 +43,32 @@ type machine struct {
 type nodeLife struct {
 	*machine
 	node *job.Node
-	// lease is nil while the request manager is not linked.
-	lease    *nodeLine
-	halting  bool
+	// leases has each job that the node knows, with nil while its request manager is not linked.
+	leases   map[job.Key]*nodeLine
 	sessions map[job.Session]*session
 	// held has each command until its result is dropped. Of those, running have not ended.
 	held    map[job.Attempt]*command
 	running int
-}
-
-// command is one start of a subtask.
-type command struct {
-	job.Attempt
-	on *nodeLife
-	// printed is unlike the output of any other command.
-	printed    string
-	start, end time.Duration
-	// over is set once it has ended, and whole if nothing cut it short.
-	over, whole bool
-	// reported is set once its result has reached a request manager.
-	reported bool
-	// missedCancel is set if it was out of reach of a cancellation.
-	missedCancel bool
-}
-
-func (c *command) String() string {
-	return fmt.Sprintf("%v on %s from %v to %v", c.Attempt, c.on.id, c.start, c.end)
+	// greeter is the machine of the request manager that it last took a greeting from.
+	greeter *machine
 }
 
 func (m *machine) boot() {
-	n := &nodeLife{machine: m, sessions: map[job.Session]*session{}, held: map[job.Attempt]*command{}}
+	n := &nodeLife{machine: m, leases: map[job.Key]*nodeLine{}, sessions: map[job.Session]*session{}, held: map[job.Attempt]*command{}}
 	n.node, m.life = job.NewNode(space.Amounts{space.CPU: float64(m.cores)}, n), n
 	n.node.TakeCare(job.MaxSlots)
+	n.node.PauseWith(n)
 	m.every(func() bool { return m.life == n }, func() {
 		n.update(func() {
-			if m.request == nil && !m.cutOff {
-				n.node.RequestManagerDown(m.now, m.job.Hash)
+			// With a stand-in for the keepers, the process that is down is that of an earlier leader.
+			down := m.request == nil || m.request.id != requestManagerID
+			if n.greeter != nil {
+				down = n.greeter.life == nil
+			}
+			if down && m.converses(m, n.greeter) {
+				for _, key := range slices.Sorted(maps.Keys(n.leases)) {
+					n.node.RequestManagerDown(m.clock(), key)
+				}
 			}
 		})
 	})
@@ -77,85 +80,182 @@ func (m *machine) kill() {
 			c.over, c.end = true, m.now
 		}
 	}
-	m.life = nil
+	m.life, m.frozen, m.deferred = nil, false, nil
 	for _, l := range slices.Clone(m.links) {
-		if l.machine == m {
+		if l.machine == m || l.opener == m {
 			l.cut()
+		}
+	}
+	for _, manager := range m.managers {
+		if manager.host == m {
+			manager.stop()
 		}
 	}
 }
 
+// clock is the machine's own time.
+func (m *machine) clock() time.Duration { return time.Duration(float64(m.now) * m.rate) }
+
+// at runs an event when the machine's own clock has reached a time.
+func (m *machine) at(own time.Duration, run func()) {
+	m.after(max(0, time.Duration(float64(own)/m.rate)+time.Microsecond-m.now), run)
+}
+
+// defers keeps an event for when the process runs again, if it is frozen. A nil machine never is.
+func (m *machine) defers(event func()) bool {
+	if m != nil && m.frozen {
+		m.deferred = append(m.deferred, event)
+	}
+	return m != nil && m.frozen
+}
+
+// freeze stops the peer's process. Its commands run on, until their supervisors pause them at the end of the lease.
+func (m *machine) freeze() {
+	n, frozenAt := m.life, m.now
+	m.frozen, m.frozenAt = true, frozenAt
+	m.at(n.node.LeaseEnds(m.job.Hash), func() {
+		for _, c := range m.runs {
+			if m.frozen && m.frozenAt == frozenAt && c.on == n && !c.over {
+				n.Pause(c.key, c.Attempt)
+			}
+		}
+	})
+}
+
+func (m *machine) thaw() {
+	deferred := m.deferred
+	m.frozen, m.deferred = false, nil
+	for _, event := range deferred {
+		event()
+	}
+}
+
+// reboot kills the peer, and whatever it wrote without a sync.
+func (m *machine) reboot() {
+	m.kill()
+	clear(m.journal)
+}
+
 func (n *nodeLife) update(events func()) {
-	if n.life == n {
+	if n.life == n && !n.defers(func() { n.update(events) }) {
 		events()
 		var room space.Amounts
 		if n.taken {
 			room = space.Amounts{space.CPU: 0}
 		}
-		n.node.Flush(n.now, room)
+		n.node.Flush(n.clock(), room)
 	}
 }
 
 func (n *nodeLife) greet(l *nodeLine, greeting *wire.Greeting) {
 	n.update(func() {
-		if n.lease != nil {
-			n.lease.link.close()
+		old := n.edition < wire.EditionKeeps
+		err := errors.New("the job names another request manager")
+		if l.id == string(n.job.RequestManager) || !old && len(greeting.GetRosters()) > 0 {
+			err = n.node.Welcome(n.clock(), l.key, job.Greeting{
+				From: job.Peer(l.id), Rank: l.rank(greeting.GetRosters(), greeting.GetEpoch()),
+				Durable: greeting.GetDurable(), Kept: greeting.GetKept(), Thaws: greeting.GetThaws() && !old,
+			})
 		}
-		n.lease, n.halting = l, false
-		answer := &wire.Answer{Name: string(n.id), Edition: wire.Edition}
-		answer.Held = wire.PackAttempts(n.node.Greet(n.now, n.job.Hash, greeting.GetEpoch(), greeting.GetDurable()))
-		n.node.Hold(n.job.Hash, false)
+		if err != nil {
+			l.close(wire.Waitingf(wire.Waiting_UNWILLING, "%v", err))
+			return
+		}
+		before, known := n.leases[l.key]
+		before.close(io.EOF)
+		n.greeter = l.host
+		if begun, journalled := n.journal[l.key]; journalled && !known {
+			n.node.Remember(l.key, begun)
+		}
+		account := n.node.Account(l.key)
+		if n.leases[l.key] = l; !account.Blank {
+			n.journal[l.key] = n.node.Unstored(l.key)
+		}
+		answer := &wire.Answer{Name: n.name, Edition: n.edition, Held: wire.PackAttempts(account.Held)}
+		if !old {
+			answer.Spent, answer.Blank = wire.PackAttempts(account.Spent), account.Blank
+		}
+		n.node.Hold(l.key, false)
 		l.toRequestManager(func() { l.session.Answered(answer) })
-		n.node.Resend(n.job.Hash)
+		n.node.Resend(l.key)
 	})
 }
 
 func (n *nodeLife) unlink(l *nodeLine) {
 	n.update(func() {
-		if n.lease == l {
-			n.lease = nil
-			n.node.Unlink(n.job.Hash)
+		if n.leases[l.key] == l {
+			n.leases[l.key] = nil
+			n.node.Unlink(l.key)
 		}
 	})
 }
 
 func (n *nodeLife) obey(l *nodeLine, message *wire.ToNode) {
-	if n.lease != l {
+	if n.leases[l.key] != l {
 		return
 	}
 	n.update(func() {
 		switch kind := message.GetKind().(type) {
 		case *wire.ToNode_Renew:
-			n.node.Renew(n.now, n.job.Hash)
-			n.report(&wire.FromNode{Kind: &wire.FromNode_Renewed{}})
+			n.node.Renew(n.clock(), l.key)
+			l.report(&wire.FromNode{Kind: &wire.FromNode_Renewed{}})
+			if paused := n.node.Paused(l.key); len(paused) > 0 {
+				l.report(&wire.FromNode{Kind: &wire.FromNode_Paused{Paused: wire.PackAttempts(paused)}})
+			}
 		case *wire.ToNode_Fence:
-			n.node.Fence(n.job.Hash, int(kind.Fence.GetTask()), kind.Fence.GetEpoch())
-			n.report(&wire.FromNode{Kind: &wire.FromNode_Fenced{Fenced: kind.Fence.GetEpoch()}})
+			n.node.Fence(l.key, int(kind.Fence.GetTask()), kind.Fence.GetEpoch())
+			l.report(&wire.FromNode{Kind: &wire.FromNode_Fenced{Fenced: kind.Fence.GetEpoch()}})
 		case *wire.ToNode_Drop:
 			for _, a := range kind.Drop.Unpack() {
-				n.node.Drop(n.job.Hash, a)
+				n.node.Drop(l.key, a)
 			}
 		case *wire.ToNode_Close:
-			n.node.Close(n.job.Hash)
-		case *wire.ToNode_Hold:
-			n.node.Hold(n.job.Hash, kind.Hold)
-		case *wire.ToNode_Halt:
-			n.halting = true
-			n.node.Halt(n.job.Hash)
-			n.answerHalt()
+			n.node.Close(l.key)
+		default:
+			if n.edition >= wire.EditionKeeps {
+				n.obeyNewer(l, message)
+			}
 		}
 	})
 }
 
-func (n *nodeLife) answerHalt() {
-	if n.halting && n.running == 0 {
-		n.halting = false
-		n.report(&wire.FromNode{Kind: &wire.FromNode_Halted{}})
+// obeyNewer has what the first release ignores.
+func (n *nodeLife) obeyNewer(l *nodeLine, message *wire.ToNode) {
+	switch kind := message.GetKind().(type) {
+	case *wire.ToNode_Hold:
+		n.node.Hold(l.key, kind.Hold)
+	case *wire.ToNode_Halt:
+		l.halting = true
+		n.node.Halt(l.key)
+		n.answerHalt(l)
+	case *wire.ToNode_Stop:
+		for _, a := range kind.Stop.Unpack() {
+			n.node.Stop(l.key, a)
+		}
+	case *wire.ToNode_Thaw:
+		for _, a := range kind.Thaw.Unpack() {
+			n.node.Thaw(n.clock(), l.key, a)
+		}
+	case *wire.ToNode_Kept:
+		n.node.Keep(l.key, kind.Kept)
+		l.report(&wire.FromNode{Kind: &wire.FromNode_Kept{Kept: kind.Kept}})
 	}
 }
 
-func (n *nodeLife) report(message *wire.FromNode) {
-	l := n.lease
+func (n *nodeLife) answerHalt(l *nodeLine) {
+	if l == nil || !l.halting {
+		return
+	}
+	for _, c := range n.held {
+		if c.key == l.key && !c.over {
+			return
+		}
+	}
+	l.halting = false
+	l.report(&wire.FromNode{Kind: &wire.FromNode_Halted{}})
+}
+
+func (l *nodeLine) report(message *wire.FromNode) {
 	l.toRequestManager(func() { l.session.Heard(message) })
 }
 
@@ -169,62 +269,14 @@ func (n *nodeLife) Busy(id job.Session, _ job.Shortage) {
 	s.reply(func() { s.owner.manager.Busy(n.id) })
 }
 
-func (n *nodeLife) HangUp(id job.Session, _ error) { n.sessions[id].close() }
-
-func (n *nodeLife) Start(s job.Session, a job.Attempt) {
-	if n.held[a] != nil {
-		n.t.Fatalf("%s began %v twice", n.id, a)
-	}
-	c := &command{Attempt: a, on: n, start: n.now, printed: fmt.Sprint("command ", len(n.runs))}
-	n.runs, n.held[a] = append(n.runs, c), c
-	if n.running++; n.running > n.cores {
-		n.t.Fatalf("%s runs %d commands on %d cores", n.id, n.running, n.cores)
-	}
-	n.report(&wire.FromNode{Kind: &wire.FromNode_Started{Started: &wire.Start{Attempt: wire.PackAttempt(a), Task: uint32(s.Task)}}})
-	if n.broken != nil {
-		if outcome := n.broken(n.running - 1); outcome != job.Unfinished {
-			n.after(latency, func() { n.exit(c, outcome) })
-			return
-		}
-	}
-	work := n.work
-	if n.takes != nil {
-		work = n.takes
-	}
-	n.after(seconds(work(a.Subtask)/n.speed), func() {
-		switch c.whole = !c.over; {
-		case n.interrupts != nil:
-			n.exit(c, n.interrupts(n.running-1))
-		case n.fails(a):
-			n.exit(c, job.Failed)
-		default:
-			n.exit(c, job.Succeeded)
-		}
-	})
-}
-
-func (n *nodeLife) exit(c *command, outcome job.Outcome) {
-	if !c.over {
-		c.over, c.end = true, n.now
-		n.running--
-		n.update(func() {
-			n.node.Exited(n.job.Hash, c.Attempt, outcome)
-			n.answerHalt()
-		})
-	}
-}
-
-func (n *nodeLife) Stop(_ job.Key, a job.Attempt) {
-	c := n.held[a]
-	n.after(latency, func() { n.exit(c, job.Lost) })
-}
+func (n *nodeLife) HangUp(id job.Session, _ error) { n.sessions[id].hangUp() }
 
 var (
 	outcomes = map[job.Outcome]wire.Result_Outcome{job.Succeeded: wire.Result_SUCCEEDED, job.Failed: wire.Result_FAILED, job.NeverStarted: wire.Result_FAILED}
 	blames   = map[job.Outcome]wire.Result_Blame{job.NeverStarted: wire.Result_NOT_STARTED, job.Unable: wire.Result_MACHINE, job.BadInput: wire.Result_SUBMITTER}
 )
 
-func (n *nodeLife) Report(_ job.Key, a job.Attempt, outcome job.Outcome) {
+func (n *nodeLife) Report(key job.Key, a job.Attempt, outcome job.Outcome) {
 	result := &wire.Result{Start: &wire.Start{Attempt: wire.PackAttempt(a)}, Outcome: outcomes[outcome], Blame: blames[outcome]}
 	c := n.held[a]
 	if c != nil {
@@ -232,7 +284,7 @@ func (n *nodeLife) Report(_ job.Key, a job.Attempt, outcome job.Outcome) {
 			result.Output = &wire.InlineOutput{Stdout: []byte(c.printed)}
 		}
 	}
-	l := n.lease
+	l := n.leases[key]
 	l.toRequestManager(func() {
 		if c != nil {
 			c.reported = true
@@ -243,9 +295,8 @@ func (n *nodeLife) Report(_ job.Key, a job.Attempt, outcome job.Outcome) {
 
 func (n *nodeLife) Discard(_ job.Key, a job.Attempt) { delete(n.held, a) }
 
-func (n *nodeLife) Forget(job.Key) {
-	if n.lease != nil {
-		n.lease.link.close()
-		n.lease = nil
-	}
+func (n *nodeLife) Forget(key job.Key) {
+	n.leases[key].close(io.EOF)
+	delete(n.leases, key)
+	delete(n.journal, key)
 }

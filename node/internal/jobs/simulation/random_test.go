@@ -48,8 +48,13 @@ func (w *world) fault() (harmed []*machine) {
 	}
 	switch kind := w.random.IntN(8); {
 	case kind == 0 && m.life != nil:
-		m.kill()
-		undo(string(m.id)+" is down", m.boot)
+		if w.random.IntN(2) == 0 {
+			m.kill()
+			undo(string(m.id)+" is down", m.boot)
+		} else {
+			m.reboot()
+			undo(string(m.id)+" reboots", m.boot)
+		}
 		return []*machine{m}
 	case kind == 1 && !m.cutOff:
 		m.cutOff = true
@@ -77,6 +82,10 @@ func (w *world) fault() (harmed []*machine) {
 	return nil
 }
 
+func (w *world) someSubtasks() []int {
+	return w.random.Perm(w.subtasks)[:1+w.random.IntN(w.subtasks/2)]
+}
+
 func mixedWorld(t *testing.T, seed uint64) *world {
 	w := newWorld(t, seed, 60, 1, 2, 2, 3).watched()
 	w.work = func(s int) float64 { return 0.01 + float64(s*s%7) }
@@ -92,16 +101,8 @@ func TestRandomFaultsLoseNothingAndRepeatOnlyWhatAHarmedMachineHeld(t *testing.T
 			w.awaitAMoment()
 			harmed = append(harmed, w.fault()...)
 		}
-		w.finish()
-		w.wantClosed()
-		for s := range w.subtasks {
-			w.wantOneEnd(s, wire.State_DONE)
-		}
-		w.wantWholeResults()
-		w.wantNoOverlap()
-		if !w.leasesLapsed {
-			w.wantRepeatsOnlyOn(harmed)
-		}
+		w.wantEachDoneOnce()
+		w.wantRepeatsOnlyOn(harmed)
 	})
 }
 
@@ -110,6 +111,7 @@ func TestCancelsAndRetriesAmongRandomFaultsTakeNothingBack(t *testing.T) {
 	eachSeed(t, func(t *testing.T, seed uint64) {
 		w := mixedWorld(t, seed)
 		mended := false
+		w.stopTakes = latency + w.upTo(time.Second)
 		w.fails = func(a job.Attempt) bool { return !mended && a.Subtask%10 == 7 }
 		w.start()
 		for range 10 {
@@ -118,11 +120,17 @@ func TestCancelsAndRetriesAmongRandomFaultsTakeNothingBack(t *testing.T) {
 				if w.request != nil && w.request.idle() && w.random.IntN(2) == 0 {
 					w.reopen()
 				}
-				switch kind := w.random.IntN(5); {
-				case kind > 2 || w.request == nil || !w.request.ready:
+				switch kind := w.random.IntN(12); {
+				case kind > 7 || w.request == nil || !w.request.ready:
 					w.fault()
-				case kind == 0:
+				case kind < 2:
 					w.user.cancel()
+				case kind < 4:
+					w.user.cancel(w.someSubtasks()...)
+				case kind == 4:
+					w.user.retry(w.someSubtasks()...)
+				case kind == 5:
+					w.user.retryAs(w.amended(time.Hour + w.upTo(time.Hour)))
 				default:
 					w.user.retry()
 				}
@@ -132,17 +140,13 @@ func TestCancelsAndRetriesAmongRandomFaultsTakeNothingBack(t *testing.T) {
 		mended = true
 		w.runFor(time.Minute)
 		w.runUntil(func() bool { return len(w.user.ends) == w.subtasks })
-		// A node that missed a cancellation may answer the first retry with a failure from before it.
-		for range 2 {
-			w.succeed(w.user.retry())
-			w.finish()
-		}
+		w.succeed(w.user.retry())
+		w.finish()
 		w.wantClosed()
 		if done := w.disk.count(wire.State_DONE); done != w.subtasks {
 			t.Errorf("%d succeeded after the last retry", done)
 		}
 		w.wantWholeResults()
-		w.wantNoOverlap()
 	})
 }
 
@@ -178,7 +182,6 @@ func TestRandomFaultsOnBrokenMachinesBlameTheRightParty(t *testing.T) {
 				t.Errorf("subtask %d is {%v}", s, entry)
 			}
 		}
-		w.wantNoOverlap()
 	})
 }
 

@@ -9,26 +9,42 @@ import (
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 )
 
-// requestManager is one opening of the job by the request manager's process.
-type requestManager struct {
+// opening is one opening of the job by a process.
+type opening struct {
 	*world
-	*decide.Manager
+	id string
+	// host is nil for a request manager that has a sound machine to itself.
+	host  *machine
+	disk  *disk
 	queue *diskQueue
+	// update is one turn of the job's loop.
+	update func(events func())
 	// current is set during a run, until its last commit is over.
-	current *fleet
+	current   *fleet
+	abandoned bool
+}
+
+// requestManager is an opening with no keeper code between it and the world's disk.
+type requestManager struct {
+	opening
+	*decide.Manager
 	// ready is set once the job has been resumed, and so may be asked about.
 	ready bool
 	wake  time.Duration
 }
 
 func (w *world) startRequestManager() {
-	r := &requestManager{world: w, wake: decide.Never}
-	w.request, r.queue = r, &diskQueue{disk: w.disk, request: r}
-	r.Manager = decide.New(decide.Config{
+	r := &requestManager{opening: opening{world: w, disk: w.disk}, wake: decide.Never}
+	w.request, r.update, r.queue = r, r.turn, &diskQueue{disk: w.disk, opening: &r.opening}
+	config := decide.Config{
 		Ledger: w.disk.load(), Mark: w.disk.mark, Self: &wire.Peer{Id: requestManagerID}, Durable: w.durable, PeerKey: ownerKey, OwnerKey: ownerKey,
 		Now: func() time.Duration { return w.now }, Wall: func() time.Time { return submitted.Add(w.now) },
 		Random: w.random, Log: slog.New(slog.DiscardHandler), Disk: r.queue, Begin: r.beginRun, Changed: func() { w.user.look() },
-	})
+	}
+	if w.keepers != nil {
+		config.Keepers, config.Self.Id = w.keepers, w.keepers.leader
+	}
+	r.id, r.Manager = config.Self.GetId(), decide.New(config)
 	r.update(func() { r.Resume(r.resumed) })
 }
 
@@ -37,7 +53,6 @@ func (r *requestManager) resumed(err error) {
 	r.ready = err == nil
 	r.user.look()
 	if err != nil || r.Unresumed() != nil {
-		r.leasesLapsed = true
 		r.after(time.Second, r.reopenWhenIdle)
 	}
 }
@@ -53,18 +68,17 @@ func (r *requestManager) reopenWhenIdle() {
 }
 
 // idle reports whether a real peer would close the job.
-func (r *requestManager) idle() bool { return r.current == nil && len(r.queue.steps) == 0 }
+func (r *opening) idle() bool { return r.current == nil && len(r.queue.steps) == 0 }
 
-func (r *requestManager) beginRun(*spec.Job) decide.Fleet {
+func (r *opening) beginRun(signed *spec.Job) decide.Fleet {
 	if r.current != nil {
 		r.t.Fatal("a run began before the last had ended")
 	}
-	r.current = &fleet{requestManager: r}
+	r.current = &fleet{opening: r, key: signed.Hash}
 	return r.current
 }
 
-// update is one turn of the job's loop.
-func (r *requestManager) update(events func()) {
+func (r *requestManager) turn(events func()) {
 	if r.request != r {
 		return
 	}

@@ -85,23 +85,23 @@ func TestARetriedJobIsResumedAfterACrashWhateverElseWasStoredMeanwhile(t *testin
 	}
 }
 
-// The node holds the result of attempt 2, of which the record knows nothing.
-func TestARetryRightAfterACrashUndidTheLastOneStillRuns(t *testing.T) {
+func TestARetryThatACrashUndoesHasRunNothing(t *testing.T) {
 	w := newWorld(t, 1, 2, 2).watched()
 	w.takes = func(s int) float64 { return []float64{0.01, 60}[s] }
-	w.fails = func(a job.Attempt) bool { return a.Subtask == 0 && a.Number < 3 }
+	w.fails = func(a job.Attempt) bool { return a.Subtask == 0 && a.Number == 1 }
 	w.start().runFor(time.Second)
 	w.disk.full = true
 	w.user.retry()
-	w.runUntilStarted(3)
+	w.runFor(5 * time.Second)
 	w.killRequestManager()
 	w.runFor(time.Second)
 	w.disk.full = false
 	w.startRequestManager()
-	w.runUntil(func() bool { return w.runs[2].reported })
+	w.runFor(5 * time.Second)
+	w.wantOneEnd(0, wire.State_FAILED)
+	delete(w.disk.recorded, 0)
 	w.succeed(w.user.retry())
-	w.finish()
-	w.wantShown(wire.State_DONE, 2)
+	w.wantRuns(3)
 }
 
 func TestADamagedResultFailsAndRunsAgainOnRetry(t *testing.T) {

@@ -2,8 +2,11 @@ package simulation
 
 import (
 	"errors"
+	"slices"
 
+	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/scheduler/job"
 )
 
@@ -69,37 +72,45 @@ func (u *user) loseAnswers() {
 	}
 }
 
-func (u *user) cancel() *answer {
+func (u *user) cancel(subtasks ...int) *answer {
 	r, a := u.request, &answer{}
-	u.log("cancel")
+	u.log("cancel %v", subtasks)
 	r.update(func() {
-		r.Cancel(func(err error) {
+		r.Cancel(subtasks, func(err error) {
 			u.log("the cancel is answered: %v", err)
 			a.arrived, a.err = true, err
-			for _, c := range u.running() {
-				c.missedCancel = true
-			}
-			if u.look(); err == nil && len(u.ends) < u.subtasks {
-				u.t.Fatalf("at %v a cancel was answered with only %d subtasks ended", u.now, len(u.ends))
+			u.look()
+			for s := range u.subtasks {
+				if err == nil && chosen(subtasks, s) && u.ends[s] == nil {
+					u.t.Fatalf("at %v a cancel was answered, and subtask %d has not ended", u.now, s)
+				}
 			}
 		})
 	})
 	return a
 }
 
-func (u *user) retry() *answer {
+func chosen(subtasks []int, s int) bool { return len(subtasks) == 0 || slices.Contains(subtasks, s) }
+
+func (u *user) retry(subtasks ...int) *answer { return u.retryAs(nil, subtasks...) }
+
+func (u *user) retryAs(amended *spec.Job, subtasks ...int) *answer {
 	r, a := u.request, &answer{}
-	for _, end := range u.ends {
-		end.undoable = end.undoable || end.GetState() != wire.State_DONE
+	for s, end := range u.ends {
+		end.undoable = end.undoable || chosen(subtasks, s) && end.GetState() != wire.State_DONE
 	}
 	u.retrying++
-	u.log("retry")
+	u.log("retry %v, amended: %v", subtasks, amended != nil)
 	r.update(func() {
-		r.Retry(func(requeued int, err error) {
+		r.Retry(subtasks, amended, func(requeued int, err error) {
 			u.log("the retry is answered: %d, %v", requeued, err)
 			u.look()
 			u.retrying--
-			a.arrived, a.requeued, a.err, u.retryInDoubt = true, requeued, err, err != nil
+			a.arrived, a.requeued, a.err = true, requeued, err
+			// Only a retry that is stored settles the doubt, and one that was refused adds none.
+			if !errors.Is(err, rpc.ErrInvalid) {
+				u.retryInDoubt = err != nil
+			}
 		})
 	})
 	return a

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
@@ -42,13 +43,23 @@ type world struct {
 	fails       func(job.Attempt) bool
 	leavesFiles func(subtask int) bool
 
-	job  *spec.Job
-	disk *disk
+	// stopTakes is how long a command runs on after it is told to stop.
+	stopTakes time.Duration
+	// forgeries is set in a test that sends keepers what they must refuse.
+	forgeries bool
+	// keepers stands in for a group. It is nil for a job that can have none, and with a real group.
+	keepers *keepers
+
+	draft *wire.Job
+	job   *spec.Job
+	disk  *disk
 	// request is nil while its process is down.
 	request  *requestManager
 	managers []*serviceManager
 	machines []*machine
 	links    []*link
+	// blocked has the pairs of machines between which packets are lost, from the first to the second.
+	blocked map[[2]*machine]bool
 	// user is set in a world in which someone watches the job.
 	user *user
 
@@ -56,19 +67,20 @@ type world struct {
 	runs []*command
 	// grants has the epoch of each grant, through all runs.
 	grants map[uint64]bool
-	// leasesLapsed is set once a request manager has been up for a while without renewing leases, so that any command may have been stopped.
-	leasesLapsed bool
+	// ofSubtask has the same commands as runs.
+	ofSubtask map[int][]*command
 }
 
 // newWorld has a flat batch of one-second subtasks, and machines with these numbers of cores.
 func newWorld(t testing.TB, seed uint64, subtasks int, cores ...int) *world {
 	w := &world{
 		t: t, random: rand.New(rand.NewPCG(seed, 1)), subtasks: subtasks, groupSize: subtasks, durable: true, grants: map[uint64]bool{},
+		ofSubtask: map[int][]*command{}, stopTakes: latency,
 		work: func(int) float64 { return 1 }, fails: func(job.Attempt) bool { return false }, leavesFiles: func(int) bool { return false },
 	}
 	w.disk = newDisk(w)
 	for i, n := range cores {
-		m := &machine{world: w, id: job.Peer(fmt.Sprint("m", i)), cores: n, speed: 1}
+		m := &machine{world: w, id: job.Peer(fmt.Sprint("m", i)), name: fmt.Sprint("m", i), cores: n, speed: 1, rate: 1, edition: wire.Edition, journal: map[job.Key][]job.Attempt{}}
 		m.boot()
 		w.machines = append(w.machines, m)
 	}
@@ -98,7 +110,14 @@ func (w *world) withFiles() *world {
 
 // start submits the job.
 func (w *world) start() *world {
-	draft := &wire.Job{Id: "0123456789ab", RequestManager: requestManagerID, Policy: scheduler.DefaultPolicy, TrustsMembers: true}
+	w.submit(requestManagerID, nil)
+	w.startRequestManager()
+	return w
+}
+
+// submit stores the job on the world's disk.
+func (w *world) submit(requestManager job.Peer, annex *wire.Annex) {
+	draft := &wire.Job{Id: "0123456789ab", RequestManager: string(requestManager), Policy: scheduler.DefaultPolicy, TrustsMembers: true}
 	for s := range w.subtasks {
 		if s%w.groupSize == 0 {
 			draft.Tasks = append(draft.Tasks, &wire.Task{Command: []string{"work"}, Retries: int64(w.retries)})
@@ -106,17 +125,16 @@ func (w *world) start() *world {
 		task := draft.GetTasks()[s/w.groupSize]
 		task.Items = append(task.Items, &wire.Item{Text: "item", EstimateNanos: int64(seconds(w.work(s)))})
 	}
+	w.draft = draft
 	err := spec.Complete(draft, nil)
 	if err == nil {
-		w.job, err = spec.Sign(ownerKey, draft, nil)
+		w.job, err = spec.Sign(ownerKey, draft, annex)
 	}
 	if err != nil {
 		w.t.Fatal(err)
 	}
 	w.disk.mark = ledger.Unfinished
 	w.disk.write(ledger.Change{Header: &wire.Header{Job: w.job.Signed, Annex: w.job.Annex, Durable: w.durable}, Summary: ledger.NewSummary(w.job, submitted)})
-	w.startRequestManager()
-	return w
 }
 
 // log tells the story of a seed that fails.
@@ -129,9 +147,11 @@ func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Se
 
 func (w *world) runUntil(reached func() bool) {
 	w.t.Helper()
-	for limit := w.now + 10*time.Minute; !reached(); w.step() {
-		if w.now > limit {
-			w.t.Fatalf("stuck at %v with %v", w.now, w.disk)
+	// A storm of messages, or a timer that is due again at once, would take for ever to reach the time limit.
+	const mostSteps = 2_000_000
+	for limit, steps := w.now+10*time.Minute, 0; !reached(); w.step() {
+		if steps++; w.now > limit || steps > mostSteps {
+			w.t.Fatalf("stuck at %v, after %d events, with %v", w.now, steps, w.disk)
 		}
 	}
 }
@@ -162,5 +182,20 @@ func (w *world) runsOn(m *machine) []*command {
 }
 
 func (w *world) running() []*command {
-	return slices.DeleteFunc(slices.Clone(w.runs), func(c *command) bool { return c.over })
+	return slices.DeleteFunc(slices.Clone(w.runs), func(c *command) bool { return c.over || c.paused })
+}
+
+func (w *world) paused() []*command {
+	return slices.DeleteFunc(slices.Clone(w.runs), func(c *command) bool { return c.over || !c.paused })
+}
+
+// amended signs the job anew, with a time limit.
+func (w *world) amended(timeout time.Duration) *spec.Job {
+	draft := proto.CloneOf(w.draft)
+	draft.GetTasks()[0].TimeoutNanos = int64(timeout)
+	signed, err := spec.Sign(ownerKey, draft, w.job.Annex)
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	return signed
 }

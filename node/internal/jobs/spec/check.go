@@ -118,7 +118,7 @@ func arrange(message *wire.Job, annex *wire.Annex, parse requirementParser) (*Jo
 	if err := j.cut(annex.GetCuts()); err != nil {
 		return nil, err
 	}
-	j.Annex = &wire.Annex{Cuts: packCuts(j.Tasks), Inputs: annex.GetInputs()}
+	j.Annex = &wire.Annex{Cuts: packCuts(j.Tasks), Inputs: annex.GetInputs(), Keepers: annex.GetKeepers(), KeepAtOnce: annex.GetKeepAtOnce()}
 	j.Name = wire.Clip(cmp.Or(message.GetName(), strings.Join(tasks[0].GetCommand(), " "), tasks[0].GetName(), strings.Join(j.Command(0), " ")))
 	return j, nil
 }

@@ -20,6 +20,7 @@ const (
 	jobDomain        = "orthant job 1\x00"
 	grantDomain      = "orthant grant 1\x00"
 	delegationDomain = "orthant delegation 1\x00"
+	rosterDomain     = "orthant roster 1\x00"
 )
 
 const (

@@ -39,6 +39,8 @@ type Job struct {
 	Subtasks int
 
 	message *wire.Job
+	// leader is set by LedBy.
+	leader peer.ID
 }
 
 // Group is a task as it was submitted.
@@ -57,8 +59,11 @@ type Group struct {
 }
 
 // Trusts reports whether the submitter lets the job go to a peer.
-func (j *Job) Trusts(id peer.ID) bool {
-	return j.message.GetTrustsMembers() || id == j.RequestManager || id == j.Submitter || slices.Contains(j.message.GetTrusted(), string(id))
+func (j *Job) Trusts(id peer.ID) bool { return j.message.GetTrustsMembers() || j.Names(id) }
+
+// Names is Trusts without the trust that all members of a closed fleet have.
+func (j *Job) Names(id peer.ID) bool {
+	return id == j.RequestManager || id == j.Submitter || slices.Contains(j.message.GetTrusted(), string(id))
 }
 
 // GroupOf returns the group that holds a subtask.

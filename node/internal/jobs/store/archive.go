@@ -61,8 +61,14 @@ func (r *Record) keep(archives []ledger.Archive) error {
 	return state.SyncFolder(r.folder.path(r.id))
 }
 
-// Discard removes a draft that is not wanted.
-func (r *Record) Discard(archive ledger.Archive) { os.Remove(r.folder.path(r.id, archive.Draft)) }
+// Discard removes a draft that is not wanted, and returns the bytes that this frees.
+func (r *Record) Discard(archive ledger.Archive) (freed int64) {
+	path := r.folder.path(r.id, archive.Draft)
+	if info, err := os.Stat(path); err == nil && os.Remove(path) == nil {
+		return info.Size()
+	}
+	return 0
+}
 
 // OpenDraft opens an archive that has yet to be committed. Once it is, the error is fs.ErrNotExist.
 func (r *Record) OpenDraft(archive ledger.Archive) (*os.File, error) {

@@ -56,12 +56,25 @@ func (r *Record) Commit(change ledger.Change) error {
 	if err := r.keep(change.Archives); err != nil {
 		return err
 	}
-	return r.guard(func() error {
-		return r.db.Update(func(tx *bolt.Tx) error { return write(tx, change) })
-	})
+	return r.update(func(tx *bolt.Tx) error { return r.write(tx, change) })
 }
 
-func write(tx *bolt.Tx, change ledger.Change) (err error) {
+// writeHeader keeps the stored job if the header has none. A job that a short-lived peer takes up has no other keepers from then on.
+func (r *Record) writeHeader(tx *bolt.Tx, header *wire.Header) error {
+	if header.GetJob() == nil && tx.Bucket(headerBucket).Get(headerKey) != nil {
+		stored := &wire.Header{}
+		if err := r.decode(headerKey, tx.Bucket(headerBucket).Get(headerKey), stored); err != nil {
+			return err
+		}
+		header = &wire.Header{Job: stored.GetJob(), Annex: stored.GetAnnex(), Run: header.GetRun(), Durable: header.GetDurable()}
+	}
+	if err := put(tx.Bucket(headerBucket), headerKey, header); err != nil || header.GetDurable() {
+		return err
+	}
+	return stopKeeping(tx)
+}
+
+func (r *Record) write(tx *bolt.Tx, change ledger.Change) (err error) {
 	note := func(failure error) {
 		if err == nil {
 			err = failure
@@ -73,10 +86,10 @@ func write(tx *bolt.Tx, change ledger.Change) (err error) {
 				return err
 			}
 		}
-		note(tx.Bucket(jobBucket).Put(versionKey, []byte(version)))
+		note(tx.Bucket(jobBucket).Put(versionKey, []byte(firstVersion)))
 	}
 	if change.Header != nil {
-		note(put(tx.Bucket(headerBucket), headerKey, change.Header))
+		note(r.writeHeader(tx, change.Header))
 	}
 	if change.Summary != nil {
 		note(put(tx.Bucket(jobBucket), summaryKey, change.Summary))

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"runtime/debug"
+	"sync"
 	"syscall"
 	"time"
 
@@ -22,13 +23,17 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-// version is the format of a record. A later release opens every earlier one.
-const version = "1"
+// The formats of a record. A later release opens every earlier one.
+const (
+	firstVersion = "1"
+	// keptVersion is that of a job that has had several keepers. The first release would run it beside its leader, and so must refuse it.
+	keptVersion = "2"
+)
 
 // A record has these buckets. Each value but the version is a protobuf message
 // after the CRC-32 of its key and itself, since bbolt checks only its own meta pages.
 var (
-	jobBucket      = []byte("job")      // version, summary
+	jobBucket      = []byte("job")      // version, summary, and what keeping.go adds
 	headerBucket   = []byte("header")   // header, apart because it is large and a commit rewrites whole pages
 	subtasksBucket = []byte("subtasks") // big-endian subtask: Subtask, for those that have been touched
 	outputsBucket  = []byte("outputs")  // big-endian subtask: InlineOutput, for each result that is not archived
@@ -54,11 +59,32 @@ var (
 type Record struct {
 	folder Folder
 	id     string
-	db     *bolt.DB
+	shelf  *Shelf
+
+	mu sync.Mutex
+	// db is nil while the record rests on its shelf, since the transaction restedAt.
+	db       *bolt.DB
+	restedAt int
+	users    int
+	closed   bool
 }
 
 // Create makes the record of a new job. When it returns, the job is on disk.
-func (f Folder) Create(header *wire.Header, summary *wire.Summary) (_ *Record, err error) {
+func (f Folder) Create(header *wire.Header, summary *wire.Summary) (*Record, error) {
+	return f.create(summary, func(r *Record) error { return r.Commit(ledger.Change{Header: header, Summary: summary}) })
+}
+
+// CreateCopy makes the empty record of a job that other peers keep too.
+func (f Folder) CreateCopy(header *wire.Header, summary *wire.Summary, state *wire.KeeperState) (*Record, error) {
+	return f.create(summary, func(r *Record) error {
+		if err := os.WriteFile(f.path(r.id, partialName), nil, 0o600); err != nil {
+			return err
+		}
+		return r.Write(ledger.Step{State: state, Changes: []ledger.Change{{Header: header, Summary: summary}}})
+	})
+}
+
+func (f Folder) create(summary *wire.Summary, fill func(*Record) error) (_ *Record, err error) {
 	r := &Record{folder: f, id: summary.GetId()}
 	if err := os.MkdirAll(string(f), 0o700); err != nil {
 		return nil, err
@@ -67,7 +93,7 @@ func (f Folder) Create(header *wire.Header, summary *wire.Summary) (_ *Record, e
 		return nil, err
 	}
 	if err = r.open(&bolt.Options{Timeout: time.Second}); err == nil {
-		err = r.Commit(ledger.Change{Header: header, Summary: summary})
+		err = fill(r)
 	}
 	if err == nil {
 		err = errors.Join(r.MarkUnfinished(), state.SyncFolder(string(f)))
@@ -85,16 +111,11 @@ func (f Folder) Open(id string, patience time.Duration) (*Record, error) {
 
 func (f Folder) open(id string, options *bolt.Options) (*Record, error) {
 	r := &Record{folder: f, id: id}
-	// bbolt would take a missing or empty file for a new database.
-	info, err := os.Stat(f.path(id, recordName))
-	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
-		return nil, r.damaged(ErrAbsent)
-	}
-	err = r.open(options)
+	err := r.openExisting(options)
 	if err == nil {
 		err = r.view(func(tx *bolt.Tx) error {
-			if found := string(tx.Bucket(jobBucket).Get(versionKey)); found != version {
-				return fmt.Errorf("job %s has format version %.20q, and this release reads version %s", id, found, version)
+			if found := string(tx.Bucket(jobBucket).Get(versionKey)); found != firstVersion && found != keptVersion {
+				return fmt.Errorf("job %s has format version %.20q, and this release reads versions %s and %s", id, found, firstVersion, keptVersion)
 			}
 			return nil
 		})
@@ -106,6 +127,15 @@ func (f Folder) open(id string, options *bolt.Options) (*Record, error) {
 	return r, nil
 }
 
+func (r *Record) openExisting(options *bolt.Options) error {
+	// bbolt would take a missing or empty file for a new database.
+	info, err := os.Stat(r.folder.path(r.id, recordName))
+	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
+		return r.Damaged(ErrAbsent)
+	}
+	return r.open(options)
+}
+
 func (r *Record) open(options *bolt.Options) error {
 	return r.guard(func() (err error) {
 		r.db, err = bolt.Open(r.folder.path(r.id, recordName), 0o600, options)
@@ -115,7 +145,7 @@ func (r *Record) open(options *bolt.Options) error {
 		case err == nil:
 			return nil
 		case !errors.As(err, new(syscall.Errno)):
-			return r.damaged(err)
+			return r.Damaged(err)
 		}
 		return fmt.Errorf("cannot open the record of job %s: %w", r.id, err)
 	})
@@ -133,14 +163,21 @@ func readThrough(path string) error {
 
 // Close releases the record to other processes.
 func (r *Record) Close() error {
-	if r.db == nil {
+	if r.shelf != nil {
+		r.shelf.remove(r)
+	}
+	r.mu.Lock()
+	db := r.db
+	r.db, r.closed = nil, true
+	r.mu.Unlock()
+	if db == nil {
 		return nil
 	}
-	return r.db.Close()
+	return db.Close()
 }
 
-// damaged first rules out a failing disk, on which bbolt calls a file invalid, or faults, as it does on a damaged one.
-func (r *Record) damaged(cause error) error {
+// Damaged is the error for a record that makes no sense. It first rules out a failing disk, on which bbolt calls a file invalid, or faults, as it does on a damaged one.
+func (r *Record) Damaged(cause error) error {
 	if err := readThrough(r.folder.path(r.id, recordName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("cannot read the record of job %s: %w", r.id, err)
 	}
@@ -152,14 +189,18 @@ func (r *Record) guard(use func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = r.damaged(fmt.Errorf("%v", cause))
+			err = r.Damaged(fmt.Errorf("%v", cause))
 		}
 	}()
 	return use()
 }
 
 func (r *Record) view(read func(*bolt.Tx) error) error {
-	return r.guard(func() error { return r.db.View(read) })
+	return r.use(func(db *bolt.DB) error { return db.View(read) })
+}
+
+func (r *Record) update(write func(*bolt.Tx) error) error {
+	return r.use(func(db *bolt.DB) error { return db.Update(write) })
 }
 
 func checksum(key, body []byte) uint32 {
@@ -171,13 +212,14 @@ func (r *Record) get(bucket, key []byte, message proto.Message) error {
 }
 
 func (r *Record) decode(key, value []byte, message proto.Message) error {
-	if len(value) < crc32.Size || binary.BigEndian.Uint32(value) != checksum(key, value[crc32.Size:]) {
-		return r.damaged(errors.New("an entry is missing or fails its checksum"))
-	}
-	if err := proto.Unmarshal(value[crc32.Size:], message); err != nil {
-		return r.damaged(err)
+	if !intact(key, value, message) {
+		return r.Damaged(errors.New("an entry is missing or fails its checksum"))
 	}
 	return nil
+}
+
+func intact(key, value []byte, message proto.Message) bool {
+	return len(value) >= crc32.Size && binary.BigEndian.Uint32(value) == checksum(key, value[crc32.Size:]) && proto.Unmarshal(value[crc32.Size:], message) == nil
 }
 
 func put(bucket *bolt.Bucket, key []byte, message proto.Message) error {
@@ -191,10 +233,19 @@ func put(bucket *bolt.Bucket, key []byte, message proto.Message) error {
 
 func subtaskKey(subtask int) []byte { return binary.BigEndian.AppendUint32(nil, uint32(subtask)) }
 
-// Summary returns the summary as last written.
+// Summary returns the summary as last written, with the keepers of a job that has had several.
 func (r *Record) Summary() (*wire.Summary, error) {
 	summary := &wire.Summary{}
-	return summary, r.get(jobBucket, summaryKey, summary)
+	return summary, r.view(func(tx *bolt.Tx) error {
+		if err := r.decode(summaryKey, tx.Bucket(jobBucket).Get(summaryKey), summary); err != nil {
+			return err
+		}
+		state, err := r.keeperState(tx)
+		if state != nil {
+			summary.Keepers = keepersOf(state)
+		}
+		return err
+	})
 }
 
 // Header returns the job itself.
@@ -212,7 +263,7 @@ func (r *Record) subtasks(visit func(subtask int, stored *wire.Subtask) error) e
 				return err
 			}
 			if err := visit(int(binary.BigEndian.Uint32(key)), stored); err != nil {
-				return r.damaged(err)
+				return r.Damaged(err)
 			}
 			return nil
 		})

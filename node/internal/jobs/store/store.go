@@ -24,7 +24,9 @@ const (
 
 const (
 	recordName = "record.db"
-	sweptName  = ".swept"
+	// partialName marks a copy until it is whole.
+	partialName = "partial"
+	sweptName   = ".swept"
 )
 
 // ErrUnknown means that no job, or more than one, has the ID.
@@ -52,22 +54,72 @@ func (f Folder) IDs() ([]string, error) {
 	return ids, err
 }
 
-// Resolve finds the one job whose ID starts with prefix.
-func (f Folder) Resolve(prefix string) (string, error) {
-	if spec.IDPattern.MatchString(prefix) && exists(f.path(prefix)) {
-		return prefix, nil
-	}
+// WholeIDs leaves out the copies that have yet to get their first snapshot, which say nothing true of their jobs.
+func (f Folder) WholeIDs() ([]string, error) {
 	ids, err := f.IDs()
-	if err != nil {
-		return "", err
+	return slices.DeleteFunc(ids, func(id string) bool { return !f.whole(id) }), err
+}
+
+func (f Folder) whole(id string) bool { return !exists(f.path(id, partialName)) }
+
+// Resolve finds the one job whose ID starts with prefix, in this folder or among the whole copies in the others.
+func (f Folder) Resolve(prefix string, others ...Folder) (string, error) {
+	var ids []string
+	for _, folder := range append(others, f) {
+		if folder.Has(prefix) && (folder == f || folder.whole(prefix)) {
+			return prefix, nil
+		}
+		list := folder.WholeIDs
+		if folder == f {
+			list = f.IDs
+		}
+		more, err := list()
+		if err != nil {
+			return "", err
+		}
+		ids = append(ids, more...)
 	}
+	slices.Sort(ids)
+	ids = slices.Compact(ids)
 	switch ids = slices.DeleteFunc(ids, func(id string) bool { return prefix == "" || !strings.HasPrefix(id, prefix) }); len(ids) {
 	case 0:
-		return "", fmt.Errorf("%w %.40q; `orthant jobs` lists them", ErrUnknown, prefix)
+		return "", fmt.Errorf("%w %.40q; `orthant jobs` lists this machine's, and with --fleet those of every peer that is up", ErrUnknown, prefix)
 	case 1:
 		return ids[0], nil
 	}
 	return "", fmt.Errorf("%w: %d jobs start with %q; give more of the ID", ErrUnknown, len(ids), prefix)
+}
+
+// Has reports whether there is a folder for a job, given its whole ID.
+func (f Folder) Has(id string) bool { return spec.IDPattern.MatchString(id) && exists(f.path(id)) }
+
+// Size is the bytes that a job's files take.
+func (f Folder) Size(id string) (bytes int64) {
+	_ = filepath.WalkDir(f.path(id), func(_ string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return nil // What has just been removed takes no room.
+		}
+		if info, err := entry.Info(); err == nil && !entry.IsDir() {
+			bytes += info.Size()
+		}
+		return nil
+	})
+	return bytes
+}
+
+// RecordSize is the part of Size that is not archives.
+func (f Folder) RecordSize(id string) int64 {
+	info, err := os.Stat(f.path(id, recordName))
+	if err != nil {
+		return 0
+	}
+	return info.Size()
+}
+
+// Forsaken reports whether a job has not been written for as long as one that has ended is kept.
+func (f Folder) Forsaken(id string, now time.Time) bool {
+	info, err := os.Stat(f.path(id, recordName))
+	return err == nil && now.Sub(info.ModTime()) > keepFor
 }
 
 // Remove deletes a job that is not open. A new job goes even if there is no descriptor to read its folder with.

@@ -76,8 +76,8 @@ func TestARecordIsOpenInOnePlaceAtATime(t *testing.T) {
 func TestALaterFormatIsRefusedByName(t *testing.T) {
 	f := Folder(t.TempDir())
 	r := create(t, f, someID)
-	check(t, errors.Join(r.db.Update(func(tx *bolt.Tx) error { return tx.Bucket(jobBucket).Put(versionKey, []byte("2")) }), r.Close()))
-	if _, err := f.Open(someID, time.Millisecond); err == nil || !strings.Contains(err.Error(), `format version "2"`) {
+	check(t, errors.Join(r.db.Update(func(tx *bolt.Tx) error { return tx.Bucket(jobBucket).Put(versionKey, []byte("3")) }), r.Close()))
+	if _, err := f.Open(someID, time.Millisecond); err == nil || !strings.Contains(err.Error(), `format version "3"`) {
 		t.Errorf("got %v", err)
 	}
 }

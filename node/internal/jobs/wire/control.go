@@ -3,10 +3,20 @@ package wire
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/orthant/orthant/node/internal/rpc"
+)
+
+const (
+	// HeartbeatEvery lets a caller tell a quiet job from a dead peer.
+	HeartbeatEvery = time.Second
+	// Silence is how long a peer that sends heartbeats may say nothing before it is taken for frozen.
+	Silence = 5 * HeartbeatEvery
+	// FirstReleaseSilence is the same for a peer of the first release, whose only heartbeats are the summaries of a Follow.
+	FirstReleaseSilence = 20 * time.Second
 )
 
 // Control is a user's call about a job.
@@ -51,10 +61,16 @@ func Faultf(kind Fault_Kind, format string, args ...any) *Fault {
 
 func (x *Fault) Error() string { return x.GetText() }
 
-var faultKinds = map[Fault_Kind]error{Fault_INVALID: rpc.ErrInvalid, Fault_UNREACHABLE: rpc.ErrUnreachable, Fault_NO_MACHINE: rpc.ErrNoMachine}
+var faultKinds = map[Fault_Kind]error{Fault_INVALID: rpc.ErrInvalid, Fault_UNREACHABLE: rpc.ErrUnreachable, Fault_LEADERLESS: rpc.ErrUnreachable, Fault_NO_MACHINE: rpc.ErrNoMachine}
 
 // Unwrap returns the fault's kind, or nil.
 func (x *Fault) Unwrap() error { return faultKinds[x.GetKind()] }
+
+// IsLeaderless reports whether the request that met an error may succeed if it is made again.
+func IsLeaderless(err error) bool {
+	fault, _ := errors.AsType[*Fault](err)
+	return fault.GetKind() == Fault_LEADERLESS
+}
 
 func faultOf(err error) *Fault {
 	if fault, ok := errors.AsType[*Fault](err); ok {

@@ -85,6 +85,8 @@ const (
 	Fault_INVALID     Fault_Kind = 1
 	Fault_UNREACHABLE Fault_Kind = 2
 	Fault_NO_MACHINE  Fault_Kind = 3
+	// The job has no request manager for now, or has another. The same request may succeed if it is made again.
+	Fault_LEADERLESS Fault_Kind = 4
 )
 
 // Enum value maps for Fault_Kind.
@@ -94,12 +96,14 @@ var (
 		1: "INVALID",
 		2: "UNREACHABLE",
 		3: "NO_MACHINE",
+		4: "LEADERLESS",
 	}
 	Fault_Kind_value = map[string]int32{
 		"OTHER":       0,
 		"INVALID":     1,
 		"UNREACHABLE": 2,
 		"NO_MACHINE":  3,
+		"LEADERLESS":  4,
 	}
 )
 
@@ -127,7 +131,7 @@ func (x Fault_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Fault_Kind.Descriptor instead.
 func (Fault_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{5, 0}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{10, 0}
 }
 
 type Request struct {
@@ -145,9 +149,23 @@ type Request struct {
 	//	*Request_Follow
 	//	*Request_Cancel
 	//	*Request_Retry
+	//	*Request_CancelSome
+	//	*Request_RetrySome
+	//	*Request_Glance
+	//	*Request_Latest
+	//	*Request_ListFleet
+	//	*Request_TakeOver
 	Kind isRequest_Kind `protobuf_oneof:"kind"`
 	// It goes with a draft or a submission.
-	Annex         *Annex `protobuf:"bytes,10,opt,name=annex" json:"annex,omitempty"`
+	Annex *Annex `protobuf:"bytes,10,opt,name=annex" json:"annex,omitempty"`
+	// The caller's. From edition 2 it takes `heartbeat` replies and LEADERLESS faults.
+	Edition uint32 `protobuf:"varint,11,opt,name=edition" json:"edition,omitempty"`
+	// A peer that is not the one to ask answers with a Redirect, and passes nothing on.
+	Redirects bool `protobuf:"varint,12,opt,name=redirects" json:"redirects,omitempty"`
+	// Nobody else was found, so a peer that takes no part in the job's group answers from its own copy.
+	SettlesForCopy bool `protobuf:"varint,13,opt,name=settles_for_copy,json=settlesForCopy" json:"settles_for_copy,omitempty"`
+	// The job's keepers, as the peer's owner last saw them. They are asked first.
+	Keepers       []*Peer `protobuf:"bytes,14,rep,name=keepers" json:"keepers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -266,9 +284,91 @@ func (x *Request) GetRetry() *Nothing {
 	return nil
 }
 
+func (x *Request) GetCancelSome() *Indexes {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_CancelSome); ok {
+			return x.CancelSome
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetRetrySome() *Retry {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_RetrySome); ok {
+			return x.RetrySome
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetGlance() *Nothing {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_Glance); ok {
+			return x.Glance
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetLatest() *Indexes {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_Latest); ok {
+			return x.Latest
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetListFleet() *Nothing {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_ListFleet); ok {
+			return x.ListFleet
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetTakeOver() *Nothing {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_TakeOver); ok {
+			return x.TakeOver
+		}
+	}
+	return nil
+}
+
 func (x *Request) GetAnnex() *Annex {
 	if x != nil {
 		return x.Annex
+	}
+	return nil
+}
+
+func (x *Request) GetEdition() uint32 {
+	if x != nil {
+		return x.Edition
+	}
+	return 0
+}
+
+func (x *Request) GetRedirects() bool {
+	if x != nil {
+		return x.Redirects
+	}
+	return false
+}
+
+func (x *Request) GetSettlesForCopy() bool {
+	if x != nil {
+		return x.SettlesForCopy
+	}
+	return false
+}
+
+func (x *Request) GetKeepers() []*Peer {
+	if x != nil {
+		return x.Keepers
 	}
 	return nil
 }
@@ -307,6 +407,35 @@ type Request_Retry struct {
 	Retry *Nothing `protobuf:"bytes,9,opt,name=retry,oneof"`
 }
 
+type Request_CancelSome struct {
+	// The next two are kinds of their own, so that the first release refuses them, and does not act on the whole job.
+	CancelSome *Indexes `protobuf:"bytes,15,opt,name=cancel_some,json=cancelSome,oneof"`
+}
+
+type Request_RetrySome struct {
+	RetrySome *Retry `protobuf:"bytes,16,opt,name=retry_some,json=retrySome,oneof"`
+}
+
+type Request_Glance struct {
+	// Answered with a Sighting of each job that the peer holds, whose ID starts as given, and that the caller may see.
+	Glance *Nothing `protobuf:"bytes,17,opt,name=glance,oneof"`
+}
+
+type Request_Latest struct {
+	// Answered with the job as it was last signed, for a retry of these subtasks, or of all if there are none.
+	Latest *Indexes `protobuf:"bytes,18,opt,name=latest,oneof"`
+}
+
+type Request_ListFleet struct {
+	// Only the peer's owner may send the next two. The first is answered with Summaries, and then `silent`.
+	ListFleet *Nothing `protobuf:"bytes,19,opt,name=list_fleet,json=listFleet,oneof"`
+}
+
+type Request_TakeOver struct {
+	// Answered with `warning`.
+	TakeOver *Nothing `protobuf:"bytes,20,opt,name=take_over,json=takeOver,oneof"`
+}
+
 func (*Request_Draft) isRequest_Kind() {}
 
 func (*Request_Submit) isRequest_Kind() {}
@@ -321,6 +450,301 @@ func (*Request_Cancel) isRequest_Kind() {}
 
 func (*Request_Retry) isRequest_Kind() {}
 
+func (*Request_CancelSome) isRequest_Kind() {}
+
+func (*Request_RetrySome) isRequest_Kind() {}
+
+func (*Request_Glance) isRequest_Kind() {}
+
+func (*Request_Latest) isRequest_Kind() {}
+
+func (*Request_ListFleet) isRequest_Kind() {}
+
+func (*Request_TakeOver) isRequest_Kind() {}
+
+// Indexes names subtasks as users know them.
+type Indexes struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ranges        []*Range               `protobuf:"bytes,1,rep,name=ranges" json:"ranges,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Indexes) Reset() {
+	*x = Indexes{}
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Indexes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Indexes) ProtoMessage() {}
+
+func (x *Indexes) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Indexes.ProtoReflect.Descriptor instead.
+func (*Indexes) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Indexes) GetRanges() []*Range {
+	if x != nil {
+		return x.Ranges
+	}
+	return nil
+}
+
+type Retry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// None stands for all.
+	Indexes *Indexes `protobuf:"bytes,1,opt,name=indexes" json:"indexes,omitempty"`
+	// The submitter's own peer turns these two into `amended`.
+	Need         string `protobuf:"bytes,2,opt,name=need" json:"need,omitempty"`
+	TimeoutNanos *int64 `protobuf:"varint,3,opt,name=timeout_nanos,json=timeoutNanos" json:"timeout_nanos,omitempty"`
+	// The job with other limits.
+	Amended       *Signed `protobuf:"bytes,4,opt,name=amended" json:"amended,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Retry) Reset() {
+	*x = Retry{}
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Retry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Retry) ProtoMessage() {}
+
+func (x *Retry) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Retry.ProtoReflect.Descriptor instead.
+func (*Retry) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Retry) GetIndexes() *Indexes {
+	if x != nil {
+		return x.Indexes
+	}
+	return nil
+}
+
+func (x *Retry) GetNeed() string {
+	if x != nil {
+		return x.Need
+	}
+	return ""
+}
+
+func (x *Retry) GetTimeoutNanos() int64 {
+	if x != nil && x.TimeoutNanos != nil {
+		return *x.TimeoutNanos
+	}
+	return 0
+}
+
+func (x *Retry) GetAmended() *Signed {
+	if x != nil {
+		return x.Amended
+	}
+	return nil
+}
+
+type Latest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   *Signed                `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	Annex *Annex                 `protobuf:"bytes,2,opt,name=annex" json:"annex,omitempty"`
+	// The tasks as submitted that the retry concerns.
+	Groups        []uint32 `protobuf:"varint,3,rep,packed,name=groups" json:"groups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Latest) Reset() {
+	*x = Latest{}
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Latest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Latest) ProtoMessage() {}
+
+func (x *Latest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Latest.ProtoReflect.Descriptor instead.
+func (*Latest) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Latest) GetJob() *Signed {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *Latest) GetAnnex() *Annex {
+	if x != nil {
+		return x.Annex
+	}
+	return nil
+}
+
+func (x *Latest) GetGroups() []uint32 {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+type Sighting struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Summary *Summary               `protobuf:"bytes,1,opt,name=summary" json:"summary,omitempty"`
+	// The peer is the job's request manager now.
+	Leads         bool `protobuf:"varint,2,opt,name=leads" json:"leads,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sighting) Reset() {
+	*x = Sighting{}
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sighting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sighting) ProtoMessage() {}
+
+func (x *Sighting) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sighting.ProtoReflect.Descriptor instead.
+func (*Sighting) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Sighting) GetSummary() *Summary {
+	if x != nil {
+		return x.Summary
+	}
+	return nil
+}
+
+func (x *Sighting) GetLeads() bool {
+	if x != nil {
+		return x.Leads
+	}
+	return false
+}
+
+// Redirect has the leader, or else peers that may know better than the one that was asked.
+type Redirect struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Leader        *Peer                  `protobuf:"bytes,1,opt,name=leader" json:"leader,omitempty"`
+	Ask           []*Peer                `protobuf:"bytes,2,rep,name=ask" json:"ask,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Redirect) Reset() {
+	*x = Redirect{}
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Redirect) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Redirect) ProtoMessage() {}
+
+func (x *Redirect) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Redirect.ProtoReflect.Descriptor instead.
+func (*Redirect) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Redirect) GetLeader() *Peer {
+	if x != nil {
+		return x.Leader
+	}
+	return nil
+}
+
+func (x *Redirect) GetAsk() []*Peer {
+	if x != nil {
+		return x.Ask
+	}
+	return nil
+}
+
 type Draft struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           *Job                   `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
@@ -332,7 +756,7 @@ type Draft struct {
 
 func (x *Draft) Reset() {
 	*x = Draft{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[1]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -344,7 +768,7 @@ func (x *Draft) String() string {
 func (*Draft) ProtoMessage() {}
 
 func (x *Draft) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[1]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -357,7 +781,7 @@ func (x *Draft) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Draft.ProtoReflect.Descriptor instead.
 func (*Draft) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{1}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Draft) GetJob() *Job {
@@ -390,7 +814,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[2]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -402,7 +826,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[2]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -415,7 +839,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{2}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Status) GetSubtasks() bool {
@@ -450,7 +874,7 @@ type Follow struct {
 
 func (x *Follow) Reset() {
 	*x = Follow{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[3]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -462,7 +886,7 @@ func (x *Follow) String() string {
 func (*Follow) ProtoMessage() {}
 
 func (x *Follow) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[3]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -475,7 +899,7 @@ func (x *Follow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Follow.ProtoReflect.Descriptor instead.
 func (*Follow) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{3}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Follow) GetIndex() int64 {
@@ -563,6 +987,12 @@ type Reply struct {
 	//	*Reply_ArchivePart
 	//	*Reply_Requeued
 	//	*Reply_Preview
+	//	*Reply_Heartbeat
+	//	*Reply_Redirect
+	//	*Reply_Sighting
+	//	*Reply_Latest
+	//	*Reply_Silent
+	//	*Reply_Warning
 	Kind          isReply_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -570,7 +1000,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[4]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -582,7 +1012,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[4]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -595,7 +1025,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{4}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Reply) GetKind() isReply_Kind {
@@ -695,6 +1125,60 @@ func (x *Reply) GetPreview() *Preview {
 	return nil
 }
 
+func (x *Reply) GetHeartbeat() *Nothing {
+	if x != nil {
+		if x, ok := x.Kind.(*Reply_Heartbeat); ok {
+			return x.Heartbeat
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetRedirect() *Redirect {
+	if x != nil {
+		if x, ok := x.Kind.(*Reply_Redirect); ok {
+			return x.Redirect
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetSighting() *Sighting {
+	if x != nil {
+		if x, ok := x.Kind.(*Reply_Sighting); ok {
+			return x.Sighting
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetLatest() *Latest {
+	if x != nil {
+		if x, ok := x.Kind.(*Reply_Latest); ok {
+			return x.Latest
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetSilent() uint32 {
+	if x != nil {
+		if x, ok := x.Kind.(*Reply_Silent); ok {
+			return x.Silent
+		}
+	}
+	return 0
+}
+
+func (x *Reply) GetWarning() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Reply_Warning); ok {
+			return x.Warning
+		}
+	}
+	return ""
+}
+
 type isReply_Kind interface {
 	isReply_Kind()
 }
@@ -740,6 +1224,32 @@ type Reply_Preview struct {
 	Preview *Preview `protobuf:"bytes,10,opt,name=preview,oneof"`
 }
 
+type Reply_Heartbeat struct {
+	// It comes at once and then every second, in answer to any request but a draft or a submission.
+	Heartbeat *Nothing `protobuf:"bytes,11,opt,name=heartbeat,oneof"`
+}
+
+type Reply_Redirect struct {
+	Redirect *Redirect `protobuf:"bytes,12,opt,name=redirect,oneof"`
+}
+
+type Reply_Sighting struct {
+	Sighting *Sighting `protobuf:"bytes,13,opt,name=sighting,oneof"`
+}
+
+type Reply_Latest struct {
+	Latest *Latest `protobuf:"bytes,14,opt,name=latest,oneof"`
+}
+
+type Reply_Silent struct {
+	// At least so many peers did not answer.
+	Silent uint32 `protobuf:"varint,15,opt,name=silent,oneof"`
+}
+
+type Reply_Warning struct {
+	Warning string `protobuf:"bytes,16,opt,name=warning,oneof"`
+}
+
 func (*Reply_Done) isReply_Kind() {}
 
 func (*Reply_Fault) isReply_Kind() {}
@@ -760,6 +1270,18 @@ func (*Reply_Requeued) isReply_Kind() {}
 
 func (*Reply_Preview) isReply_Kind() {}
 
+func (*Reply_Heartbeat) isReply_Kind() {}
+
+func (*Reply_Redirect) isReply_Kind() {}
+
+func (*Reply_Sighting) isReply_Kind() {}
+
+func (*Reply_Latest) isReply_Kind() {}
+
+func (*Reply_Silent) isReply_Kind() {}
+
+func (*Reply_Warning) isReply_Kind() {}
+
 type Fault struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Kind          Fault_Kind             `protobuf:"varint,1,opt,name=kind,enum=orthant.jobs.v1.Fault_Kind" json:"kind,omitempty"`
@@ -770,7 +1292,7 @@ type Fault struct {
 
 func (x *Fault) Reset() {
 	*x = Fault{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[5]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -782,7 +1304,7 @@ func (x *Fault) String() string {
 func (*Fault) ProtoMessage() {}
 
 func (x *Fault) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[5]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -795,7 +1317,7 @@ func (x *Fault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fault.ProtoReflect.Descriptor instead.
 func (*Fault) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{5}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Fault) GetKind() Fault_Kind {
@@ -832,14 +1354,15 @@ type Summary struct {
 	Problem            string                 `protobuf:"bytes,16,opt,name=problem" json:"problem,omitempty"`
 	SetAside           []*SetAside            `protobuf:"bytes,17,rep,name=set_aside,json=setAside" json:"set_aside,omitempty"`
 	// Only in the answer to a Status that asks for subtasks.
-	Usage         []*Usage `protobuf:"bytes,18,rep,name=usage" json:"usage,omitempty"`
+	Usage         []*Usage  `protobuf:"bytes,18,rep,name=usage" json:"usage,omitempty"`
+	Keepers       []*Keeper `protobuf:"bytes,19,rep,name=keepers" json:"keepers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Summary) Reset() {
 	*x = Summary{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[6]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -851,7 +1374,7 @@ func (x *Summary) String() string {
 func (*Summary) ProtoMessage() {}
 
 func (x *Summary) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[6]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -864,7 +1387,7 @@ func (x *Summary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Summary.ProtoReflect.Descriptor instead.
 func (*Summary) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{6}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Summary) GetId() string {
@@ -993,6 +1516,67 @@ func (x *Summary) GetUsage() []*Usage {
 	return nil
 }
 
+func (x *Summary) GetKeepers() []*Keeper {
+	if x != nil {
+		return x.Keepers
+	}
+	return nil
+}
+
+// Keeper is a machine that holds the job's record.
+type Keeper struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Peer  *Peer                  `protobuf:"bytes,1,opt,name=peer" json:"peer,omitempty"`
+	// It could take the job over.
+	Current       bool `protobuf:"varint,2,opt,name=current" json:"current,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Keeper) Reset() {
+	*x = Keeper{}
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Keeper) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Keeper) ProtoMessage() {}
+
+func (x *Keeper) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Keeper.ProtoReflect.Descriptor instead.
+func (*Keeper) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Keeper) GetPeer() *Peer {
+	if x != nil {
+		return x.Peer
+	}
+	return nil
+}
+
+func (x *Keeper) GetCurrent() bool {
+	if x != nil {
+		return x.Current
+	}
+	return false
+}
+
 // SetAside is a machine that gets none of a task's work, and the evidence against it.
 type SetAside struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
@@ -1007,7 +1591,7 @@ type SetAside struct {
 
 func (x *SetAside) Reset() {
 	*x = SetAside{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[7]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1019,7 +1603,7 @@ func (x *SetAside) String() string {
 func (*SetAside) ProtoMessage() {}
 
 func (x *SetAside) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[7]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1032,7 +1616,7 @@ func (x *SetAside) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAside.ProtoReflect.Descriptor instead.
 func (*SetAside) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{7}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SetAside) GetNode() *Peer {
@@ -1086,7 +1670,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[8]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1098,7 +1682,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[8]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1111,7 +1695,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{8}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Usage) GetTask() string {
@@ -1191,13 +1775,15 @@ type Subtask struct {
 	Skipped       []string `protobuf:"bytes,22,rep,name=skipped" json:"skipped,omitempty"`
 	// The CRC-32C of the archive. The first release kept none.
 	ArchiveChecksum *uint32 `protobuf:"fixed32,23,opt,name=archive_checksum,json=archiveChecksum" json:"archive_checksum,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Numbers up to attempts that were passed over, since a machine may have begun them unheard. Users are shown attempts less these.
+	UnusedNumbers []uint32 `protobuf:"varint,24,rep,packed,name=unused_numbers,json=unusedNumbers" json:"unused_numbers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Subtask) Reset() {
 	*x = Subtask{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[9]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1209,7 +1795,7 @@ func (x *Subtask) String() string {
 func (*Subtask) ProtoMessage() {}
 
 func (x *Subtask) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[9]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1808,7 @@ func (x *Subtask) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subtask.ProtoReflect.Descriptor instead.
 func (*Subtask) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{9}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Subtask) GetIndex() int64 {
@@ -1386,6 +1972,13 @@ func (x *Subtask) GetArchiveChecksum() uint32 {
 	return 0
 }
 
+func (x *Subtask) GetUnusedNumbers() []uint32 {
+	if x != nil {
+		return x.UnusedNumbers
+	}
+	return nil
+}
+
 type Preview struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Task          string                 `protobuf:"bytes,1,opt,name=task" json:"task,omitempty"`
@@ -1401,7 +1994,7 @@ type Preview struct {
 
 func (x *Preview) Reset() {
 	*x = Preview{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[10]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1413,7 +2006,7 @@ func (x *Preview) String() string {
 func (*Preview) ProtoMessage() {}
 
 func (x *Preview) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[10]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1426,7 +2019,7 @@ func (x *Preview) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Preview.ProtoReflect.Descriptor instead.
 func (*Preview) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{10}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Preview) GetTask() string {
@@ -1495,7 +2088,7 @@ type Header struct {
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[11]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1507,7 +2100,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[11]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1520,7 +2113,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{11}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Header) GetJob() *Signed {
@@ -1562,7 +2155,7 @@ var File_node_internal_jobs_wire_control_proto protoreflect.FileDescriptor
 
 const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\n" +
-	"%node/internal/jobs/wire/control.proto\x12\x0forthant.jobs.v1\x1a!node/internal/jobs/wire/job.proto\x1a#node/internal/jobs/wire/tiers.proto\"\xe9\x03\n" +
+	"%node/internal/jobs/wire/control.proto\x12\x0forthant.jobs.v1\x1a!node/internal/jobs/wire/job.proto\x1a#node/internal/jobs/wire/tiers.proto\"\xce\a\n" +
 	"\aRequest\x127\n" +
 	"\n" +
 	"delegation\x18\x01 \x01(\v2\x17.orthant.jobs.v1.SignedR\n" +
@@ -1574,10 +2167,40 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\x06status\x18\x06 \x01(\v2\x17.orthant.jobs.v1.StatusH\x00R\x06status\x121\n" +
 	"\x06follow\x18\a \x01(\v2\x17.orthant.jobs.v1.FollowH\x00R\x06follow\x122\n" +
 	"\x06cancel\x18\b \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x06cancel\x120\n" +
-	"\x05retry\x18\t \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x05retry\x12,\n" +
+	"\x05retry\x18\t \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x05retry\x12;\n" +
+	"\vcancel_some\x18\x0f \x01(\v2\x18.orthant.jobs.v1.IndexesH\x00R\n" +
+	"cancelSome\x127\n" +
+	"\n" +
+	"retry_some\x18\x10 \x01(\v2\x16.orthant.jobs.v1.RetryH\x00R\tretrySome\x122\n" +
+	"\x06glance\x18\x11 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x06glance\x122\n" +
+	"\x06latest\x18\x12 \x01(\v2\x18.orthant.jobs.v1.IndexesH\x00R\x06latest\x129\n" +
+	"\n" +
+	"list_fleet\x18\x13 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\tlistFleet\x127\n" +
+	"\ttake_over\x18\x14 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\btakeOver\x12,\n" +
 	"\x05annex\x18\n" +
-	" \x01(\v2\x16.orthant.jobs.v1.AnnexR\x05annexB\x06\n" +
-	"\x04kind\"[\n" +
+	" \x01(\v2\x16.orthant.jobs.v1.AnnexR\x05annex\x12\x18\n" +
+	"\aedition\x18\v \x01(\rR\aedition\x12\x1c\n" +
+	"\tredirects\x18\f \x01(\bR\tredirects\x12(\n" +
+	"\x10settles_for_copy\x18\r \x01(\bR\x0esettlesForCopy\x12/\n" +
+	"\akeepers\x18\x0e \x03(\v2\x15.orthant.jobs.v1.PeerR\akeepersB\x06\n" +
+	"\x04kind\"9\n" +
+	"\aIndexes\x12.\n" +
+	"\x06ranges\x18\x01 \x03(\v2\x16.orthant.jobs.v1.RangeR\x06ranges\"\xae\x01\n" +
+	"\x05Retry\x122\n" +
+	"\aindexes\x18\x01 \x01(\v2\x18.orthant.jobs.v1.IndexesR\aindexes\x12\x12\n" +
+	"\x04need\x18\x02 \x01(\tR\x04need\x12*\n" +
+	"\rtimeout_nanos\x18\x03 \x01(\x03B\x05\xaa\x01\x02\b\x01R\ftimeoutNanos\x121\n" +
+	"\aamended\x18\x04 \x01(\v2\x17.orthant.jobs.v1.SignedR\aamended\"y\n" +
+	"\x06Latest\x12)\n" +
+	"\x03job\x18\x01 \x01(\v2\x17.orthant.jobs.v1.SignedR\x03job\x12,\n" +
+	"\x05annex\x18\x02 \x01(\v2\x16.orthant.jobs.v1.AnnexR\x05annex\x12\x16\n" +
+	"\x06groups\x18\x03 \x03(\rR\x06groups\"T\n" +
+	"\bSighting\x122\n" +
+	"\asummary\x18\x01 \x01(\v2\x18.orthant.jobs.v1.SummaryR\asummary\x12\x14\n" +
+	"\x05leads\x18\x02 \x01(\bR\x05leads\"b\n" +
+	"\bRedirect\x12-\n" +
+	"\x06leader\x18\x01 \x01(\v2\x15.orthant.jobs.v1.PeerR\x06leader\x12'\n" +
+	"\x03ask\x18\x02 \x03(\v2\x15.orthant.jobs.v1.PeerR\x03ask\"[\n" +
 	"\x05Draft\x12&\n" +
 	"\x03job\x18\x01 \x01(\v2\x14.orthant.jobs.v1.JobR\x03job\x12\x10\n" +
 	"\x03via\x18\x02 \x01(\tR\x03via\x12\x18\n" +
@@ -1596,7 +2219,7 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\x04live\x18\t \x01(\bR\x04live\x12:\n" +
 	"\vresume_live\x18\n" +
 	" \x03(\v2\x19.orthant.jobs.v1.PositionR\n" +
-	"resumeLive\"\xd9\x03\n" +
+	"resumeLive\"\xee\x05\n" +
 	"\x05Reply\x12.\n" +
 	"\x04done\x18\x01 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x04done\x12.\n" +
 	"\x05fault\x18\x02 \x01(\v2\x16.orthant.jobs.v1.FaultH\x00R\x05fault\x124\n" +
@@ -1608,17 +2231,25 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\farchive_part\x18\b \x01(\fH\x00R\varchivePart\x12\x1c\n" +
 	"\brequeued\x18\t \x01(\rH\x00R\brequeued\x124\n" +
 	"\apreview\x18\n" +
-	" \x01(\v2\x18.orthant.jobs.v1.PreviewH\x00R\apreviewB\x06\n" +
-	"\x04kind\"\x8d\x01\n" +
+	" \x01(\v2\x18.orthant.jobs.v1.PreviewH\x00R\apreview\x128\n" +
+	"\theartbeat\x18\v \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\theartbeat\x127\n" +
+	"\bredirect\x18\f \x01(\v2\x19.orthant.jobs.v1.RedirectH\x00R\bredirect\x127\n" +
+	"\bsighting\x18\r \x01(\v2\x19.orthant.jobs.v1.SightingH\x00R\bsighting\x121\n" +
+	"\x06latest\x18\x0e \x01(\v2\x17.orthant.jobs.v1.LatestH\x00R\x06latest\x12\x18\n" +
+	"\x06silent\x18\x0f \x01(\rH\x00R\x06silent\x12\x1a\n" +
+	"\awarning\x18\x10 \x01(\tH\x00R\awarningB\x06\n" +
+	"\x04kind\"\x9d\x01\n" +
 	"\x05Fault\x12/\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1b.orthant.jobs.v1.Fault.KindR\x04kind\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"?\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"O\n" +
 	"\x04Kind\x12\t\n" +
 	"\x05OTHER\x10\x00\x12\v\n" +
 	"\aINVALID\x10\x01\x12\x0f\n" +
 	"\vUNREACHABLE\x10\x02\x12\x0e\n" +
 	"\n" +
-	"NO_MACHINE\x10\x03\"\xd3\x04\n" +
+	"NO_MACHINE\x10\x03\x12\x0e\n" +
+	"\n" +
+	"LEADERLESS\x10\x04\"\x86\x05\n" +
 	"\aSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
@@ -1638,7 +2269,11 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\awaiting\x18\x0f \x03(\v2\x18.orthant.jobs.v1.WaitingR\awaiting\x12\x18\n" +
 	"\aproblem\x18\x10 \x01(\tR\aproblem\x126\n" +
 	"\tset_aside\x18\x11 \x03(\v2\x19.orthant.jobs.v1.SetAsideR\bsetAside\x12,\n" +
-	"\x05usage\x18\x12 \x03(\v2\x16.orthant.jobs.v1.UsageR\x05usage\"\xaa\x01\n" +
+	"\x05usage\x18\x12 \x03(\v2\x16.orthant.jobs.v1.UsageR\x05usage\x121\n" +
+	"\akeepers\x18\x13 \x03(\v2\x17.orthant.jobs.v1.KeeperR\akeepers\"M\n" +
+	"\x06Keeper\x12)\n" +
+	"\x04peer\x18\x01 \x01(\v2\x15.orthant.jobs.v1.PeerR\x04peer\x12\x18\n" +
+	"\acurrent\x18\x02 \x01(\bR\acurrent\"\xaa\x01\n" +
 	"\bSetAside\x12)\n" +
 	"\x04node\x18\x01 \x01(\v2\x15.orthant.jobs.v1.PeerR\x04node\x12\x12\n" +
 	"\x04task\x18\x02 \x01(\tR\x04task\x12\x1a\n" +
@@ -1655,7 +2290,7 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\vcpu_granted\x18\x06 \x01(\x01R\n" +
 	"cpuGranted\x12\x1f\n" +
 	"\vmem_granted\x18\a \x01(\x01R\n" +
-	"memGranted\"\x88\x06\n" +
+	"memGranted\"\xaf\x06\n" +
 	"\aSubtask\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x03R\x05index\x12\x12\n" +
 	"\x04item\x18\x02 \x01(\tR\x04item\x12\x1b\n" +
@@ -1680,7 +2315,8 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\bpeak_mem\x18\x14 \x01(\x03R\apeakMem\x12\x18\n" +
 	"\amissing\x18\x15 \x03(\tR\amissing\x12\x18\n" +
 	"\askipped\x18\x16 \x03(\tR\askipped\x120\n" +
-	"\x10archive_checksum\x18\x17 \x01(\aB\x05\xaa\x01\x02\b\x01R\x0farchiveChecksum\"\xf5\x01\n" +
+	"\x10archive_checksum\x18\x17 \x01(\aB\x05\xaa\x01\x02\b\x01R\x0farchiveChecksum\x12%\n" +
+	"\x0eunused_numbers\x18\x18 \x03(\rR\runusedNumbers\"\xf5\x01\n" +
 	"\aPreview\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x12\x12\n" +
 	"\x04need\x18\x02 \x01(\tR\x04need\x12\x1a\n" +
@@ -1718,75 +2354,103 @@ func file_node_internal_jobs_wire_control_proto_rawDescGZIP() []byte {
 }
 
 var file_node_internal_jobs_wire_control_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_node_internal_jobs_wire_control_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_node_internal_jobs_wire_control_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_node_internal_jobs_wire_control_proto_goTypes = []any{
 	(State)(0),         // 0: orthant.jobs.v1.State
 	(Fault_Kind)(0),    // 1: orthant.jobs.v1.Fault.Kind
 	(*Request)(nil),    // 2: orthant.jobs.v1.Request
-	(*Draft)(nil),      // 3: orthant.jobs.v1.Draft
-	(*Status)(nil),     // 4: orthant.jobs.v1.Status
-	(*Follow)(nil),     // 5: orthant.jobs.v1.Follow
-	(*Reply)(nil),      // 6: orthant.jobs.v1.Reply
-	(*Fault)(nil),      // 7: orthant.jobs.v1.Fault
-	(*Summary)(nil),    // 8: orthant.jobs.v1.Summary
-	(*SetAside)(nil),   // 9: orthant.jobs.v1.SetAside
-	(*Usage)(nil),      // 10: orthant.jobs.v1.Usage
-	(*Subtask)(nil),    // 11: orthant.jobs.v1.Subtask
-	(*Preview)(nil),    // 12: orthant.jobs.v1.Preview
-	(*Header)(nil),     // 13: orthant.jobs.v1.Header
-	(*Signed)(nil),     // 14: orthant.jobs.v1.Signed
-	(*Nothing)(nil),    // 15: orthant.jobs.v1.Nothing
-	(*Annex)(nil),      // 16: orthant.jobs.v1.Annex
-	(*Job)(nil),        // 17: orthant.jobs.v1.Job
-	(*Position)(nil),   // 18: orthant.jobs.v1.Position
-	(*Digests)(nil),    // 19: orthant.jobs.v1.Digests
-	(*Output)(nil),     // 20: orthant.jobs.v1.Output
-	(*Waiting)(nil),    // 21: orthant.jobs.v1.Waiting
-	(*Peer)(nil),       // 22: orthant.jobs.v1.Peer
-	(*Tender)(nil),     // 23: orthant.jobs.v1.Tender
-	(*Enlistment)(nil), // 24: orthant.jobs.v1.Enlistment
+	(*Indexes)(nil),    // 3: orthant.jobs.v1.Indexes
+	(*Retry)(nil),      // 4: orthant.jobs.v1.Retry
+	(*Latest)(nil),     // 5: orthant.jobs.v1.Latest
+	(*Sighting)(nil),   // 6: orthant.jobs.v1.Sighting
+	(*Redirect)(nil),   // 7: orthant.jobs.v1.Redirect
+	(*Draft)(nil),      // 8: orthant.jobs.v1.Draft
+	(*Status)(nil),     // 9: orthant.jobs.v1.Status
+	(*Follow)(nil),     // 10: orthant.jobs.v1.Follow
+	(*Reply)(nil),      // 11: orthant.jobs.v1.Reply
+	(*Fault)(nil),      // 12: orthant.jobs.v1.Fault
+	(*Summary)(nil),    // 13: orthant.jobs.v1.Summary
+	(*Keeper)(nil),     // 14: orthant.jobs.v1.Keeper
+	(*SetAside)(nil),   // 15: orthant.jobs.v1.SetAside
+	(*Usage)(nil),      // 16: orthant.jobs.v1.Usage
+	(*Subtask)(nil),    // 17: orthant.jobs.v1.Subtask
+	(*Preview)(nil),    // 18: orthant.jobs.v1.Preview
+	(*Header)(nil),     // 19: orthant.jobs.v1.Header
+	(*Signed)(nil),     // 20: orthant.jobs.v1.Signed
+	(*Nothing)(nil),    // 21: orthant.jobs.v1.Nothing
+	(*Annex)(nil),      // 22: orthant.jobs.v1.Annex
+	(*Peer)(nil),       // 23: orthant.jobs.v1.Peer
+	(*Range)(nil),      // 24: orthant.jobs.v1.Range
+	(*Job)(nil),        // 25: orthant.jobs.v1.Job
+	(*Position)(nil),   // 26: orthant.jobs.v1.Position
+	(*Digests)(nil),    // 27: orthant.jobs.v1.Digests
+	(*Output)(nil),     // 28: orthant.jobs.v1.Output
+	(*Waiting)(nil),    // 29: orthant.jobs.v1.Waiting
+	(*Tender)(nil),     // 30: orthant.jobs.v1.Tender
+	(*Enlistment)(nil), // 31: orthant.jobs.v1.Enlistment
 }
 var file_node_internal_jobs_wire_control_proto_depIdxs = []int32{
-	14, // 0: orthant.jobs.v1.Request.delegation:type_name -> orthant.jobs.v1.Signed
-	3,  // 1: orthant.jobs.v1.Request.draft:type_name -> orthant.jobs.v1.Draft
-	14, // 2: orthant.jobs.v1.Request.submit:type_name -> orthant.jobs.v1.Signed
-	15, // 3: orthant.jobs.v1.Request.list:type_name -> orthant.jobs.v1.Nothing
-	4,  // 4: orthant.jobs.v1.Request.status:type_name -> orthant.jobs.v1.Status
-	5,  // 5: orthant.jobs.v1.Request.follow:type_name -> orthant.jobs.v1.Follow
-	15, // 6: orthant.jobs.v1.Request.cancel:type_name -> orthant.jobs.v1.Nothing
-	15, // 7: orthant.jobs.v1.Request.retry:type_name -> orthant.jobs.v1.Nothing
-	16, // 8: orthant.jobs.v1.Request.annex:type_name -> orthant.jobs.v1.Annex
-	17, // 9: orthant.jobs.v1.Draft.job:type_name -> orthant.jobs.v1.Job
-	18, // 10: orthant.jobs.v1.Follow.resume:type_name -> orthant.jobs.v1.Position
-	18, // 11: orthant.jobs.v1.Follow.resume_live:type_name -> orthant.jobs.v1.Position
-	15, // 12: orthant.jobs.v1.Reply.done:type_name -> orthant.jobs.v1.Nothing
-	7,  // 13: orthant.jobs.v1.Reply.fault:type_name -> orthant.jobs.v1.Fault
-	8,  // 14: orthant.jobs.v1.Reply.summary:type_name -> orthant.jobs.v1.Summary
-	11, // 15: orthant.jobs.v1.Reply.subtask:type_name -> orthant.jobs.v1.Subtask
-	19, // 16: orthant.jobs.v1.Reply.missing:type_name -> orthant.jobs.v1.Digests
-	20, // 17: orthant.jobs.v1.Reply.output:type_name -> orthant.jobs.v1.Output
-	12, // 18: orthant.jobs.v1.Reply.preview:type_name -> orthant.jobs.v1.Preview
-	1,  // 19: orthant.jobs.v1.Fault.kind:type_name -> orthant.jobs.v1.Fault.Kind
-	0,  // 20: orthant.jobs.v1.Summary.state:type_name -> orthant.jobs.v1.State
-	21, // 21: orthant.jobs.v1.Summary.waiting:type_name -> orthant.jobs.v1.Waiting
-	9,  // 22: orthant.jobs.v1.Summary.set_aside:type_name -> orthant.jobs.v1.SetAside
-	10, // 23: orthant.jobs.v1.Summary.usage:type_name -> orthant.jobs.v1.Usage
-	22, // 24: orthant.jobs.v1.SetAside.node:type_name -> orthant.jobs.v1.Peer
-	21, // 25: orthant.jobs.v1.Subtask.waiting:type_name -> orthant.jobs.v1.Waiting
-	0,  // 26: orthant.jobs.v1.Subtask.state:type_name -> orthant.jobs.v1.State
-	22, // 27: orthant.jobs.v1.Subtask.manager:type_name -> orthant.jobs.v1.Peer
-	22, // 28: orthant.jobs.v1.Subtask.node:type_name -> orthant.jobs.v1.Peer
-	23, // 29: orthant.jobs.v1.Subtask.tender:type_name -> orthant.jobs.v1.Tender
-	24, // 30: orthant.jobs.v1.Preview.machines:type_name -> orthant.jobs.v1.Enlistment
-	21, // 31: orthant.jobs.v1.Preview.waiting:type_name -> orthant.jobs.v1.Waiting
-	14, // 32: orthant.jobs.v1.Header.job:type_name -> orthant.jobs.v1.Signed
-	22, // 33: orthant.jobs.v1.Header.via:type_name -> orthant.jobs.v1.Peer
-	16, // 34: orthant.jobs.v1.Header.annex:type_name -> orthant.jobs.v1.Annex
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	20, // 0: orthant.jobs.v1.Request.delegation:type_name -> orthant.jobs.v1.Signed
+	8,  // 1: orthant.jobs.v1.Request.draft:type_name -> orthant.jobs.v1.Draft
+	20, // 2: orthant.jobs.v1.Request.submit:type_name -> orthant.jobs.v1.Signed
+	21, // 3: orthant.jobs.v1.Request.list:type_name -> orthant.jobs.v1.Nothing
+	9,  // 4: orthant.jobs.v1.Request.status:type_name -> orthant.jobs.v1.Status
+	10, // 5: orthant.jobs.v1.Request.follow:type_name -> orthant.jobs.v1.Follow
+	21, // 6: orthant.jobs.v1.Request.cancel:type_name -> orthant.jobs.v1.Nothing
+	21, // 7: orthant.jobs.v1.Request.retry:type_name -> orthant.jobs.v1.Nothing
+	3,  // 8: orthant.jobs.v1.Request.cancel_some:type_name -> orthant.jobs.v1.Indexes
+	4,  // 9: orthant.jobs.v1.Request.retry_some:type_name -> orthant.jobs.v1.Retry
+	21, // 10: orthant.jobs.v1.Request.glance:type_name -> orthant.jobs.v1.Nothing
+	3,  // 11: orthant.jobs.v1.Request.latest:type_name -> orthant.jobs.v1.Indexes
+	21, // 12: orthant.jobs.v1.Request.list_fleet:type_name -> orthant.jobs.v1.Nothing
+	21, // 13: orthant.jobs.v1.Request.take_over:type_name -> orthant.jobs.v1.Nothing
+	22, // 14: orthant.jobs.v1.Request.annex:type_name -> orthant.jobs.v1.Annex
+	23, // 15: orthant.jobs.v1.Request.keepers:type_name -> orthant.jobs.v1.Peer
+	24, // 16: orthant.jobs.v1.Indexes.ranges:type_name -> orthant.jobs.v1.Range
+	3,  // 17: orthant.jobs.v1.Retry.indexes:type_name -> orthant.jobs.v1.Indexes
+	20, // 18: orthant.jobs.v1.Retry.amended:type_name -> orthant.jobs.v1.Signed
+	20, // 19: orthant.jobs.v1.Latest.job:type_name -> orthant.jobs.v1.Signed
+	22, // 20: orthant.jobs.v1.Latest.annex:type_name -> orthant.jobs.v1.Annex
+	13, // 21: orthant.jobs.v1.Sighting.summary:type_name -> orthant.jobs.v1.Summary
+	23, // 22: orthant.jobs.v1.Redirect.leader:type_name -> orthant.jobs.v1.Peer
+	23, // 23: orthant.jobs.v1.Redirect.ask:type_name -> orthant.jobs.v1.Peer
+	25, // 24: orthant.jobs.v1.Draft.job:type_name -> orthant.jobs.v1.Job
+	26, // 25: orthant.jobs.v1.Follow.resume:type_name -> orthant.jobs.v1.Position
+	26, // 26: orthant.jobs.v1.Follow.resume_live:type_name -> orthant.jobs.v1.Position
+	21, // 27: orthant.jobs.v1.Reply.done:type_name -> orthant.jobs.v1.Nothing
+	12, // 28: orthant.jobs.v1.Reply.fault:type_name -> orthant.jobs.v1.Fault
+	13, // 29: orthant.jobs.v1.Reply.summary:type_name -> orthant.jobs.v1.Summary
+	17, // 30: orthant.jobs.v1.Reply.subtask:type_name -> orthant.jobs.v1.Subtask
+	27, // 31: orthant.jobs.v1.Reply.missing:type_name -> orthant.jobs.v1.Digests
+	28, // 32: orthant.jobs.v1.Reply.output:type_name -> orthant.jobs.v1.Output
+	18, // 33: orthant.jobs.v1.Reply.preview:type_name -> orthant.jobs.v1.Preview
+	21, // 34: orthant.jobs.v1.Reply.heartbeat:type_name -> orthant.jobs.v1.Nothing
+	7,  // 35: orthant.jobs.v1.Reply.redirect:type_name -> orthant.jobs.v1.Redirect
+	6,  // 36: orthant.jobs.v1.Reply.sighting:type_name -> orthant.jobs.v1.Sighting
+	5,  // 37: orthant.jobs.v1.Reply.latest:type_name -> orthant.jobs.v1.Latest
+	1,  // 38: orthant.jobs.v1.Fault.kind:type_name -> orthant.jobs.v1.Fault.Kind
+	0,  // 39: orthant.jobs.v1.Summary.state:type_name -> orthant.jobs.v1.State
+	29, // 40: orthant.jobs.v1.Summary.waiting:type_name -> orthant.jobs.v1.Waiting
+	15, // 41: orthant.jobs.v1.Summary.set_aside:type_name -> orthant.jobs.v1.SetAside
+	16, // 42: orthant.jobs.v1.Summary.usage:type_name -> orthant.jobs.v1.Usage
+	14, // 43: orthant.jobs.v1.Summary.keepers:type_name -> orthant.jobs.v1.Keeper
+	23, // 44: orthant.jobs.v1.Keeper.peer:type_name -> orthant.jobs.v1.Peer
+	23, // 45: orthant.jobs.v1.SetAside.node:type_name -> orthant.jobs.v1.Peer
+	29, // 46: orthant.jobs.v1.Subtask.waiting:type_name -> orthant.jobs.v1.Waiting
+	0,  // 47: orthant.jobs.v1.Subtask.state:type_name -> orthant.jobs.v1.State
+	23, // 48: orthant.jobs.v1.Subtask.manager:type_name -> orthant.jobs.v1.Peer
+	23, // 49: orthant.jobs.v1.Subtask.node:type_name -> orthant.jobs.v1.Peer
+	30, // 50: orthant.jobs.v1.Subtask.tender:type_name -> orthant.jobs.v1.Tender
+	31, // 51: orthant.jobs.v1.Preview.machines:type_name -> orthant.jobs.v1.Enlistment
+	29, // 52: orthant.jobs.v1.Preview.waiting:type_name -> orthant.jobs.v1.Waiting
+	20, // 53: orthant.jobs.v1.Header.job:type_name -> orthant.jobs.v1.Signed
+	23, // 54: orthant.jobs.v1.Header.via:type_name -> orthant.jobs.v1.Peer
+	22, // 55: orthant.jobs.v1.Header.annex:type_name -> orthant.jobs.v1.Annex
+	56, // [56:56] is the sub-list for method output_type
+	56, // [56:56] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_node_internal_jobs_wire_control_proto_init() }
@@ -1804,8 +2468,14 @@ func file_node_internal_jobs_wire_control_proto_init() {
 		(*Request_Follow)(nil),
 		(*Request_Cancel)(nil),
 		(*Request_Retry)(nil),
+		(*Request_CancelSome)(nil),
+		(*Request_RetrySome)(nil),
+		(*Request_Glance)(nil),
+		(*Request_Latest)(nil),
+		(*Request_ListFleet)(nil),
+		(*Request_TakeOver)(nil),
 	}
-	file_node_internal_jobs_wire_control_proto_msgTypes[4].OneofWrappers = []any{
+	file_node_internal_jobs_wire_control_proto_msgTypes[9].OneofWrappers = []any{
 		(*Reply_Done)(nil),
 		(*Reply_Fault)(nil),
 		(*Reply_Summary)(nil),
@@ -1816,6 +2486,12 @@ func file_node_internal_jobs_wire_control_proto_init() {
 		(*Reply_ArchivePart)(nil),
 		(*Reply_Requeued)(nil),
 		(*Reply_Preview)(nil),
+		(*Reply_Heartbeat)(nil),
+		(*Reply_Redirect)(nil),
+		(*Reply_Sighting)(nil),
+		(*Reply_Latest)(nil),
+		(*Reply_Silent)(nil),
+		(*Reply_Warning)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1823,7 +2499,7 @@ func file_node_internal_jobs_wire_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_internal_jobs_wire_control_proto_rawDesc), len(file_node_internal_jobs_wire_control_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   12,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

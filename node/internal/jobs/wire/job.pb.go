@@ -31,6 +31,7 @@ const (
 	Waiting_BUSY        Waiting_Reason = 2
 	Waiting_UNWILLING   Waiting_Reason = 3
 	Waiting_UNREACHABLE Waiting_Reason = 4
+	Waiting_NO_MAJORITY Waiting_Reason = 5
 )
 
 // Enum value maps for Waiting_Reason.
@@ -41,6 +42,7 @@ var (
 		2: "BUSY",
 		3: "UNWILLING",
 		4: "UNREACHABLE",
+		5: "NO_MAJORITY",
 	}
 	Waiting_Reason_value = map[string]int32{
 		"STARTING":    0,
@@ -48,6 +50,7 @@ var (
 		"BUSY":        2,
 		"UNWILLING":   3,
 		"UNREACHABLE": 4,
+		"NO_MAJORITY": 5,
 	}
 )
 
@@ -75,7 +78,7 @@ func (x Waiting_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Waiting_Reason.Descriptor instead.
 func (Waiting_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{15, 0}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{17, 0}
 }
 
 // Signed holds the exact bytes of a message, signed after a prefix that names its type.
@@ -700,7 +703,11 @@ type Annex struct {
 	// The tasks that get a service manager. Task numbers in records and messages are places in this list.
 	Cuts []*Cut `protobuf:"bytes,1,rep,name=cuts" json:"cuts,omitempty"`
 	// One for each task as submitted.
-	Inputs        []*InputAttributes `protobuf:"bytes,2,rep,name=inputs" json:"inputs,omitempty"`
+	Inputs []*InputAttributes `protobuf:"bytes,2,rep,name=inputs" json:"inputs,omitempty"`
+	// How many machines hold the job's record. 0 stands for the default.
+	Keepers uint32 `protobuf:"varint,3,opt,name=keepers" json:"keepers,omitempty"`
+	// Nobody may be watching the job, so keepers are sought without waiting to see whether it is short.
+	KeepAtOnce    bool `protobuf:"varint,4,opt,name=keep_at_once,json=keepAtOnce" json:"keep_at_once,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -747,6 +754,20 @@ func (x *Annex) GetInputs() []*InputAttributes {
 		return x.Inputs
 	}
 	return nil
+}
+
+func (x *Annex) GetKeepers() uint32 {
+	if x != nil {
+		return x.Keepers
+	}
+	return 0
+}
+
+func (x *Annex) GetKeepAtOnce() bool {
+	if x != nil {
+		return x.KeepAtOnce
+	}
+	return false
 }
 
 type Cut struct {
@@ -1000,6 +1021,147 @@ func (x *Delegation) GetRequestManager() string {
 	return ""
 }
 
+// Roster lists a job's keepers. The job's first request manager signs the first, and a keeper on each signs the next.
+type Roster struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The submitter and the job's ID, which stay when the job is signed anew with other limits.
+	Job string `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	// A takeover begins a generation. The first has number 0, and no founder.
+	Generation uint32 `protobuf:"varint,2,opt,name=generation" json:"generation,omitempty"`
+	Founder    string `protobuf:"bytes,3,opt,name=founder" json:"founder,omitempty"`
+	// It grows with each change.
+	Serial        uint64  `protobuf:"varint,4,opt,name=serial" json:"serial,omitempty"`
+	Seats         []*Seat `protobuf:"bytes,5,rep,name=seats" json:"seats,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Roster) Reset() {
+	*x = Roster{}
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Roster) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Roster) ProtoMessage() {}
+
+func (x *Roster) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Roster.ProtoReflect.Descriptor instead.
+func (*Roster) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Roster) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Roster) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Roster) GetFounder() string {
+	if x != nil {
+		return x.Founder
+	}
+	return ""
+}
+
+func (x *Roster) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Roster) GetSeats() []*Seat {
+	if x != nil {
+		return x.Seats
+	}
+	return nil
+}
+
+// Seat is one copy of a job's record. A peer that loses its copy and is given another gets a new ID.
+type Seat struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"fixed64,1,opt,name=id" json:"id,omitempty"`
+	Peer          *Peer                  `protobuf:"bytes,2,opt,name=peer" json:"peer,omitempty"`
+	Votes         bool                   `protobuf:"varint,3,opt,name=votes" json:"votes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Seat) Reset() {
+	*x = Seat{}
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Seat) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Seat) ProtoMessage() {}
+
+func (x *Seat) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Seat.ProtoReflect.Descriptor instead.
+func (*Seat) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Seat) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Seat) GetPeer() *Peer {
+	if x != nil {
+		return x.Peer
+	}
+	return nil
+}
+
+func (x *Seat) GetVotes() bool {
+	if x != nil {
+		return x.Votes
+	}
+	return false
+}
+
 // Peer IDs are raw bytes throughout, and addresses binary multiaddrs.
 type Peer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1012,7 +1174,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[11]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1024,7 +1186,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[11]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1037,7 +1199,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{11}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Peer) GetId() string {
@@ -1072,7 +1234,7 @@ type Attempts struct {
 
 func (x *Attempts) Reset() {
 	*x = Attempts{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[12]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1084,7 +1246,7 @@ func (x *Attempts) String() string {
 func (*Attempts) ProtoMessage() {}
 
 func (x *Attempts) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[12]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1097,7 +1259,7 @@ func (x *Attempts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempts.ProtoReflect.Descriptor instead.
 func (*Attempts) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{12}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Attempts) GetSubtasks() []uint32 {
@@ -1124,7 +1286,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[13]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1136,7 +1298,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[13]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1149,7 +1311,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{13}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Attempt) GetSubtask() uint32 {
@@ -1174,7 +1336,7 @@ type Nothing struct {
 
 func (x *Nothing) Reset() {
 	*x = Nothing{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[14]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1186,7 +1348,7 @@ func (x *Nothing) String() string {
 func (*Nothing) ProtoMessage() {}
 
 func (x *Nothing) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[14]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1199,7 +1361,7 @@ func (x *Nothing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nothing.ProtoReflect.Descriptor instead.
 func (*Nothing) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{14}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{16}
 }
 
 // Waiting says why work waits, or why a peer will not take it.
@@ -1213,7 +1375,7 @@ type Waiting struct {
 
 func (x *Waiting) Reset() {
 	*x = Waiting{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[15]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1225,7 +1387,7 @@ func (x *Waiting) String() string {
 func (*Waiting) ProtoMessage() {}
 
 func (x *Waiting) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[15]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1238,7 +1400,7 @@ func (x *Waiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
 func (*Waiting) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{15}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Waiting) GetReason() Waiting_Reason {
@@ -1267,7 +1429,7 @@ type Tender struct {
 
 func (x *Tender) Reset() {
 	*x = Tender{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[16]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1279,7 +1441,7 @@ func (x *Tender) String() string {
 func (*Tender) ProtoMessage() {}
 
 func (x *Tender) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[16]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1292,7 +1454,7 @@ func (x *Tender) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tender.ProtoReflect.Descriptor instead.
 func (*Tender) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{16}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Tender) GetFederation() string {
@@ -1329,7 +1491,7 @@ type Contract struct {
 
 func (x *Contract) Reset() {
 	*x = Contract{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[17]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1341,7 +1503,7 @@ func (x *Contract) String() string {
 func (*Contract) ProtoMessage() {}
 
 func (x *Contract) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[17]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1354,7 +1516,7 @@ func (x *Contract) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Contract.ProtoReflect.Descriptor instead.
 func (*Contract) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{17}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Contract) GetAgent() string {
@@ -1389,7 +1551,7 @@ type Bid struct {
 
 func (x *Bid) Reset() {
 	*x = Bid{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[18]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1401,7 +1563,7 @@ func (x *Bid) String() string {
 func (*Bid) ProtoMessage() {}
 
 func (x *Bid) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[18]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1414,7 +1576,7 @@ func (x *Bid) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bid.ProtoReflect.Descriptor instead.
 func (*Bid) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{18}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Bid) GetAgent() string {
@@ -1448,7 +1610,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[19]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1460,7 +1622,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[19]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1473,7 +1635,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{19}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Rejection) GetFederation() string {
@@ -1554,10 +1716,13 @@ const file_node_internal_jobs_wire_job_proto_rawDesc = "" +
 	"executable\x12\x10\n" +
 	"\x03dir\x18\x05 \x01(\bR\x03dir\x12\x12\n" +
 	"\x04link\x18\x06 \x01(\tR\x04link\x12\x17\n" +
-	"\asame_as\x18\a \x01(\tR\x06sameAs\"k\n" +
+	"\asame_as\x18\a \x01(\tR\x06sameAs\"\xa7\x01\n" +
 	"\x05Annex\x12(\n" +
 	"\x04cuts\x18\x01 \x03(\v2\x14.orthant.jobs.v1.CutR\x04cuts\x128\n" +
-	"\x06inputs\x18\x02 \x03(\v2 .orthant.jobs.v1.InputAttributesR\x06inputs\"G\n" +
+	"\x06inputs\x18\x02 \x03(\v2 .orthant.jobs.v1.InputAttributesR\x06inputs\x12\x18\n" +
+	"\akeepers\x18\x03 \x01(\rR\akeepers\x12 \n" +
+	"\fkeep_at_once\x18\x04 \x01(\bR\n" +
+	"keepAtOnce\"G\n" +
 	"\x03Cut\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\rR\x05first\x12\x14\n" +
@@ -1575,7 +1740,19 @@ const file_node_internal_jobs_wire_job_proto_rawDesc = "" +
 	"\n" +
 	"Delegation\x12\x1a\n" +
 	"\bdelegate\x18\x01 \x01(\tR\bdelegate\x12'\n" +
-	"\x0frequest_manager\x18\x02 \x01(\tR\x0erequestManager\"@\n" +
+	"\x0frequest_manager\x18\x02 \x01(\tR\x0erequestManager\"\x99\x01\n" +
+	"\x06Roster\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\rR\n" +
+	"generation\x12\x18\n" +
+	"\afounder\x18\x03 \x01(\tR\afounder\x12\x16\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\x12+\n" +
+	"\x05seats\x18\x05 \x03(\v2\x15.orthant.jobs.v1.SeatR\x05seats\"W\n" +
+	"\x04Seat\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x06R\x02id\x12)\n" +
+	"\x04peer\x18\x02 \x01(\v2\x15.orthant.jobs.v1.PeerR\x04peer\x12\x14\n" +
+	"\x05votes\x18\x03 \x01(\bR\x05votes\"@\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1586,16 +1763,17 @@ const file_node_internal_jobs_wire_job_proto_rawDesc = "" +
 	"\aAttempt\x12\x18\n" +
 	"\asubtask\x18\x01 \x01(\rR\asubtask\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\"\t\n" +
-	"\aNothing\"\xab\x01\n" +
+	"\aNothing\"\xbc\x01\n" +
 	"\aWaiting\x127\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x1f.orthant.jobs.v1.Waiting.ReasonR\x06reason\x12\x16\n" +
-	"\x06detail\x18\x02 \x01(\tR\x06detail\"O\n" +
+	"\x06detail\x18\x02 \x01(\tR\x06detail\"`\n" +
 	"\x06Reason\x12\f\n" +
 	"\bSTARTING\x10\x00\x12\r\n" +
 	"\tTOO_SMALL\x10\x01\x12\b\n" +
 	"\x04BUSY\x10\x02\x12\r\n" +
 	"\tUNWILLING\x10\x03\x12\x0f\n" +
-	"\vUNREACHABLE\x10\x04\"\x9b\x01\n" +
+	"\vUNREACHABLE\x10\x04\x12\x0f\n" +
+	"\vNO_MAJORITY\x10\x05\"\x9b\x01\n" +
 	"\x06Tender\x12\x1e\n" +
 	"\n" +
 	"federation\x18\x01 \x01(\tR\n" +
@@ -1631,7 +1809,7 @@ func file_node_internal_jobs_wire_job_proto_rawDescGZIP() []byte {
 }
 
 var file_node_internal_jobs_wire_job_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_node_internal_jobs_wire_job_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_node_internal_jobs_wire_job_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_node_internal_jobs_wire_job_proto_goTypes = []any{
 	(Waiting_Reason)(0),     // 0: orthant.jobs.v1.Waiting.Reason
 	(*Signed)(nil),          // 1: orthant.jobs.v1.Signed
@@ -1645,15 +1823,17 @@ var file_node_internal_jobs_wire_job_proto_goTypes = []any{
 	(*InputAttributes)(nil), // 9: orthant.jobs.v1.InputAttributes
 	(*Grant)(nil),           // 10: orthant.jobs.v1.Grant
 	(*Delegation)(nil),      // 11: orthant.jobs.v1.Delegation
-	(*Peer)(nil),            // 12: orthant.jobs.v1.Peer
-	(*Attempts)(nil),        // 13: orthant.jobs.v1.Attempts
-	(*Attempt)(nil),         // 14: orthant.jobs.v1.Attempt
-	(*Nothing)(nil),         // 15: orthant.jobs.v1.Nothing
-	(*Waiting)(nil),         // 16: orthant.jobs.v1.Waiting
-	(*Tender)(nil),          // 17: orthant.jobs.v1.Tender
-	(*Contract)(nil),        // 18: orthant.jobs.v1.Contract
-	(*Bid)(nil),             // 19: orthant.jobs.v1.Bid
-	(*Rejection)(nil),       // 20: orthant.jobs.v1.Rejection
+	(*Roster)(nil),          // 12: orthant.jobs.v1.Roster
+	(*Seat)(nil),            // 13: orthant.jobs.v1.Seat
+	(*Peer)(nil),            // 14: orthant.jobs.v1.Peer
+	(*Attempts)(nil),        // 15: orthant.jobs.v1.Attempts
+	(*Attempt)(nil),         // 16: orthant.jobs.v1.Attempt
+	(*Nothing)(nil),         // 17: orthant.jobs.v1.Nothing
+	(*Waiting)(nil),         // 18: orthant.jobs.v1.Waiting
+	(*Tender)(nil),          // 19: orthant.jobs.v1.Tender
+	(*Contract)(nil),        // 20: orthant.jobs.v1.Contract
+	(*Bid)(nil),             // 21: orthant.jobs.v1.Bid
+	(*Rejection)(nil),       // 22: orthant.jobs.v1.Rejection
 }
 var file_node_internal_jobs_wire_job_proto_depIdxs = []int32{
 	3,  // 0: orthant.jobs.v1.Job.tasks:type_name -> orthant.jobs.v1.Task
@@ -1664,15 +1844,17 @@ var file_node_internal_jobs_wire_job_proto_depIdxs = []int32{
 	6,  // 5: orthant.jobs.v1.Task.stdin:type_name -> orthant.jobs.v1.Input
 	8,  // 6: orthant.jobs.v1.Annex.cuts:type_name -> orthant.jobs.v1.Cut
 	9,  // 7: orthant.jobs.v1.Annex.inputs:type_name -> orthant.jobs.v1.InputAttributes
-	0,  // 8: orthant.jobs.v1.Waiting.reason:type_name -> orthant.jobs.v1.Waiting.Reason
-	18, // 9: orthant.jobs.v1.Tender.contract:type_name -> orthant.jobs.v1.Contract
-	20, // 10: orthant.jobs.v1.Tender.rejections:type_name -> orthant.jobs.v1.Rejection
-	19, // 11: orthant.jobs.v1.Contract.bids:type_name -> orthant.jobs.v1.Bid
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	13, // 8: orthant.jobs.v1.Roster.seats:type_name -> orthant.jobs.v1.Seat
+	14, // 9: orthant.jobs.v1.Seat.peer:type_name -> orthant.jobs.v1.Peer
+	0,  // 10: orthant.jobs.v1.Waiting.reason:type_name -> orthant.jobs.v1.Waiting.Reason
+	20, // 11: orthant.jobs.v1.Tender.contract:type_name -> orthant.jobs.v1.Contract
+	22, // 12: orthant.jobs.v1.Tender.rejections:type_name -> orthant.jobs.v1.Rejection
+	21, // 13: orthant.jobs.v1.Contract.bids:type_name -> orthant.jobs.v1.Bid
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_node_internal_jobs_wire_job_proto_init() }
@@ -1686,7 +1868,7 @@ func file_node_internal_jobs_wire_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_internal_jobs_wire_job_proto_rawDesc), len(file_node_internal_jobs_wire_job_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   20,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -137,7 +137,9 @@ type Appointment struct {
 	Federation string `protobuf:"bytes,3,opt,name=federation" json:"federation,omitempty"`
 	AgeNanos   int64  `protobuf:"varint,4,opt,name=age_nanos,json=ageNanos" json:"age_nanos,omitempty"`
 	// Only its cuts.
-	Annex         *Annex `protobuf:"bytes,5,opt,name=annex" json:"annex,omitempty"`
+	Annex *Annex `protobuf:"bytes,5,opt,name=annex" json:"annex,omitempty"`
+	// As in a Greeting.
+	Rosters       []*Signed `protobuf:"bytes,6,rep,name=rosters" json:"rosters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -203,6 +205,13 @@ func (x *Appointment) GetAgeNanos() int64 {
 func (x *Appointment) GetAnnex() *Annex {
 	if x != nil {
 		return x.Annex
+	}
+	return nil
+}
+
+func (x *Appointment) GetRosters() []*Signed {
+	if x != nil {
+		return x.Rosters
 	}
 	return nil
 }
@@ -636,8 +645,12 @@ type Answer struct {
 	Refusal *Waiting               `protobuf:"bytes,1,opt,name=refusal" json:"refusal,omitempty"`
 	Name    string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
 	// What a node holds for the job, finished or not.
-	Held          *Attempts `protobuf:"bytes,3,opt,name=held" json:"held,omitempty"`
-	Edition       uint32    `protobuf:"varint,4,opt,name=edition" json:"edition,omitempty"`
+	Held    *Attempts `protobuf:"bytes,3,opt,name=held" json:"held,omitempty"`
+	Edition uint32    `protobuf:"varint,4,opt,name=edition" json:"edition,omitempty"`
+	// The last attempt that the node has begun of each subtask, where that is not held, and was not stored either as far as it knows.
+	Spent *Attempts `protobuf:"bytes,5,opt,name=spent" json:"spent,omitempty"`
+	// The node may have begun attempts that neither list has: it has no memory of the job.
+	Blank         bool `protobuf:"varint,6,opt,name=blank" json:"blank,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -698,6 +711,20 @@ func (x *Answer) GetEdition() uint32 {
 		return x.Edition
 	}
 	return 0
+}
+
+func (x *Answer) GetSpent() *Attempts {
+	if x != nil {
+		return x.Spent
+	}
+	return nil
+}
+
+func (x *Answer) GetBlank() bool {
+	if x != nil {
+		return x.Blank
+	}
+	return false
 }
 
 type FromManager struct {
@@ -1281,8 +1308,16 @@ type Greeting struct {
 	// The request manager will come back to the job after a restart.
 	Durable bool `protobuf:"varint,3,opt,name=durable" json:"durable,omitempty"`
 	// Where the node can check whether the request manager's process is there.
-	Addrs         []string `protobuf:"bytes,4,rep,name=addrs" json:"addrs,omitempty"`
-	Annex         *Annex   `protobuf:"bytes,5,opt,name=annex" json:"annex,omitempty"`
+	Addrs []string `protobuf:"bytes,4,rep,name=addrs" json:"addrs,omitempty"`
+	Annex *Annex   `protobuf:"bytes,5,opt,name=annex" json:"annex,omitempty"`
+	// The chain of Signed Rosters that makes the sender one of the job's keepers. It is empty if the job never had others.
+	Rosters []*Signed `protobuf:"bytes,6,rep,name=rosters" json:"rosters,omitempty"`
+	// Another keeper could take the job over, so the node must not extend the lease by itself.
+	Kept bool `protobuf:"varint,7,opt,name=kept" json:"kept,omitempty"`
+	// In place of addrs while the job is kept, since a node of the first release would use those to extend it.
+	KeptAddrs []string `protobuf:"bytes,8,rep,name=kept_addrs,json=keptAddrs" json:"kept_addrs,omitempty"`
+	// The request manager answers `paused`, so commands can be paused when the lease runs out.
+	Thaws         bool `protobuf:"varint,9,opt,name=thaws" json:"thaws,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1352,6 +1387,34 @@ func (x *Greeting) GetAnnex() *Annex {
 	return nil
 }
 
+func (x *Greeting) GetRosters() []*Signed {
+	if x != nil {
+		return x.Rosters
+	}
+	return nil
+}
+
+func (x *Greeting) GetKept() bool {
+	if x != nil {
+		return x.Kept
+	}
+	return false
+}
+
+func (x *Greeting) GetKeptAddrs() []string {
+	if x != nil {
+		return x.KeptAddrs
+	}
+	return nil
+}
+
+func (x *Greeting) GetThaws() bool {
+	if x != nil {
+		return x.Thaws
+	}
+	return false
+}
+
 type ToNode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -1362,6 +1425,9 @@ type ToNode struct {
 	//	*ToNode_Close
 	//	*ToNode_Hold
 	//	*ToNode_Halt
+	//	*ToNode_Thaw
+	//	*ToNode_Kept
+	//	*ToNode_Stop
 	Kind          isToNode_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1458,6 +1524,33 @@ func (x *ToNode) GetHalt() *Nothing {
 	return nil
 }
 
+func (x *ToNode) GetThaw() *Attempts {
+	if x != nil {
+		if x, ok := x.Kind.(*ToNode_Thaw); ok {
+			return x.Thaw
+		}
+	}
+	return nil
+}
+
+func (x *ToNode) GetKept() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*ToNode_Kept); ok {
+			return x.Kept
+		}
+	}
+	return false
+}
+
+func (x *ToNode) GetStop() *Attempts {
+	if x != nil {
+		if x, ok := x.Kind.(*ToNode_Stop); ok {
+			return x.Stop
+		}
+	}
+	return nil
+}
+
 type isToNode_Kind interface {
 	isToNode_Kind()
 }
@@ -1490,6 +1583,21 @@ type ToNode_Halt struct {
 	Halt *Nothing `protobuf:"bytes,6,opt,name=halt,oneof"`
 }
 
+type ToNode_Thaw struct {
+	// These paused attempts are still wanted.
+	Thaw *Attempts `protobuf:"bytes,7,opt,name=thaw,oneof"`
+}
+
+type ToNode_Kept struct {
+	// It replaces the greeting's, and is answered with the same.
+	Kept bool `protobuf:"varint,8,opt,name=kept,oneof"`
+}
+
+type ToNode_Stop struct {
+	// As halt, for these attempts alone and with no answer but their results.
+	Stop *Attempts `protobuf:"bytes,9,opt,name=stop,oneof"`
+}
+
 func (*ToNode_Renew) isToNode_Kind() {}
 
 func (*ToNode_Fence) isToNode_Kind() {}
@@ -1501,6 +1609,12 @@ func (*ToNode_Close) isToNode_Kind() {}
 func (*ToNode_Hold) isToNode_Kind() {}
 
 func (*ToNode_Halt) isToNode_Kind() {}
+
+func (*ToNode_Thaw) isToNode_Kind() {}
+
+func (*ToNode_Kept) isToNode_Kind() {}
+
+func (*ToNode_Stop) isToNode_Kind() {}
 
 type Fence struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1564,6 +1678,8 @@ type FromNode struct {
 	//	*FromNode_Result
 	//	*FromNode_NeedsInputs
 	//	*FromNode_Halted
+	//	*FromNode_Paused
+	//	*FromNode_Kept
 	Kind          isFromNode_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1660,6 +1776,24 @@ func (x *FromNode) GetHalted() *Nothing {
 	return nil
 }
 
+func (x *FromNode) GetPaused() *Attempts {
+	if x != nil {
+		if x, ok := x.Kind.(*FromNode_Paused); ok {
+			return x.Paused
+		}
+	}
+	return nil
+}
+
+func (x *FromNode) GetKept() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*FromNode_Kept); ok {
+			return x.Kept
+		}
+	}
+	return false
+}
+
 type isFromNode_Kind interface {
 	isFromNode_Kind()
 }
@@ -1689,6 +1823,15 @@ type FromNode_Halted struct {
 	Halted *Nothing `protobuf:"bytes,6,opt,name=halted,oneof"`
 }
 
+type FromNode_Paused struct {
+	// It follows `renewed` for as long as commands are paused. Each is answered with `thaw` or `drop`.
+	Paused *Attempts `protobuf:"bytes,7,opt,name=paused,oneof"`
+}
+
+type FromNode_Kept struct {
+	Kept bool `protobuf:"varint,8,opt,name=kept,oneof"`
+}
+
 func (*FromNode_Renewed) isFromNode_Kind() {}
 
 func (*FromNode_Fenced) isFromNode_Kind() {}
@@ -1700,6 +1843,10 @@ func (*FromNode_Result) isFromNode_Kind() {}
 func (*FromNode_NeedsInputs) isFromNode_Kind() {}
 
 func (*FromNode_Halted) isFromNode_Kind() {}
+
+func (*FromNode_Paused) isFromNode_Kind() {}
+
+func (*FromNode_Kept) isFromNode_Kind() {}
 
 type Start struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1957,6 +2104,7 @@ type FileRequest struct {
 	//	*FileRequest_Supply
 	//	*FileRequest_Pull
 	//	*FileRequest_Tail
+	//	*FileRequest_GivenUp
 	Kind isFileRequest_Kind `protobuf_oneof:"kind"`
 	// The caller's. Before edition 2 an archive may hold only regular files.
 	Edition       uint32 `protobuf:"varint,5,opt,name=edition" json:"edition,omitempty"`
@@ -2035,6 +2183,15 @@ func (x *FileRequest) GetTail() *Tail {
 	return nil
 }
 
+func (x *FileRequest) GetGivenUp() *GivenUp {
+	if x != nil {
+		if x, ok := x.Kind.(*FileRequest_GivenUp); ok {
+			return x.GivenUp
+		}
+	}
+	return nil
+}
+
 func (x *FileRequest) GetEdition() uint32 {
 	if x != nil {
 		return x.Edition
@@ -2061,11 +2218,72 @@ type FileRequest_Tail struct {
 	Tail *Tail `protobuf:"bytes,4,opt,name=tail,oneof"`
 }
 
+type FileRequest_GivenUp struct {
+	// The node answers with Nothing.
+	GivenUp *GivenUp `protobuf:"bytes,6,opt,name=given_up,json=givenUp,oneof"`
+}
+
 func (*FileRequest_Supply) isFileRequest_Kind() {}
 
 func (*FileRequest_Pull) isFileRequest_Kind() {}
 
 func (*FileRequest_Tail) isFileRequest_Kind() {}
+
+func (*FileRequest_GivenUp) isFileRequest_Kind() {}
+
+// GivenUp tells a node that was out of reach that its paused commands have been given to others.
+// It concerns only a node whose last greeting was of an older generation, or had a lower epoch.
+type GivenUp struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Epoch         uint64                 `protobuf:"varint,1,opt,name=epoch" json:"epoch,omitempty"`
+	Rosters       []*Signed              `protobuf:"bytes,2,rep,name=rosters" json:"rosters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GivenUp) Reset() {
+	*x = GivenUp{}
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GivenUp) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GivenUp) ProtoMessage() {}
+
+func (x *GivenUp) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GivenUp.ProtoReflect.Descriptor instead.
+func (*GivenUp) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *GivenUp) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *GivenUp) GetRosters() []*Signed {
+	if x != nil {
+		return x.Rosters
+	}
+	return nil
+}
 
 type Digests struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2076,7 +2294,7 @@ type Digests struct {
 
 func (x *Digests) Reset() {
 	*x = Digests{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[24]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2088,7 +2306,7 @@ func (x *Digests) String() string {
 func (*Digests) ProtoMessage() {}
 
 func (x *Digests) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[24]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2101,7 +2319,7 @@ func (x *Digests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Digests.ProtoReflect.Descriptor instead.
 func (*Digests) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{24}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Digests) GetDigests() [][]byte {
@@ -2121,7 +2339,7 @@ type Tail struct {
 
 func (x *Tail) Reset() {
 	*x = Tail{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[25]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2133,7 +2351,7 @@ func (x *Tail) String() string {
 func (*Tail) ProtoMessage() {}
 
 func (x *Tail) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[25]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2146,7 +2364,7 @@ func (x *Tail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tail.ProtoReflect.Descriptor instead.
 func (*Tail) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{25}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Tail) GetFrom() *Position {
@@ -2175,7 +2393,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[26]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2187,7 +2405,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[26]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2200,7 +2418,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{26}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Position) GetAttempt() *Attempt {
@@ -2235,7 +2453,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[27]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2247,7 +2465,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[27]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2260,7 +2478,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{27}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Output) GetAttempt() *Attempt {
@@ -2288,7 +2506,7 @@ var File_node_internal_jobs_wire_tiers_proto protoreflect.FileDescriptor
 
 const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\n" +
-	"#node/internal/jobs/wire/tiers.proto\x12\x0forthant.jobs.v1\x1a!node/internal/jobs/wire/job.proto\"\xb7\x01\n" +
+	"#node/internal/jobs/wire/tiers.proto\x12\x0forthant.jobs.v1\x1a!node/internal/jobs/wire/job.proto\"\xea\x01\n" +
 	"\vAppointment\x12)\n" +
 	"\x03job\x18\x01 \x01(\v2\x17.orthant.jobs.v1.SignedR\x03job\x12\x12\n" +
 	"\x04task\x18\x02 \x01(\rR\x04task\x12\x1e\n" +
@@ -2296,7 +2514,8 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"federation\x18\x03 \x01(\tR\n" +
 	"federation\x12\x1b\n" +
 	"\tage_nanos\x18\x04 \x01(\x03R\bageNanos\x12,\n" +
-	"\x05annex\x18\x05 \x01(\v2\x16.orthant.jobs.v1.AnnexR\x05annex\"\x86\x03\n" +
+	"\x05annex\x18\x05 \x01(\v2\x16.orthant.jobs.v1.AnnexR\x05annex\x121\n" +
+	"\arosters\x18\x06 \x03(\v2\x17.orthant.jobs.v1.SignedR\arosters\"\x86\x03\n" +
 	"\tToManager\x12/\n" +
 	"\x04lend\x18\x01 \x01(\v2\x19.orthant.jobs.v1.AttemptsH\x00R\x04lend\x12\x18\n" +
 	"\x06recall\x18\x02 \x01(\rH\x00R\x06recall\x12\x1c\n" +
@@ -2322,12 +2541,14 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\x05grant\x18\x02 \x01(\v2\x17.orthant.jobs.v1.SignedR\x05grant\"K\n" +
 	"\tDismissal\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12*\n" +
-	"\x03why\x18\x02 \x01(\v2\x18.orthant.jobs.v1.WaitingR\x03why\"\x99\x01\n" +
+	"\x03why\x18\x02 \x01(\v2\x18.orthant.jobs.v1.WaitingR\x03why\"\xe0\x01\n" +
 	"\x06Answer\x122\n" +
 	"\arefusal\x18\x01 \x01(\v2\x18.orthant.jobs.v1.WaitingR\arefusal\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
 	"\x04held\x18\x03 \x01(\v2\x19.orthant.jobs.v1.AttemptsR\x04held\x12\x18\n" +
-	"\aedition\x18\x04 \x01(\rR\aedition\"\xd4\x02\n" +
+	"\aedition\x18\x04 \x01(\rR\aedition\x12/\n" +
+	"\x05spent\x18\x05 \x01(\v2\x19.orthant.jobs.v1.AttemptsR\x05spent\x12\x14\n" +
+	"\x05blank\x18\x06 \x01(\bR\x05blank\"\xd4\x02\n" +
 	"\vFromManager\x125\n" +
 	"\x06enlist\x18\x01 \x01(\v2\x1b.orthant.jobs.v1.EnlistmentH\x00R\x06enlist\x12.\n" +
 	"\x05doubt\x18\x02 \x01(\v2\x16.orthant.jobs.v1.DoubtH\x00R\x05doubt\x127\n" +
@@ -2361,31 +2582,41 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\x05offer\x18\x01 \x01(\rH\x00R\x05offer\x12.\n" +
 	"\x04busy\x18\x02 \x01(\v2\x18.orthant.jobs.v1.WaitingH\x00R\x04busy\x123\n" +
 	"\ahang_up\x18\x03 \x01(\v2\x18.orthant.jobs.v1.WaitingH\x00R\x06hangUpB\x06\n" +
-	"\x04kind\"\xa9\x01\n" +
+	"\x04kind\"\xa5\x02\n" +
 	"\bGreeting\x12)\n" +
 	"\x03job\x18\x01 \x01(\v2\x17.orthant.jobs.v1.SignedR\x03job\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x18\n" +
 	"\adurable\x18\x03 \x01(\bR\adurable\x12\x14\n" +
 	"\x05addrs\x18\x04 \x03(\tR\x05addrs\x12,\n" +
-	"\x05annex\x18\x05 \x01(\v2\x16.orthant.jobs.v1.AnnexR\x05annex\"\x9b\x02\n" +
+	"\x05annex\x18\x05 \x01(\v2\x16.orthant.jobs.v1.AnnexR\x05annex\x121\n" +
+	"\arosters\x18\x06 \x03(\v2\x17.orthant.jobs.v1.SignedR\arosters\x12\x12\n" +
+	"\x04kept\x18\a \x01(\bR\x04kept\x12\x1d\n" +
+	"\n" +
+	"kept_addrs\x18\b \x03(\tR\tkeptAddrs\x12\x14\n" +
+	"\x05thaws\x18\t \x01(\bR\x05thaws\"\x93\x03\n" +
 	"\x06ToNode\x120\n" +
 	"\x05renew\x18\x01 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x05renew\x12.\n" +
 	"\x05fence\x18\x02 \x01(\v2\x16.orthant.jobs.v1.FenceH\x00R\x05fence\x12/\n" +
 	"\x04drop\x18\x03 \x01(\v2\x19.orthant.jobs.v1.AttemptsH\x00R\x04drop\x120\n" +
 	"\x05close\x18\x04 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x05close\x12\x14\n" +
 	"\x04hold\x18\x05 \x01(\bH\x00R\x04hold\x12.\n" +
-	"\x04halt\x18\x06 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x04haltB\x06\n" +
+	"\x04halt\x18\x06 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x04halt\x12/\n" +
+	"\x04thaw\x18\a \x01(\v2\x19.orthant.jobs.v1.AttemptsH\x00R\x04thaw\x12\x14\n" +
+	"\x04kept\x18\b \x01(\bH\x00R\x04kept\x12/\n" +
+	"\x04stop\x18\t \x01(\v2\x19.orthant.jobs.v1.AttemptsH\x00R\x04stopB\x06\n" +
 	"\x04kind\"1\n" +
 	"\x05Fence\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\rR\x04task\x12\x14\n" +
-	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"\xa2\x02\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"\xed\x02\n" +
 	"\bFromNode\x124\n" +
 	"\arenewed\x18\x01 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\arenewed\x12\x18\n" +
 	"\x06fenced\x18\x02 \x01(\x04H\x00R\x06fenced\x122\n" +
 	"\astarted\x18\x03 \x01(\v2\x16.orthant.jobs.v1.StartH\x00R\astarted\x121\n" +
 	"\x06result\x18\x04 \x01(\v2\x17.orthant.jobs.v1.ResultH\x00R\x06result\x12#\n" +
 	"\fneeds_inputs\x18\x05 \x01(\rH\x00R\vneedsInputs\x122\n" +
-	"\x06halted\x18\x06 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x06haltedB\x06\n" +
+	"\x06halted\x18\x06 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x06halted\x123\n" +
+	"\x06paused\x18\a \x01(\v2\x19.orthant.jobs.v1.AttemptsH\x00R\x06paused\x12\x14\n" +
+	"\x04kept\x18\b \x01(\bH\x00R\x04keptB\x06\n" +
 	"\x04kind\"i\n" +
 	"\x05Start\x122\n" +
 	"\aattempt\x18\x01 \x01(\v2\x18.orthant.jobs.v1.AttemptR\aattempt\x12\x12\n" +
@@ -2418,14 +2649,18 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\tSUBMITTER\x10\x03\">\n" +
 	"\fInlineOutput\x12\x16\n" +
 	"\x06stdout\x18\x01 \x01(\fR\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xc1\x01\n" +
+	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xf8\x01\n" +
 	"\vFileRequest\x12\x19\n" +
 	"\bjob_hash\x18\x01 \x01(\fR\ajobHash\x12\x18\n" +
 	"\x06supply\x18\x02 \x01(\rH\x00R\x06supply\x12.\n" +
 	"\x04pull\x18\x03 \x01(\v2\x18.orthant.jobs.v1.AttemptH\x00R\x04pull\x12+\n" +
-	"\x04tail\x18\x04 \x01(\v2\x15.orthant.jobs.v1.TailH\x00R\x04tail\x12\x18\n" +
+	"\x04tail\x18\x04 \x01(\v2\x15.orthant.jobs.v1.TailH\x00R\x04tail\x125\n" +
+	"\bgiven_up\x18\x06 \x01(\v2\x18.orthant.jobs.v1.GivenUpH\x00R\agivenUp\x12\x18\n" +
 	"\aedition\x18\x05 \x01(\rR\aeditionB\x06\n" +
-	"\x04kind\"#\n" +
+	"\x04kind\"R\n" +
+	"\aGivenUp\x12\x14\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x121\n" +
+	"\arosters\x18\x02 \x03(\v2\x17.orthant.jobs.v1.SignedR\arosters\"#\n" +
 	"\aDigests\x12\x18\n" +
 	"\adigests\x18\x01 \x03(\fR\adigests\"M\n" +
 	"\x04Tail\x12-\n" +
@@ -2453,7 +2688,7 @@ func file_node_internal_jobs_wire_tiers_proto_rawDescGZIP() []byte {
 }
 
 var file_node_internal_jobs_wire_tiers_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_node_internal_jobs_wire_tiers_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_node_internal_jobs_wire_tiers_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_node_internal_jobs_wire_tiers_proto_goTypes = []any{
 	(Result_Outcome)(0),  // 0: orthant.jobs.v1.Result.Outcome
 	(Result_Blame)(0),    // 1: orthant.jobs.v1.Result.Blame
@@ -2481,76 +2716,85 @@ var file_node_internal_jobs_wire_tiers_proto_goTypes = []any{
 	(*Result)(nil),       // 23: orthant.jobs.v1.Result
 	(*InlineOutput)(nil), // 24: orthant.jobs.v1.InlineOutput
 	(*FileRequest)(nil),  // 25: orthant.jobs.v1.FileRequest
-	(*Digests)(nil),      // 26: orthant.jobs.v1.Digests
-	(*Tail)(nil),         // 27: orthant.jobs.v1.Tail
-	(*Position)(nil),     // 28: orthant.jobs.v1.Position
-	(*Output)(nil),       // 29: orthant.jobs.v1.Output
-	nil,                  // 30: orthant.jobs.v1.Limits.MostWorkEntry
-	(*Signed)(nil),       // 31: orthant.jobs.v1.Signed
-	(*Annex)(nil),        // 32: orthant.jobs.v1.Annex
-	(*Attempts)(nil),     // 33: orthant.jobs.v1.Attempts
-	(*Waiting)(nil),      // 34: orthant.jobs.v1.Waiting
-	(*Nothing)(nil),      // 35: orthant.jobs.v1.Nothing
-	(*Attempt)(nil),      // 36: orthant.jobs.v1.Attempt
-	(*Contract)(nil),     // 37: orthant.jobs.v1.Contract
-	(*Peer)(nil),         // 38: orthant.jobs.v1.Peer
+	(*GivenUp)(nil),      // 26: orthant.jobs.v1.GivenUp
+	(*Digests)(nil),      // 27: orthant.jobs.v1.Digests
+	(*Tail)(nil),         // 28: orthant.jobs.v1.Tail
+	(*Position)(nil),     // 29: orthant.jobs.v1.Position
+	(*Output)(nil),       // 30: orthant.jobs.v1.Output
+	nil,                  // 31: orthant.jobs.v1.Limits.MostWorkEntry
+	(*Signed)(nil),       // 32: orthant.jobs.v1.Signed
+	(*Annex)(nil),        // 33: orthant.jobs.v1.Annex
+	(*Attempts)(nil),     // 34: orthant.jobs.v1.Attempts
+	(*Waiting)(nil),      // 35: orthant.jobs.v1.Waiting
+	(*Nothing)(nil),      // 36: orthant.jobs.v1.Nothing
+	(*Attempt)(nil),      // 37: orthant.jobs.v1.Attempt
+	(*Contract)(nil),     // 38: orthant.jobs.v1.Contract
+	(*Peer)(nil),         // 39: orthant.jobs.v1.Peer
 }
 var file_node_internal_jobs_wire_tiers_proto_depIdxs = []int32{
-	31, // 0: orthant.jobs.v1.Appointment.job:type_name -> orthant.jobs.v1.Signed
-	32, // 1: orthant.jobs.v1.Appointment.annex:type_name -> orthant.jobs.v1.Annex
-	33, // 2: orthant.jobs.v1.ToManager.lend:type_name -> orthant.jobs.v1.Attempts
-	6,  // 3: orthant.jobs.v1.ToManager.limits:type_name -> orthant.jobs.v1.Limits
-	7,  // 4: orthant.jobs.v1.ToManager.admit:type_name -> orthant.jobs.v1.Admission
-	8,  // 5: orthant.jobs.v1.ToManager.dismiss:type_name -> orthant.jobs.v1.Dismissal
-	4,  // 6: orthant.jobs.v1.ToManager.avoid:type_name -> orthant.jobs.v1.Avoidance
-	5,  // 7: orthant.jobs.v1.ToManager.set_aside:type_name -> orthant.jobs.v1.Nodes
-	5,  // 8: orthant.jobs.v1.Avoidance.nodes:type_name -> orthant.jobs.v1.Nodes
-	30, // 9: orthant.jobs.v1.Limits.most_work:type_name -> orthant.jobs.v1.Limits.MostWorkEntry
-	31, // 10: orthant.jobs.v1.Admission.grant:type_name -> orthant.jobs.v1.Signed
-	34, // 11: orthant.jobs.v1.Dismissal.why:type_name -> orthant.jobs.v1.Waiting
-	34, // 12: orthant.jobs.v1.Answer.refusal:type_name -> orthant.jobs.v1.Waiting
-	33, // 13: orthant.jobs.v1.Answer.held:type_name -> orthant.jobs.v1.Attempts
-	13, // 14: orthant.jobs.v1.FromManager.enlist:type_name -> orthant.jobs.v1.Enlistment
-	14, // 15: orthant.jobs.v1.FromManager.doubt:type_name -> orthant.jobs.v1.Doubt
-	33, // 16: orthant.jobs.v1.FromManager.returned:type_name -> orthant.jobs.v1.Attempts
-	35, // 17: orthant.jobs.v1.FromManager.idle:type_name -> orthant.jobs.v1.Nothing
-	15, // 18: orthant.jobs.v1.FromManager.outlook:type_name -> orthant.jobs.v1.Outlook
-	11, // 19: orthant.jobs.v1.FromManager.tendered:type_name -> orthant.jobs.v1.Tendered
-	12, // 20: orthant.jobs.v1.Tendered.lots:type_name -> orthant.jobs.v1.TenderedLot
-	36, // 21: orthant.jobs.v1.TenderedLot.attempt:type_name -> orthant.jobs.v1.Attempt
-	37, // 22: orthant.jobs.v1.TenderedLot.contract:type_name -> orthant.jobs.v1.Contract
-	38, // 23: orthant.jobs.v1.Enlistment.node:type_name -> orthant.jobs.v1.Peer
-	33, // 24: orthant.jobs.v1.Doubt.sent:type_name -> orthant.jobs.v1.Attempts
-	34, // 25: orthant.jobs.v1.Outlook.waiting:type_name -> orthant.jobs.v1.Waiting
-	33, // 26: orthant.jobs.v1.Order.start:type_name -> orthant.jobs.v1.Attempts
-	34, // 27: orthant.jobs.v1.ToOrderer.busy:type_name -> orthant.jobs.v1.Waiting
-	34, // 28: orthant.jobs.v1.ToOrderer.hang_up:type_name -> orthant.jobs.v1.Waiting
-	31, // 29: orthant.jobs.v1.Greeting.job:type_name -> orthant.jobs.v1.Signed
-	32, // 30: orthant.jobs.v1.Greeting.annex:type_name -> orthant.jobs.v1.Annex
-	35, // 31: orthant.jobs.v1.ToNode.renew:type_name -> orthant.jobs.v1.Nothing
-	20, // 32: orthant.jobs.v1.ToNode.fence:type_name -> orthant.jobs.v1.Fence
-	33, // 33: orthant.jobs.v1.ToNode.drop:type_name -> orthant.jobs.v1.Attempts
-	35, // 34: orthant.jobs.v1.ToNode.close:type_name -> orthant.jobs.v1.Nothing
-	35, // 35: orthant.jobs.v1.ToNode.halt:type_name -> orthant.jobs.v1.Nothing
-	35, // 36: orthant.jobs.v1.FromNode.renewed:type_name -> orthant.jobs.v1.Nothing
-	22, // 37: orthant.jobs.v1.FromNode.started:type_name -> orthant.jobs.v1.Start
-	23, // 38: orthant.jobs.v1.FromNode.result:type_name -> orthant.jobs.v1.Result
-	35, // 39: orthant.jobs.v1.FromNode.halted:type_name -> orthant.jobs.v1.Nothing
-	36, // 40: orthant.jobs.v1.Start.attempt:type_name -> orthant.jobs.v1.Attempt
-	22, // 41: orthant.jobs.v1.Result.start:type_name -> orthant.jobs.v1.Start
-	0,  // 42: orthant.jobs.v1.Result.outcome:type_name -> orthant.jobs.v1.Result.Outcome
-	24, // 43: orthant.jobs.v1.Result.output:type_name -> orthant.jobs.v1.InlineOutput
-	1,  // 44: orthant.jobs.v1.Result.blame:type_name -> orthant.jobs.v1.Result.Blame
-	36, // 45: orthant.jobs.v1.FileRequest.pull:type_name -> orthant.jobs.v1.Attempt
-	27, // 46: orthant.jobs.v1.FileRequest.tail:type_name -> orthant.jobs.v1.Tail
-	28, // 47: orthant.jobs.v1.Tail.from:type_name -> orthant.jobs.v1.Position
-	36, // 48: orthant.jobs.v1.Position.attempt:type_name -> orthant.jobs.v1.Attempt
-	36, // 49: orthant.jobs.v1.Output.attempt:type_name -> orthant.jobs.v1.Attempt
-	50, // [50:50] is the sub-list for method output_type
-	50, // [50:50] is the sub-list for method input_type
-	50, // [50:50] is the sub-list for extension type_name
-	50, // [50:50] is the sub-list for extension extendee
-	0,  // [0:50] is the sub-list for field type_name
+	32, // 0: orthant.jobs.v1.Appointment.job:type_name -> orthant.jobs.v1.Signed
+	33, // 1: orthant.jobs.v1.Appointment.annex:type_name -> orthant.jobs.v1.Annex
+	32, // 2: orthant.jobs.v1.Appointment.rosters:type_name -> orthant.jobs.v1.Signed
+	34, // 3: orthant.jobs.v1.ToManager.lend:type_name -> orthant.jobs.v1.Attempts
+	6,  // 4: orthant.jobs.v1.ToManager.limits:type_name -> orthant.jobs.v1.Limits
+	7,  // 5: orthant.jobs.v1.ToManager.admit:type_name -> orthant.jobs.v1.Admission
+	8,  // 6: orthant.jobs.v1.ToManager.dismiss:type_name -> orthant.jobs.v1.Dismissal
+	4,  // 7: orthant.jobs.v1.ToManager.avoid:type_name -> orthant.jobs.v1.Avoidance
+	5,  // 8: orthant.jobs.v1.ToManager.set_aside:type_name -> orthant.jobs.v1.Nodes
+	5,  // 9: orthant.jobs.v1.Avoidance.nodes:type_name -> orthant.jobs.v1.Nodes
+	31, // 10: orthant.jobs.v1.Limits.most_work:type_name -> orthant.jobs.v1.Limits.MostWorkEntry
+	32, // 11: orthant.jobs.v1.Admission.grant:type_name -> orthant.jobs.v1.Signed
+	35, // 12: orthant.jobs.v1.Dismissal.why:type_name -> orthant.jobs.v1.Waiting
+	35, // 13: orthant.jobs.v1.Answer.refusal:type_name -> orthant.jobs.v1.Waiting
+	34, // 14: orthant.jobs.v1.Answer.held:type_name -> orthant.jobs.v1.Attempts
+	34, // 15: orthant.jobs.v1.Answer.spent:type_name -> orthant.jobs.v1.Attempts
+	13, // 16: orthant.jobs.v1.FromManager.enlist:type_name -> orthant.jobs.v1.Enlistment
+	14, // 17: orthant.jobs.v1.FromManager.doubt:type_name -> orthant.jobs.v1.Doubt
+	34, // 18: orthant.jobs.v1.FromManager.returned:type_name -> orthant.jobs.v1.Attempts
+	36, // 19: orthant.jobs.v1.FromManager.idle:type_name -> orthant.jobs.v1.Nothing
+	15, // 20: orthant.jobs.v1.FromManager.outlook:type_name -> orthant.jobs.v1.Outlook
+	11, // 21: orthant.jobs.v1.FromManager.tendered:type_name -> orthant.jobs.v1.Tendered
+	12, // 22: orthant.jobs.v1.Tendered.lots:type_name -> orthant.jobs.v1.TenderedLot
+	37, // 23: orthant.jobs.v1.TenderedLot.attempt:type_name -> orthant.jobs.v1.Attempt
+	38, // 24: orthant.jobs.v1.TenderedLot.contract:type_name -> orthant.jobs.v1.Contract
+	39, // 25: orthant.jobs.v1.Enlistment.node:type_name -> orthant.jobs.v1.Peer
+	34, // 26: orthant.jobs.v1.Doubt.sent:type_name -> orthant.jobs.v1.Attempts
+	35, // 27: orthant.jobs.v1.Outlook.waiting:type_name -> orthant.jobs.v1.Waiting
+	34, // 28: orthant.jobs.v1.Order.start:type_name -> orthant.jobs.v1.Attempts
+	35, // 29: orthant.jobs.v1.ToOrderer.busy:type_name -> orthant.jobs.v1.Waiting
+	35, // 30: orthant.jobs.v1.ToOrderer.hang_up:type_name -> orthant.jobs.v1.Waiting
+	32, // 31: orthant.jobs.v1.Greeting.job:type_name -> orthant.jobs.v1.Signed
+	33, // 32: orthant.jobs.v1.Greeting.annex:type_name -> orthant.jobs.v1.Annex
+	32, // 33: orthant.jobs.v1.Greeting.rosters:type_name -> orthant.jobs.v1.Signed
+	36, // 34: orthant.jobs.v1.ToNode.renew:type_name -> orthant.jobs.v1.Nothing
+	20, // 35: orthant.jobs.v1.ToNode.fence:type_name -> orthant.jobs.v1.Fence
+	34, // 36: orthant.jobs.v1.ToNode.drop:type_name -> orthant.jobs.v1.Attempts
+	36, // 37: orthant.jobs.v1.ToNode.close:type_name -> orthant.jobs.v1.Nothing
+	36, // 38: orthant.jobs.v1.ToNode.halt:type_name -> orthant.jobs.v1.Nothing
+	34, // 39: orthant.jobs.v1.ToNode.thaw:type_name -> orthant.jobs.v1.Attempts
+	34, // 40: orthant.jobs.v1.ToNode.stop:type_name -> orthant.jobs.v1.Attempts
+	36, // 41: orthant.jobs.v1.FromNode.renewed:type_name -> orthant.jobs.v1.Nothing
+	22, // 42: orthant.jobs.v1.FromNode.started:type_name -> orthant.jobs.v1.Start
+	23, // 43: orthant.jobs.v1.FromNode.result:type_name -> orthant.jobs.v1.Result
+	36, // 44: orthant.jobs.v1.FromNode.halted:type_name -> orthant.jobs.v1.Nothing
+	34, // 45: orthant.jobs.v1.FromNode.paused:type_name -> orthant.jobs.v1.Attempts
+	37, // 46: orthant.jobs.v1.Start.attempt:type_name -> orthant.jobs.v1.Attempt
+	22, // 47: orthant.jobs.v1.Result.start:type_name -> orthant.jobs.v1.Start
+	0,  // 48: orthant.jobs.v1.Result.outcome:type_name -> orthant.jobs.v1.Result.Outcome
+	24, // 49: orthant.jobs.v1.Result.output:type_name -> orthant.jobs.v1.InlineOutput
+	1,  // 50: orthant.jobs.v1.Result.blame:type_name -> orthant.jobs.v1.Result.Blame
+	37, // 51: orthant.jobs.v1.FileRequest.pull:type_name -> orthant.jobs.v1.Attempt
+	28, // 52: orthant.jobs.v1.FileRequest.tail:type_name -> orthant.jobs.v1.Tail
+	26, // 53: orthant.jobs.v1.FileRequest.given_up:type_name -> orthant.jobs.v1.GivenUp
+	32, // 54: orthant.jobs.v1.GivenUp.rosters:type_name -> orthant.jobs.v1.Signed
+	29, // 55: orthant.jobs.v1.Tail.from:type_name -> orthant.jobs.v1.Position
+	37, // 56: orthant.jobs.v1.Position.attempt:type_name -> orthant.jobs.v1.Attempt
+	37, // 57: orthant.jobs.v1.Output.attempt:type_name -> orthant.jobs.v1.Attempt
+	58, // [58:58] is the sub-list for method output_type
+	58, // [58:58] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_node_internal_jobs_wire_tiers_proto_init() }
@@ -2589,6 +2833,9 @@ func file_node_internal_jobs_wire_tiers_proto_init() {
 		(*ToNode_Close)(nil),
 		(*ToNode_Hold)(nil),
 		(*ToNode_Halt)(nil),
+		(*ToNode_Thaw)(nil),
+		(*ToNode_Kept)(nil),
+		(*ToNode_Stop)(nil),
 	}
 	file_node_internal_jobs_wire_tiers_proto_msgTypes[19].OneofWrappers = []any{
 		(*FromNode_Renewed)(nil),
@@ -2597,11 +2844,14 @@ func file_node_internal_jobs_wire_tiers_proto_init() {
 		(*FromNode_Result)(nil),
 		(*FromNode_NeedsInputs)(nil),
 		(*FromNode_Halted)(nil),
+		(*FromNode_Paused)(nil),
+		(*FromNode_Kept)(nil),
 	}
 	file_node_internal_jobs_wire_tiers_proto_msgTypes[23].OneofWrappers = []any{
 		(*FileRequest_Supply)(nil),
 		(*FileRequest_Pull)(nil),
 		(*FileRequest_Tail)(nil),
+		(*FileRequest_GivenUp)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2609,7 +2859,7 @@ func file_node_internal_jobs_wire_tiers_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_internal_jobs_wire_tiers_proto_rawDesc), len(file_node_internal_jobs_wire_tiers_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   29,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

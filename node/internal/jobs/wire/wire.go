@@ -20,6 +20,7 @@ const (
 	WorkProtocol    protocol.ID = "/orthant/work/1"
 	LeaseProtocol   protocol.ID = "/orthant/lease/1"
 	FilesProtocol   protocol.ID = "/orthant/files/1"
+	KeepProtocol    protocol.ID = "/orthant/keep/1"
 )
 
 // Edition is the newest format of a signed job that this release reads. Peers advertise it, and it
@@ -32,6 +33,8 @@ const (
 	EditionHalts = 2
 	// EditionSteers service managers obey Avoid and SetAside.
 	EditionSteers = 2
+	// EditionKeeps peers can keep a job, serve any of its keepers, and pause commands.
+	EditionKeeps = 2
 )
 
 const (

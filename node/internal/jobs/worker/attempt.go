@@ -21,6 +21,10 @@ type attempt struct {
 	began  time.Duration
 	stop   context.CancelFunc
 	inputs *inputs
+	// lease follows the job's, so that the command stops in time even if this process is frozen.
+	// It is left behind while paused is set, under the worker's lock.
+	lease  executor.Lease
+	paused bool
 	// result is set, under the worker's lock, once the command has ended.
 	result *wire.Result
 	// unfetched is set, under the same lock, while its archive waits to be pulled.
@@ -79,7 +83,7 @@ func (w *Worker) execute(ctx context.Context, t *tenant, a job.Attempt, run *att
 		return 0, err
 	}
 	command := w.command(t, a)
-	command.Lease = &t.lease
+	command.Lease = &run.lease
 	exit := w.Runner.Run(ctx, workspace, command)
 	describeExit(result, exit)
 	var collected collection

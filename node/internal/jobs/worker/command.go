@@ -24,7 +24,6 @@ func (w *Worker) command(t *tenant, a job.Attempt) executor.Command {
 	if group.StdinFile != nil {
 		command.Stdin = w.peer.Inputs.Path(group.StdinFile.Digest)
 	}
-	command.LeasedFromHere = t.RequestManager == w.peer.Mesh.ID()
 	return command
 }
 

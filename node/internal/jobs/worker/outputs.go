@@ -15,7 +15,7 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-// serveFiles moves a job's files, for its request manager alone.
+// serveFiles moves a job's files, for its request manager alone. Any keeper may say that it has given this node up.
 func (w *Worker) serveFiles(from peer.ID, s mesh.Stream) {
 	request := &wire.FileRequest{}
 	if w.peer.Mesh.ReceiveOpening(s, request, wire.MaxSmallMessage, wire.OpenTimeout) != nil {
@@ -27,7 +27,14 @@ func (w *Worker) serveFiles(from peer.ID, s mesh.Stream) {
 	}
 	w.mu.Lock()
 	t := w.jobs[job.Key(request.GetJobHash())]
-	if t == nil || t.RequestManager != from {
+	if notice := request.GetGivenUp(); notice != nil {
+		w.mu.Unlock()
+		if t == nil || w.givenUp(t, from, notice) == nil {
+			_ = mesh.Send(wire.Transfer(s), &wire.Nothing{})
+		}
+		return
+	}
+	if t == nil || t.leader != from {
 		w.mu.Unlock()
 		return
 	}

@@ -29,7 +29,7 @@ func (w *Worker) serveRequestManager(from peer.ID, s mesh.Stream) {
 	}
 	leave, full := w.leases.Take(from)
 	defer leave()
-	j, err := w.peer.Admit(from, greeting.GetJob(), greeting.GetAnnex())
+	j, roster, err := w.peer.AdmitFromKeeper(from, greeting.GetJob(), greeting.GetAnnex(), greeting.GetRosters())
 	var t *tenant
 	var link *wire.Link
 	if err == nil {
@@ -38,7 +38,10 @@ func (w *Worker) serveRequestManager(from peer.ID, s mesh.Stream) {
 		w.update(func() {
 			// A job that has a place keeps it, or its commands would be given up for lost.
 			if err = full; err == nil || w.jobs[j.Hash] != nil {
-				t, link, err = w.greet(j, greeting, s)
+				t, link, err = w.greet(j, job.Greeting{
+					From: job.Peer(from), Rank: roster.Rank(greeting.GetEpoch()), Local: from == w.peer.Mesh.ID(),
+					Durable: greeting.GetDurable(), Kept: greeting.GetKept(), Thaws: greeting.GetThaws(),
+				}, s)
 			}
 		})
 	}
@@ -48,7 +51,11 @@ func (w *Worker) serveRequestManager(from peer.ID, s mesh.Stream) {
 	}
 	defer link.Cut()
 	current := func() bool { return w.jobs[j.Hash] == t && t.link == link }
+	kept := greeting.GetKept()
 	_ = wire.Listen(link, wire.MaxSmallMessage, 2*job.Lease, func(message *wire.ToNode, _ bool) {
+		if kind, ok := message.GetKind().(*wire.ToNode_Kept); ok {
+			kept = kind.Kept
+		}
 		w.update(func() {
 			if current() {
 				w.obey(t, message)
@@ -56,31 +63,48 @@ func (w *Worker) serveRequestManager(from peer.ID, s mesh.Stream) {
 		})
 	})
 	w.update(func() {
-		if current() {
-			t.link = nil
-			w.node.Unlink(j.Hash)
-			addrs := (&wire.Peer{Id: string(from), Addrs: greeting.GetAddrs()}).AddrInfo()
+		// A lease that ran out while this process was frozen did so before the link broke.
+		if w.flush(); !current() {
+			return
+		}
+		t.link = nil
+		w.node.Unlink(j.Hash)
+		w.passLeaseOn(t)
+		if !kept {
+			addrs := (&wire.Peer{Id: string(from), Addrs: slices.Concat(greeting.GetAddrs(), greeting.GetKeptAddrs())}).AddrInfo()
 			w.group.Go(func() { w.outlast(t, addrs) })
 		}
 	})
 }
 
-func (w *Worker) greet(j *spec.Job, greeting *wire.Greeting, s mesh.Stream) (*tenant, *wire.Link, error) {
+func (w *Worker) greet(j *spec.Job, greeting job.Greeting, s mesh.Stream) (*tenant, *wire.Link, error) {
 	t := w.jobs[j.Hash]
+	if t == nil && len(w.jobs) >= MaxJobs {
+		return nil, nil, wire.Waitingf(wire.Waiting_BUSY, "it is at its limit of %d jobs", MaxJobs)
+	}
+	if err := w.node.Welcome(base.Now(), j.Hash, greeting); err != nil {
+		return nil, nil, err
+	}
 	if t == nil {
-		if len(w.jobs) >= MaxJobs {
-			return nil, nil, wire.Waitingf(wire.Waiting_BUSY, "it is at its limit of %d jobs", MaxJobs)
-		}
 		t = &tenant{Job: j, attempts: map[job.Attempt]*attempt{}, inputs: map[int]*inputs{}, lastResult: -wire.Linger}
 		t.ctx, t.cancel = context.WithCancel(w.group.Context())
 		w.jobs[j.Hash] = t
 	}
+	if t.journal == nil && greeting.Durable {
+		t.journal = w.journals.of(j.Hash)
+		if begun, known := t.journal.read(); known {
+			w.node.Remember(j.Hash, begun)
+		}
+	}
 	t.link.Close()
-	t.link = wire.NewLink(s)
-	held := w.node.Greet(base.Now(), j.Hash, greeting.GetEpoch(), greeting.GetDurable())
+	t.link, t.leader = wire.NewLink(s), j.Leader()
 	t.held, t.halting = false, false
 	w.reviewHold(t)
-	t.link.Send(&wire.Answer{Name: w.peer.Name, Held: wire.PackAttempts(held), Edition: wire.Edition})
+	w.passLeaseOn(t)
+	account := w.node.Account(j.Hash)
+	t.link.Send(&wire.Answer{
+		Name: w.peer.Name, Edition: wire.Edition, Held: wire.PackAttempts(account.Held), Spent: wire.PackAttempts(account.Spent), Blank: account.Blank,
+	})
 	w.node.Resend(j.Hash)
 	return t, t.link, nil
 }
@@ -91,6 +115,17 @@ func (w *Worker) obey(t *tenant, message *wire.ToNode) {
 		w.node.Renew(base.Now(), t.Hash)
 		w.passLeaseOn(t)
 		t.link.SendSoon(&wire.FromNode{Kind: &wire.FromNode_Renewed{}})
+		if paused := w.node.Paused(t.Hash); len(paused) > 0 {
+			t.link.Send(&wire.FromNode{Kind: &wire.FromNode_Paused{Paused: wire.PackAttempts(paused)}})
+		}
+	case *wire.ToNode_Thaw:
+		for _, a := range kind.Thaw.Unpack() {
+			w.node.Thaw(base.Now(), t.Hash, a)
+		}
+	case *wire.ToNode_Kept:
+		w.node.Keep(t.Hash, kind.Kept)
+		w.passLeaseOn(t)
+		t.link.Send(&wire.FromNode{Kind: &wire.FromNode_Kept{Kept: kind.Kept}})
 	case *wire.ToNode_Fence:
 		if task := int(kind.Fence.GetTask()); t.GroupOfTask(task) != nil {
 			w.node.Fence(t.Hash, task, kind.Fence.GetEpoch())
@@ -100,6 +135,10 @@ func (w *Worker) obey(t *tenant, message *wire.ToNode) {
 		for _, a := range kind.Drop.Unpack() {
 			w.node.Drop(t.Hash, a)
 		}
+	case *wire.ToNode_Stop:
+		for _, a := range kind.Stop.Unpack() {
+			w.node.Stop(t.Hash, a)
+		}
 	case *wire.ToNode_Close:
 		w.node.Close(t.Hash)
 	case *wire.ToNode_Hold:
@@ -107,17 +146,14 @@ func (w *Worker) obey(t *tenant, message *wire.ToNode) {
 		w.reviewHold(t)
 	case *wire.ToNode_Halt:
 		// The job is cancelled, so nothing will run elsewhere, and the commands may take all their grace.
-		t.lease.Extend(t.LongestGrace() + job.Lease)
+		// That must not thaw those whose lease has run out unnoticed.
+		if w.flush(); w.jobs[t.Hash] != t {
+			return
+		}
+		w.extend(t, base.Now()+t.LongestGrace()+job.Lease)
 		t.halting = true
 		w.node.Halt(t.Hash)
 		t.answerHalt()
-	}
-}
-
-// passLeaseOn gives the commands' supervisors the end of the job's lease.
-func (w *Worker) passLeaseOn(t *tenant) {
-	if left := w.node.LeaseEnds(t.Hash) - base.Now(); left > 0 {
-		t.lease.Extend(left)
 	}
 }
 
@@ -126,23 +162,6 @@ func (t *tenant) answerHalt() {
 	if t.halting && t.running == 0 {
 		t.halting = false
 		t.link.Send(&wire.FromNode{Kind: &wire.FromNode_Halted{}})
-	}
-}
-
-// outlast keeps commands running through a restart of their request manager.
-func (w *Worker) outlast(t *tenant, requestManager peer.AddrInfo) {
-	for waiting := len(requestManager.Addrs) > 0; waiting && base.Sleep(t.ctx, time.Second); {
-		asked := base.Now()
-		ctx, cancel := context.WithTimeout(t.ctx, job.RenewEvery)
-		err := w.peer.Mesh.Connect(ctx, requestManager)
-		cancel()
-		w.update(func() {
-			if errors.Is(err, mesh.ErrRefused) {
-				w.node.RequestManagerDown(asked, t.Hash)
-				w.passLeaseOn(t)
-			}
-			waiting = t.link == nil && t.running > 0
-		})
 	}
 }
 
@@ -171,7 +190,7 @@ func (w *Worker) serveManager(from peer.ID, s mesh.Stream) {
 	}
 	var link *wire.Link
 	if err == nil {
-		link, err = w.open(t, grant, in, s)
+		link, err = w.open(t, grant, signer, in, s)
 	}
 	if err != nil {
 		w.peer.Refuse(s, from, err)
@@ -185,7 +204,12 @@ func (w *Worker) serveManager(from peer.ID, s mesh.Stream) {
 			link.Close()
 			return
 		}
-		w.update(func() { w.node.Order(base.Now(), grant.Session, order) })
+		w.update(func() {
+			if w.sessions[grant.Session] != nil {
+				t.journal.add(order.Start, func() []job.Attempt { return w.node.Unstored(t.Hash) })
+			}
+			w.node.Order(base.Now(), grant.Session, order)
+		})
 	})
 	w.update(func() {
 		w.node.Shut(grant.Session)
@@ -200,7 +224,7 @@ func (w *Worker) checkGrant(grant spec.Grant, signer, caller peer.ID) (*tenant, 
 	}
 	group := t.GroupOfTask(grant.Task)
 	switch {
-	case signer != t.RequestManager || group == nil:
+	case signer != t.leader || group == nil:
 		return nil, errors.New("the grant is not from the job's request manager")
 	case grant.Manager != caller || grant.Node != w.peer.Mesh.ID():
 		return nil, errors.New("the grant was made for other peers")
@@ -211,10 +235,13 @@ func (w *Worker) checkGrant(grant spec.Grant, signer, caller peer.ID) (*tenant, 
 }
 
 // open starts the session, unless the job has left while room was made for its inputs.
-func (w *Worker) open(t *tenant, grant spec.Grant, in *inputs, s mesh.Stream) (link *wire.Link, err error) {
+func (w *Worker) open(t *tenant, grant spec.Grant, signer peer.ID, in *inputs, s mesh.Stream) (link *wire.Link, err error) {
 	w.update(func() {
 		if w.jobs[grant.Job] != t {
 			err = job.ErrNoLease
+		} else {
+			// Another keeper may lead by now, whose epochs say nothing about this grant.
+			_, err = w.checkGrant(grant, signer, grant.Manager)
 		}
 		if err == nil {
 			err = w.node.Open(grant.Session, t.GroupOfTask(grant.Task).Demand)

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/orthant/orthant/node/internal/executor"
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/base"
@@ -25,6 +27,8 @@ type Config struct {
 	Runner *executor.Runner
 	// Slots, if set, caps the running commands of all the workers that share it.
 	Slots chan struct{}
+	// Journals, if set, is a folder in which the worker notes what it begins, for its next process.
+	Journals string
 }
 
 // Worker runs other peers' subtasks.
@@ -35,6 +39,7 @@ type Worker struct {
 	// leases counts the streams of request managers, and orders those of service managers.
 	leases, orders base.Seats
 	disk           diskWatch
+	journals       journals
 
 	mu       sync.Mutex
 	node     *job.Node
@@ -42,6 +47,8 @@ type Worker struct {
 	sessions map[job.Session]*session
 	fetching map[files.Digest]bool
 	ticking  bool
+	// slept is how far the clock that counts suspension is ahead of base.Now.
+	slept time.Duration
 }
 
 // tenant is a job that has a place here.
@@ -49,13 +56,14 @@ type tenant struct {
 	*spec.Job
 	ctx    context.Context
 	cancel context.CancelFunc
+	// leader is the keeper that the node serves as the request manager. It can change, unlike anything in Job.
+	leader peer.ID
 	// link leads to the request manager, and is nil while that is away.
 	link       *wire.Link
 	attempts   map[job.Attempt]*attempt
 	inputs     map[int]*inputs
 	lastResult time.Duration
-	// lease follows the node's, so that commands stop in time even if this process is frozen.
-	lease executor.Lease
+	journal    *journal
 
 	// running counts the commands that have not ended, and unfetched the archives that have not been pulled.
 	running, mostRunning, unfetched int
@@ -74,13 +82,16 @@ type session struct {
 // New starts serving.
 func New(peer *base.Peer, config Config) *Worker {
 	w := &Worker{
-		Config: config, peer: peer, group: base.NewGroup(),
+		Config: config, peer: peer, group: base.NewGroup(), journals: openJournals(config.Journals, bootID()),
 		leases: base.Seats{Self: peer.Mesh.ID(), For: "jobs"}, orders: base.Seats{Self: peer.Mesh.ID(), For: "tasks"},
 		jobs: map[job.Key]*tenant{}, sessions: map[job.Session]*session{}, fetching: map[files.Digest]bool{},
 	}
 	w.node = job.NewNode(base.ConsumableCapacity(config.Machine), actions{w})
 	w.disk.runner = config.Runner
 	w.node.TakeCare(w.Runner.MaxCommands())
+	if executor.CanPause {
+		w.node.PauseWith(actions{w})
+	}
 	peer.Mesh.Handle(wire.LeaseProtocol, w.serveRequestManager)
 	peer.Mesh.Handle(wire.WorkProtocol, w.serveManager)
 	peer.Mesh.Handle(wire.FilesProtocol, w.serveFiles)
@@ -120,6 +131,7 @@ func (w *Worker) Close() error {
 func (w *Worker) update(events func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.noticeSleep()
 	events()
 	w.flush()
 }
@@ -184,10 +196,16 @@ func (w actions) Start(s job.Session, a job.Attempt) {
 	run := &attempt{stop: stop, began: base.Now(), start: &wire.Start{Attempt: wire.PackAttempt(a), Task: uint32(s.Task), Manager: w.sessions[s].manager}}
 	run.inputs = w.useInputs(t, w.sessions[s].inputs.group)
 	t.attempts[a] = run
+	w.lend(t, run)
+	w.peer.Tenders.Started(s.Job, a.Subtask)
+	// The first start goes at once, since a user may be waiting to see it. Later ones share a write.
+	if started := (&wire.FromNode{Kind: &wire.FromNode_Started{Started: run.start}}); t.mostRunning == 0 {
+		t.link.Send(started)
+	} else {
+		t.link.SendSoon(started)
+	}
 	t.running++
 	t.mostRunning = max(t.mostRunning, t.running)
-	w.peer.Tenders.Started(s.Job, a.Subtask)
-	t.link.SendSoon(&wire.FromNode{Kind: &wire.FromNode_Started{Started: run.start}})
 	w.group.Go(func() { w.run(ctx, t, a, run) })
 }
 
@@ -225,6 +243,7 @@ func (w actions) Discard(key job.Key, a job.Attempt) {
 
 func (w actions) Forget(key job.Key) {
 	w.jobs[key].cancel()
+	w.jobs[key].journal.remove()
 	w.jobs[key].link.Close()
 	delete(w.jobs, key)
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
-	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/scheduler/job"
 )
 
@@ -19,7 +18,7 @@ func TestAPeerHasPlacesForJobsUpToTheLimit(t *testing.T) {
 	greet := func(number int) error {
 		s, _ := net.Pipe()
 		defer s.Close()
-		_, link, err := w.greet(&spec.Job{Hash: job.Key(fmt.Sprint(number))}, &wire.Greeting{}, s)
+		_, link, err := w.greet(&spec.Job{Hash: job.Key(fmt.Sprint(number))}, job.Greeting{}, s)
 		link.Close()
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/orthant/orthant/node/internal/federation"
 	"github.com/orthant/orthant/node/internal/jobs/base"
@@ -17,7 +18,13 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-var errNoFederation = errors.New("no further federation has a machine that fits")
+// lookAgainEvery stands in for a watch, which machines that fit and are too old would end at once.
+const lookAgainEvery = 5 * time.Second
+
+var (
+	errNoFederation = errors.New("no further federation has a machine that fits")
+	onlyTooOld      = wire.Waitingf(wire.Waiting_UNWILLING, "the machines that fit run an older release, which serves only the job's first request manager")
+)
 
 // findFederation is the broker's part of phase 1. It picks the federation to which a task's subtasks
 // are offered, among those that its siblings do not have. With none left, it fails the subtasks.
@@ -27,8 +34,13 @@ func (s *ManagerSession) findFederation(lookedAgain bool) {
 	query := overlay.Query{Requirement: federation.Outside(group.Requirement, taken), ByCapacity: true, Count: job.MaxAgents, Explain: len(taken) == 0}
 	s.line.Find(query, 0, func(found base.Found) {
 		power := map[string]float64{}
+		tooOld := false
 		for _, match := range found.Matches {
-			if name := federation.Of(match.Machine); !slices.Contains(taken, name) {
+			switch name := federation.Of(match.Machine); {
+			case slices.Contains(taken, name):
+			case r.tooOld(match):
+				tooOld = true
+			default:
 				machine := base.MachineOf(match, group.Demand)
 				power[name] += machine.Speed * float64(machine.Slots+machine.FreeSlots)
 			}
@@ -39,6 +51,9 @@ func (s *ManagerSession) findFederation(lookedAgain bool) {
 			s.findManager(r.federations[t])
 		case len(power) > 0:
 			s.findFederation(lookedAgain)
+		case tooOld:
+			s.outlook = &wire.Outlook{Waiting: onlyTooOld}
+			s.after(lookAgainEvery, func() { s.findFederation(lookedAgain) })
 		case len(taken) == 0 && r.job.Queue:
 			s.outlook = &wire.Outlook{Waiting: found.Why}
 			// A watch that fails at once must not be repeated in a tight loop.

@@ -9,36 +9,64 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-// Cancel is done once the cancellation would survive a crash, and the job's commands have stopped on every node that answers.
-func (m *Manager) Cancel(done func(error)) {
-	m.requests.take(func(finished func()) {
-		answer := func(err error) {
-			done(err)
-			finished()
+// Cancel ends these subtasks, or the whole job if none is given. It is done once that would
+// survive a crash, and their commands have stopped on every node that answers.
+func (m *Manager) Cancel(subtasks []int, done func(error)) {
+	m.inTurn(done, func(answer func(error)) {
+		if err := m.checkSubtasks(subtasks); err != nil {
+			answer(err)
+		} else if len(subtasks) > 0 {
+			m.cancelSome(subtasks, answer)
+		} else {
+			m.cancelAll(answer)
 		}
-		m.config.Disk.MarkCancelled(func(unmarked error) {
-			if unmarked == nil {
-				m.mark = ledger.Cancelled
-			}
-			m.commit(func(unstored error) {
-				if unmarked != nil && unstored != nil {
-					answer(errors.Join(unstored, unmarked))
-					return
-				}
-				m.afterRun(func() { answer(nil) })
-			})
-		})
-		// The mark may queue behind a slow commit, and commands must not start meanwhile.
-		m.cancelSubtasks()
 	})
 }
 
-func (m *Manager) cancelSubtasks() {
+func (m *Manager) cancelAll(answer func(error)) {
+	m.config.Disk.MarkCancelled(func(unmarked error) {
+		if unmarked == nil {
+			m.mark = ledger.Cancelled
+		}
+		m.commit(func(unstored error) {
+			if unmarked != nil && unstored != nil {
+				answer(errors.Join(unstored, unmarked))
+				return
+			}
+			m.afterRun(func() { answer(nil) })
+		})
+	})
+	// The mark may queue behind a slow commit, and commands must not start meanwhile.
 	if m.run != nil {
 		m.run.halt()
+	} else {
+		m.cancelEntries(nil)
+	}
+}
+
+func (m *Manager) cancelSome(subtasks []int, answer func(error)) {
+	m.awaitingStops = answer
+	if !m.working() {
+		m.cancelEntries(subtasks)
 		return
 	}
-	for s := range m.job.Subtasks {
+	r := m.run
+	awaited := map[int]int{}
+	for _, s := range subtasks {
+		if p := r.record.Progress(s); p.State == job.StateRunning && r.nodes[p.Node].halts() {
+			r.stopping[s], awaited[s] = p.Node, p.Attempts
+		}
+	}
+	r.record.CancelSubtasks(subtasks)
+	r.after(r.job.LongestGrace()+closePatience, func() {
+		// By now a later attempt may be stopping.
+		maps.DeleteFunc(r.stopping, func(s int, _ job.Peer) bool { return awaited[s] == r.record.Progress(s).Attempts })
+	})
+}
+
+// cancelEntries is for a job that no record decides on.
+func (m *Manager) cancelEntries(subtasks []int) {
+	for s := range m.each(subtasks) {
 		if !m.latest(s).State.Ended() {
 			m.edit(s).State = job.StateCancelled
 		}
@@ -73,11 +101,14 @@ func (r *run) halt() {
 		return
 	}
 	for _, n := range r.nodes {
-		n.halting = n.linked() && n.session.edition >= wire.EditionHalts
+		n.halting = n.halts()
 	}
-	for s := range r.running {
-		if id := r.record.Progress(s).Node; r.nodes[id].halting {
-			r.stopping[s] = id
+	for _, s := range r.m.Running() {
+		p := r.record.Progress(s)
+		if n := r.nodes[p.Node]; n.halting {
+			r.stopping[s] = n.id
+		} else if n.linked() {
+			n.session.dropAtOnce(job.Attempt{Subtask: s, Number: p.Attempts})
 		}
 	}
 	r.record.Cancel()
@@ -91,18 +122,42 @@ func (r *run) halt() {
 	})
 }
 
+// dropAtOnce stops a command on a node of the first release, which cannot halt. A result that is known to be there stays.
+func (s *NodeSession) dropAtOnce(a job.Attempt) {
+	if s.pulls[a] == nil {
+		s.node.send(&wire.ToNode{Kind: &wire.ToNode_Drop{Drop: wire.PackAttempts([]job.Attempt{a})}})
+	}
+}
+
+func (s *NodeSession) heardWhileClosing(message *wire.FromNode) {
+	r := s.run
+	switch kind := message.GetKind().(type) {
+	case *wire.FromNode_Started:
+		a := kind.Started.GetAttempt().Unpack()
+		if r.record.Given(s.node.id, a) && a.Number > r.m.latest(a.Subtask).Attempts {
+			r.edit(a.Subtask).Attempts = a.Number
+		}
+		if !s.node.halting {
+			s.dropAtOnce(a)
+		}
+	case *wire.FromNode_Result:
+		if s.node.halting {
+			s.resulted(kind.Result)
+		}
+	case *wire.FromNode_Halted:
+		s.halted = true
+	}
+	s.endHaltIfDone()
+}
+
 // endHalt stops waiting for a node's last output.
 func (r *run) endHalt(n *node) {
-	if !n.halting {
-		return
-	}
-	n.halting, r.m.hurry = false, true
-	n.send(&wire.ToNode{Kind: &wire.ToNode_Close{}})
+	n.halting, r.m.hurry = false, r.m.hurry || n.halting
 	maps.DeleteFunc(r.stopping, func(_ int, on job.Peer) bool { return on == n.id })
 }
 
 func (s *NodeSession) endHaltIfDone() {
-	if s.halted && len(s.pulls) == 0 {
+	if s.halted && s.node.halting && len(s.pulls) == 0 {
 		s.run.endHalt(s.node)
 	}
 }
@@ -110,14 +165,16 @@ func (s *NodeSession) endHaltIfDone() {
 // wantsLastOutput reports whether an attempt is the one that a cancellation stopped. Word of its start may not have come in time.
 func (s *NodeSession) wantsLastOutput(a job.Attempt) bool {
 	p := s.run.record.Progress(a.Subtask)
-	justStarted := p.Node == "" && a.Number == p.Attempts+1
-	return s.node.halting && p.State == job.StateCancelled && (p.Node == s.node.id && a.Number == p.Attempts || justStarted)
+	wasRunning := s.run.stopping[a.Subtask] == s.node.id && a.Number == p.Attempts
+	justStarted := s.node.halting && a.Number == p.Attempts+1
+	return p.State == job.StateCancelled && (wasRunning || justStarted)
 }
 
 // keepLastOutput takes in the result of a command that a cancellation stopped.
 func (s *NodeSession) keepLastOutput(result *wire.Result, archive *ledger.Archive) {
-	a := attemptOf(result)
-	s.describe(result, archive).Cause = ""
-	s.run.keep(result, archive)
-	delete(s.run.stopping, a.Subtask)
+	if archive != nil || result.GetOutput() != nil {
+		s.describe(result, archive).Cause = ""
+		s.run.keep(result, archive)
+	}
+	delete(s.run.stopping, attemptOf(result).Subtask)
 }

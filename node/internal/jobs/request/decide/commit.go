@@ -77,9 +77,9 @@ func (m *Manager) commitDue() time.Duration {
 	switch {
 	case m.writing != nil:
 		return Never
-	case len(m.awaitingCommit) > 0:
+	case len(m.awaitingCommit) > 0 || m.stopsAreOver():
 		return 0
-	case m.run == nil || m.next.empty():
+	case m.run == nil && !m.line.parked || m.next.empty():
 		return Never
 	case m.problems.commitStalled:
 		return m.lastCommit + DiskPatience
@@ -89,7 +89,15 @@ func (m *Manager) commitDue() time.Duration {
 	return m.lastCommit + commitEvery
 }
 
+func (m *Manager) stopsAreOver() bool {
+	return m.awaitingStops != nil && (m.run == nil || len(m.run.stopping) == 0)
+}
+
 func (m *Manager) startCommit() {
+	if m.stopsAreOver() {
+		m.commit(m.awaitingStops)
+		m.awaitingStops = nil
+	}
 	taken, awaiting := m.next, m.awaitingCommit
 	m.next, m.writing, m.awaitingCommit, m.hurry = newBatch(), &taken, nil, false
 	if m.run != nil {
@@ -101,7 +109,7 @@ func (m *Manager) startCommit() {
 	done := func(err error) {
 		m.endCommit(err)
 		if err != nil {
-			err = fmt.Errorf("cannot write the record of job %s: %w", m.job.ID, err)
+			err = fmt.Errorf("cannot write the record of job %s: %w", m.Job().ID, err)
 		}
 		for _, tell := range awaiting {
 			tell(err)
@@ -154,13 +162,14 @@ func (m *Manager) release(stored *batch) {
 	for _, id := range slices.Sorted(maps.Keys(stored.drops)) {
 		if n := m.run.nodes[id]; n != nil && n.linked() {
 			n.session.line.SendSoon(&wire.ToNode{Kind: &wire.ToNode_Drop{Drop: wire.PackAttempts(stored.drops[id])}})
+			n.session.outwaitDrops(stored.drops[id])
 		}
 	}
 }
 
 // reviewEnd closes a job that has ended. One with entries yet to be stored may have been retried since.
 func (m *Manager) reviewEnd() {
-	if !m.ledger.Ended() {
+	if !m.ledger.Ended() || m.working() && m.run.sweeping {
 		return
 	}
 	if len(m.next.Entries) == 0 {

@@ -42,6 +42,11 @@ type Config struct {
 	Log    *slog.Logger
 
 	Disk Disk
+	// Keepers is nil for a job that can have none but this peer.
+	Keepers Keepers
+	// Line may be nil. Submitted says that the job has just been, and is not being taken up again.
+	Line      Line
+	Submitted bool
 	// Begin starts a run, in which the job is sent out as given.
 	Begin func(signed *spec.Job) Fleet
 	// Changed is called when users may have something new to see.
@@ -71,6 +76,8 @@ type Fleet interface {
 	Appoint(session *ManagerSession) ManagerLine
 	// CheckInputs reads this peer's copy of the inputs of a task as submitted.
 	CheckInputs(group int, done func(error))
+	// GiveUp waits for a time, and then tries for a while to deliver the notice to a node that is out of reach. It outlives the run.
+	GiveUp(node *wire.Peer, notice *wire.GivenUp, wait time.Duration)
 	// End comes last, when every line has been hung up and the run's last commit is over.
 	End()
 }
@@ -80,13 +87,17 @@ type Fleet interface {
 // The ledger has what is on disk. Changes gather in next, and move to writing
 // while the disk has them, so the job goes on during a commit.
 type Manager struct {
-	config Config
-	job    *spec.Job
-	ledger *ledger.Ledger
-	mark   ledger.Mark
+	config  Config
+	keepers Keepers
+	ledger  *ledger.Ledger
+	mark    ledger.Mark
 
 	// run is set while this peer works on the job.
 	run *run
+	// fleet is that of the latest run, until its End.
+	fleet Fleet
+	// abandoned is why this peer no longer leads the job.
+	abandoned error
 	// takingUp is set while the disk marks the job unfinished, which nothing queued behind that may undo.
 	takingUp bool
 	// unresumed is why a job that is this peer's to run could not be taken up.
@@ -94,23 +105,33 @@ type Manager struct {
 	// setAside is the evidence against machines at the end of the last run.
 	setAside []*wire.SetAside
 	problems problems
+	line     inLine
 	// requests lets one resume, cancel or retry finish before the next begins.
 	requests turns
+	// unanswered has every caller that waits.
+	unanswered []*func(error)
 
 	next    batch
 	writing *batch
 	// awaitingCommit hear how the next commit went, and make it start at once.
 	awaitingCommit []func(error)
-	hurry          bool
-	lastCommit     time.Duration
+	// awaitingStops joins them once no cancelled subtask waits for its last output.
+	awaitingStops func(error)
+	hurry         bool
+	lastCommit    time.Duration
 }
 
 // New returns a manager that does nothing until Resume.
 func New(config Config) *Manager {
-	return &Manager{
-		config: config, job: config.Ledger.Job(), ledger: config.Ledger, mark: config.Mark,
-		setAside: config.Ledger.Summary().GetSetAside(), next: newBatch(),
+	m := &Manager{
+		config: config, ledger: config.Ledger, mark: config.Mark,
+		setAside: config.Ledger.Summary().GetSetAside(), next: newBatch(), keepers: config.Keepers,
 	}
+	if m.keepers == nil {
+		m.keepers = alone{}
+	}
+	m.config.Disk = ownDisk{config.Disk, m}
+	return m
 }
 
 // Flush acts on the events so far, and on the time. It returns when it must be called again.
@@ -122,11 +143,15 @@ func (m *Manager) Flush() (wake time.Duration) {
 	for m.commitDue() <= now {
 		m.startCommit()
 	}
-	if m.run == nil {
-		return Never
+	if wake = m.reviewLine(now); m.run == nil {
+		return min(wake, m.commitDue())
 	}
+	m.run.closeNodes()
 	return min(m.commitDue(), m.run.timers.next())
 }
+
+// Job returns the job as it was last signed.
+func (m *Manager) Job() *spec.Job { return m.ledger.Job() }
 
 // working reports whether a run is under way whose record still decides.
 func (m *Manager) working() bool { return m.run != nil && !m.run.closing }

@@ -122,7 +122,8 @@ func (r *run) enlist(t int, e *wire.Enlistment) {
 		r.dismiss(t, id, wire.Waitingf(wire.Waiting_BUSY, "the job is at its limit of %d machines a task", job.MaxMachines))
 		return
 	case n == nil:
-		n = &node{id: id}
+		// One that was struck off and is still on disk has to stay there, whatever becomes of it now.
+		n = &node{id: id, leased: slices.Contains(r.struck, id)}
 		r.nodes[id] = n
 	}
 	if !n.linked() {
@@ -142,10 +143,15 @@ func (r *run) giveUpIfStuck() {
 		return
 	}
 	for _, t := range slices.Sorted(maps.Keys(r.managers)) {
-		if s := r.managers[t]; s.outlook.GetStuck() && r.now()-s.stuckSince > stuckPatience {
+		if s := r.managers[t]; s.outlook.GetStuck() && r.now()-s.stuckSince > stuckPatience && !r.awaitsFirstManager(s.outlook.GetWaiting()) {
 			r.giveUp(t, func(*ledger.Entry) string { return noMachine(s.outlook.GetWaiting()) })
 		}
 	}
+}
+
+// awaitsFirstManager reports whether the machines that fit may be ones that serve only the request manager that the job names.
+func (r *run) awaitsFirstManager(why *wire.Waiting) bool {
+	return r.standsIn() && (r.refused || why.GetReason() == wire.Waiting_UNWILLING)
 }
 
 func noMachine(why *wire.Waiting) string { return "no machine could run it: " + why.GetDetail() }

@@ -2,6 +2,8 @@ package decide
 
 import (
 	"errors"
+	"io"
+	"slices"
 	"time"
 
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
@@ -33,9 +35,18 @@ type node struct {
 	why *wire.Waiting
 	// halting is set from a cancellation until the node has handed in its last output.
 	halting bool
+	// leased is set if it may hold a lease, of this run or an earlier one.
+	leased bool
+	// mayExtend is set until it is known not to extend that lease by itself.
+	mayExtend bool
+	// closed is set once it has been told to forget the job, and left once it is known to run nothing of it.
+	closed, left bool
 }
 
 func (n *node) linked() bool { return n.session != nil && n.session.answered }
+
+// halts reports whether the node can be asked to stop commands and hand in their output.
+func (n *node) halts() bool { return n.linked() && n.session.edition >= wire.EditionHalts }
 
 // send drops the message of a node that is not linked. Its next greeting makes up for that.
 func (n *node) send(message *wire.ToNode) {
@@ -59,36 +70,58 @@ type NodeSession struct {
 	supplying int
 	// halted is set once the node has reported every command that a cancellation stopped.
 	halted bool
+	// kept is what the node was last told, and unconfirmed counts the tellings that it has yet to answer.
+	kept        bool
+	unconfirmed int
 }
 
 func (s *NodeSession) open() bool { return s.node.session == s }
 
-// Enrol is an action of the record's, as are the four that follow.
+// Enrol is an action of the record's, as are the three that follow.
 func (r *run) Enrol(id job.Peer) {
 	r.m.next.enrolled, r.m.hurry = append(r.m.next.enrolled, r.nodes[id]), true
 }
 
 func (r *run) Strike(id job.Peer) {
-	r.nodes[id].session.hangUp()
+	n := r.nodes[id]
+	if n.session.hangUp(); n.leased && !n.left {
+		r.tellGivenUp(n, r.record.Epoch(), 0)
+	}
 	delete(r.nodes, id)
-	r.m.next.Nodes[id] = nil
+	r.endStraysOn(id)
+	r.struck = append(r.struck, id)
 }
 
-func (r *run) Renew(id job.Peer) { r.nodes[id].send(&wire.ToNode{Kind: &wire.ToNode_Renew{}}) }
+func (r *run) Renew(id job.Peer) {
+	r.nodes[id].leased = true
+	r.nodes[id].send(&wire.ToNode{Kind: &wire.ToNode_Renew{}})
+}
 
 func (r *run) Fence(id job.Peer, t int, epoch uint64) {
 	r.nodes[id].send(&wire.ToNode{Kind: &wire.ToNode_Fence{Fence: &wire.Fence{Task: uint32(t), Epoch: epoch}}})
 }
 
-// Kill waits for a commit, since an attempt that is not wanted may be the one whose result has yet to be stored.
-func (r *run) Kill(id job.Peer, a job.Attempt) { r.m.next.drops[id] = append(r.m.next.drops[id], a) }
+// forgetStruck takes the nodes that were struck off out of the ledger. The record must be Settled.
+func (r *run) forgetStruck() {
+	for _, id := range r.struck {
+		if r.nodes[id] == nil {
+			r.m.next.Nodes[id] = nil
+		}
+	}
+	r.struck = nil
+}
 
 func (r *run) greet(n *node) {
 	if r.closing || r.nodes[n.id] != n {
 		return
 	}
-	n.session = &NodeSession{run: r, node: n, began: r.now(), pulls: map[job.Attempt]*pull{}}
-	greeting := &wire.Greeting{Job: r.job.Signed, Annex: r.job.Annex, Epoch: r.record.Epoch(), Durable: r.m.config.Durable}
+	r.reviewKept()
+	n.session = &NodeSession{run: r, node: n, began: r.now(), pulls: map[job.Attempt]*pull{}, kept: r.kept, unconfirmed: 1}
+	n.mayExtend = n.mayExtend || !r.kept
+	greeting := &wire.Greeting{
+		Job: r.job.Signed, Annex: r.job.Annex, Epoch: r.record.Epoch(), Durable: r.m.config.Durable,
+		Rosters: r.m.keepers.Rosters(), Kept: r.kept, Thaws: true,
+	}
 	n.session.line = r.fleet.Greet(n.session, n.peer, greeting)
 }
 
@@ -103,28 +136,38 @@ func (s *NodeSession) Answered(answer *wire.Answer) {
 		n.send(r.m.holdMessage())
 	}
 	r.meet(n.id, answer.GetName())
-	r.record.NodeUp(r.now(), n.id, answer.GetHeld().Unpack())
+	held := answer.GetHeld().Unpack()
+	// A node of the first release does not say whether it has been restarted.
+	r.record.Account(n.id, answer.GetSpent().Unpack(), answer.GetBlank() || s.edition < wire.EditionKeeps && len(held) == 0)
+	if answer.GetBlank() && len(held) == 0 && n.leased && !r.record.Settled() {
+		// After a renewal it would no longer say that it is blank, and a crash here could forget that it had.
+		n.left, n.why = true, wire.Waitingf(wire.Waiting_STARTING, "it has been restarted")
+		r.record.NodeGone(n.id)
+		return
+	}
+	r.endStraysOn(n.id)
+	r.record.NodeUp(r.now(), n.id, slices.DeleteFunc(held, s.disown))
+	s.confirmKept()
+	s.tellKept()
 }
 
 // Heard reports a message from the node.
 func (s *NodeSession) Heard(message *wire.FromNode) {
 	r, id := s.run, s.node.id
-	if !s.open() || r.closing && !s.node.halting {
+	if !s.open() {
 		return
 	}
 	if r.closing {
-		if message.GetResult() != nil {
-			s.resulted(message.GetResult())
-		}
-		if _, halted := message.GetKind().(*wire.FromNode_Halted); halted {
-			s.halted = true
-		}
-		s.endHaltIfDone()
+		s.heardWhileClosing(message)
 		return
 	}
 	switch kind := message.GetKind().(type) {
 	case *wire.FromNode_Renewed:
 		r.record.Renewed(id)
+	case *wire.FromNode_Kept:
+		s.confirmKept()
+	case *wire.FromNode_Paused:
+		s.paused(kind.Paused.Unpack())
 	case *wire.FromNode_Fenced:
 		r.record.Fenced(id, kind.Fenced)
 	case *wire.FromNode_Started:
@@ -143,6 +186,7 @@ func (s *NodeSession) Ended(err error, gone bool) {
 		return
 	}
 	r, n := s.run, s.node
+	n.left = gone || n.closed && errors.Is(err, io.EOF)
 	if s.hangUp(); r.closing {
 		return
 	}
@@ -150,9 +194,14 @@ func (s *NodeSession) Ended(err error, gone bool) {
 		n.why = wire.Waitingf(wire.Waiting_UNREACHABLE, "the connection broke; its work moves once its lease has run out")
 		r.record.NodeDown(r.now(), n.id)
 	}
+	_, refused := errors.AsType[*wire.Waiting](err)
+	r.refused = r.refused || refused
+	// A node that refuses one keeper may be running commands for another.
+	mayRun := n.leased && len(r.m.keepers.Rosters()) > 0
 	// A peer's commands die with it, so there is no lease to wait out.
-	if _, refused := errors.AsType[*wire.Waiting](err); refused || gone {
+	if gone || refused && !mayRun {
 		r.m.config.Log.Debug("lost a service node", "job", r.job.ID, "node", n.peer.Label(), "error", err)
+		n.left = true
 		r.record.NodeGone(n.id)
 		return
 	}

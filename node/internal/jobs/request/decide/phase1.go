@@ -44,6 +44,7 @@ func (s *ManagerSession) findManager(inside string) {
 		s.peer = r.pickManager(found.Matches)
 		s.line.Call(s.peer, &wire.Appointment{
 			Job: r.job.Signed, Annex: &wire.Annex{Cuts: r.job.Annex.GetCuts()}, Task: uint32(s.task), Federation: inside, AgeNanos: int64(r.m.age()),
+			Rosters: r.m.keepers.Rosters(),
 		})
 	})
 }
@@ -51,7 +52,7 @@ func (s *ManagerSession) findManager(inside string) {
 func (r *run) pickManager(matches []overlay.Match) *wire.Peer {
 	self := job.Peer(r.m.self())
 	addresses := map[job.Peer]*wire.Peer{self: r.m.config.Self}
-	matches = slices.DeleteFunc(matches, func(m overlay.Match) bool { return r.failedManagers[job.Peer(m.Contact.ID)] })
+	matches = slices.DeleteFunc(matches, func(m overlay.Match) bool { return r.failedManagers[job.Peer(m.Contact.ID)] || r.tooOld(m) })
 	// A manager of the first release would send retries back to the machines that failed them.
 	if steers := func(m overlay.Match) bool { return m.Edition >= wire.EditionSteers }; slices.ContainsFunc(matches, steers) {
 		matches = slices.DeleteFunc(matches, func(m overlay.Match) bool { return !steers(m) })
@@ -66,4 +67,9 @@ func (r *run) pickManager(matches []overlay.Match) *wire.Peer {
 		managed[job.Peer(s.peer.GetId())]++
 	}
 	return addresses[job.PickManager(passing, managed, self, r.m.config.Random)]
+}
+
+// tooOld reports whether a machine would refuse this peer as the job's request manager.
+func (r *run) tooOld(match overlay.Match) bool {
+	return r.standsIn() && match.Edition < wire.EditionKeeps
 }

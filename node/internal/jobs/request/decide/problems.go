@@ -31,7 +31,7 @@ func (m *Manager) cannotStore(err error) {
 			// Whoever runs a short-lived peer is following the job, and is told there.
 			log = m.config.Log.Info
 		}
-		log("a job is held up; its results wait on their nodes", "job", m.job.ID, "error", err)
+		log("a job is held up; its results wait on their nodes", "job", m.Job().ID, "error", err)
 	}
 	m.tellHold()
 }

@@ -25,13 +25,21 @@ type groupOnNode struct {
 
 func attemptOf(result *wire.Result) job.Attempt { return result.GetStart().GetAttempt().Unpack() }
 
+// disown drops an attempt that the node was never given, and reports whether it was one.
+func (s *NodeSession) disown(a job.Attempt) bool {
+	given := s.run.record.Given(s.node.id, a)
+	if !given {
+		s.run.drop(s.node.id, a)
+	}
+	return !given
+}
+
 func (s *NodeSession) started(start *wire.Start) {
 	r, id, a := s.run, s.node.id, start.GetAttempt().Unpack()
-	r.record.Started(id, int(start.GetTask()), a)
-	if a.Subtask >= r.job.Subtasks {
+	if s.disown(a) {
 		return
 	}
-	if p := r.record.Progress(a.Subtask); p.State == job.StateRunning && p.Node == id && p.Attempts == a.Number {
+	if r.record.Started(id, int(start.GetTask()), a); r.runsOn(id, a) {
 		entry := r.edit(a.Subtask)
 		entry.Details = ledger.Details{Node: r.named(id), Manager: r.named(job.Peer(start.GetManager())), Started: r.m.age(), Tender: entry.Tender}
 		r.m.config.Changed()
@@ -39,8 +47,10 @@ func (s *NodeSession) started(start *wire.Start) {
 }
 
 func (s *NodeSession) resulted(result *wire.Result) {
-	switch a := attemptOf(result); {
-	case a.Subtask >= s.run.job.Subtasks || s.pulls[a] != nil:
+	a := attemptOf(result)
+	s.run.endStray(s.node.id, a)
+	switch {
+	case s.pulls[a] != nil || s.disown(a):
 	case hasArchive(result) && s.wanted(a):
 		s.queuePull(result)
 	default:
@@ -60,13 +70,12 @@ func (s *NodeSession) wanted(a job.Attempt) bool {
 // finished takes in a result whose output is at hand. An archive comes only with one that is wanted.
 func (s *NodeSession) finished(result *wire.Result, archive *ledger.Archive) {
 	r, a := s.run, attemptOf(result)
-	r.Kill(s.node.id, a)
+	r.drop(s.node.id, a)
 	switch {
-	case !s.wanted(a):
-	case !r.closing:
-		s.judge(result, archive)
-	case archive != nil || result.GetOutput() != nil:
+	case s.wantsLastOutput(a):
 		s.keepLastOutput(result, archive)
+	case s.wanted(a) && !r.closing:
+		s.judge(result, archive)
 	}
 }
 
@@ -140,6 +149,7 @@ func (s *NodeSession) describe(result *wire.Result, archive *ledger.Archive) *le
 		e.Manager = manager
 	}
 	e.Node, e.Elapsed, e.Cause, e.ExitCode = r.named(s.node.id), elapsed, wire.Clip(result.GetCause()), result.GetExitCode()
+	e.SetUnused(a.Number, false)
 	e.CPU, e.PeakMem = time.Duration(max(0, result.GetCpuNanos())), max(0, result.GetPeakMem())
 	e.Output, e.Archived, e.Checksum, e.Notes = a.Number, archive != nil, nil, ledger.NewFileNotes(result.GetMissing(), result.GetSkipped())
 	if archive != nil {
@@ -155,7 +165,7 @@ func (r *run) keep(result *wire.Result, archive *ledger.Archive) {
 	switch {
 	case archive != nil:
 		r.m.next.Archives = append(r.m.next.Archives, *archive)
-	case len(output.GetStdout())+len(output.GetStderr()) > 0 && (r.closing || result.GetOutcome() != wire.Result_SUCCEEDED):
+	case len(output.GetStdout())+len(output.GetStderr()) > 0 && r.record.Progress(attemptOf(result).Subtask).State != job.StateDone:
 		r.m.next.Attempts[attemptOf(result)] = output
 	}
 }

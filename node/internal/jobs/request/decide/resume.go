@@ -7,6 +7,7 @@ import (
 
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
+	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 )
 
@@ -14,24 +15,21 @@ import (
 func (m *Manager) Resume(done func(error)) {
 	header := m.ledger.Header()
 	switch {
+	case m.abandoned != nil:
+		done(m.abandoned)
 	case m.ledger.Ended():
 		m.reviewEnd()
 		done(nil)
 	case m.mark == ledger.Cancelled:
-		m.Cancel(done)
-	case m.job.RequestManager == m.self() && (header.GetRun() == 0 || m.config.Durable && header.GetDurable()):
-		m.requests.take(func(finished func()) {
-			m.carryOn(func(err error) {
-				done(err)
-				finished()
-			})
-		})
+		m.Cancel(nil, done)
+	case m.isKeeper(), m.Job().RequestManager == m.self() && (header.GetRun() == 0 || m.config.Durable && header.GetDurable()):
+		m.inTurn(done, m.carryOn)
 	case header.GetDurable():
 		// The folder's own peer has the job, and is not running.
 		done(nil)
 	default:
 		// The process that ran it is gone for good, and the leases with it.
-		m.Cancel(done)
+		m.Cancel(nil, done)
 	}
 }
 
@@ -43,13 +41,17 @@ func (m *Manager) self() peer.ID { return peer.ID(m.config.Self.GetId()) }
 
 func (m *Manager) carryOn(done func(error)) {
 	m.config.Disk.HoldInputs(func(evicted error) {
-		m.takeUp(func(err error) {
-			switch {
-			case files.Exhausted(err):
+		if evicted != nil {
+			// Nodes that have the inputs can go on. The others will say that they cannot.
+			m.problems.inputs = evicted.Error()
+		}
+		if m.joinLine() {
+			done(nil)
+			return
+		}
+		m.takeUp(m.Job(), func(err error) {
+			if files.Exhausted(err) {
 				m.unresumed, err = err, nil
-			case err == nil && evicted != nil:
-				// Nodes that have the inputs can go on. The others will say that they cannot.
-				m.problems.inputs = evicted.Error()
 			}
 			done(err)
 		})
@@ -57,16 +59,15 @@ func (m *Manager) carryOn(done func(error)) {
 }
 
 // takeUp starts a run, or else releases the inputs. The run's number is stored first, since every epoch is made from it and none may be used twice.
-func (m *Manager) takeUp(done func(error)) {
+func (m *Manager) takeUp(signed *spec.Job, done func(error)) {
 	fail := func(err error) {
 		m.config.Disk.ReleaseInputs()
 		done(err)
 	}
-	signed := m.job
-	if signed.RequestManager != m.self() {
+	if signed.RequestManager != m.self() && !m.isKeeper() {
 		var err error
-		if signed, err = m.job.HandTo(m.config.OwnerKey, m.self()); err == nil && signed.Submitter != m.job.Submitter {
-			err = fmt.Errorf("job %s was handed to this folder's peer; start that with `orthant node`", m.job.ID)
+		if signed, err = signed.HandTo(m.config.OwnerKey, m.self()); err == nil && signed.Submitter != m.Job().Submitter {
+			err = fmt.Errorf("job %s was handed to this folder's peer; start that with `orthant node`", m.Job().ID)
 		}
 		if err != nil {
 			fail(err)
@@ -91,6 +92,7 @@ func (m *Manager) takeUp(done func(error)) {
 func (m *Manager) Stop() {
 	r := m.run
 	if r == nil {
+		m.leaveLine()
 		return
 	}
 	if !m.config.Durable {
@@ -103,13 +105,15 @@ func (m *Manager) Stop() {
 	}
 }
 
-// Away says why nobody works on the job, or returns nil during a run.
+// Away says why nobody works on the job, or returns nil during a run and while it waits for its turn.
 func (m *Manager) Away() error {
 	switch {
-	case m.run != nil:
+	case m.run != nil || m.line.parked:
 		return nil
+	case m.abandoned != nil:
+		return m.abandoned
 	case m.unresumed != nil:
-		return wire.Faultf(wire.Fault_UNREACHABLE, "job %s goes on once its request manager can write again: %v", m.job.ID, m.unresumed)
+		return wire.Faultf(wire.Fault_UNREACHABLE, "job %s goes on once its request manager can write again: %v", m.Job().ID, m.unresumed)
 	}
-	return wire.Faultf(wire.Fault_UNREACHABLE, "the request manager of job %s is not running; start it again with `orthant node`", m.job.ID)
+	return wire.Faultf(wire.Fault_UNREACHABLE, "the request manager of job %s is not running; start it again with `orthant node`", m.Job().ID)
 }

@@ -13,9 +13,6 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-// closePatience is how long nodes get to kill a job's commands and say so.
-const closePatience = 4 * time.Second
-
 // run is one stretch of work on a job: from its submission, resumption or retry until it ends or the peer stops.
 // It carries out the actions of its job.Record, which must not call back into that.
 //
@@ -48,7 +45,18 @@ type run struct {
 	causes map[groupOnNode]string
 	// stopping has the node of each cancelled subtask whose last output is awaited. Commits leave these out.
 	stopping map[int]job.Peer
+	// strays has, for each subtask, the commands that are not wanted and may still run.
+	strays map[int][]stray
+	// struck has the nodes that were struck off, and are still on disk.
+	struck []job.Peer
 
+	// kept is what nodes are told of Keepers.Kept.
+	kept bool
+	// refused is set once a node has refused the greeting.
+	refused bool
+
+	// sweeping is set while a job that has ended waits to hear from the nodes that missed its end.
+	sweeping             bool
 	closing, windingDown bool
 	// awaitingEnd are called after the run's last commit.
 	awaitingEnd []func()
@@ -60,12 +68,13 @@ func (m *Manager) startRun(signed *spec.Job) {
 		nodes: map[job.Peer]*node{}, managers: map[int]*ManagerSession{}, names: map[job.Peer]*wire.Peer{},
 		failedManagers: map[job.Peer]bool{}, refusals: map[int]*wire.Waiting{}, federations: map[int]string{},
 		running: map[int]struct{}{}, arriving: map[int]struct{}{},
-		groups: make([]groupNews, len(signed.Groups)), causes: map[groupOnNode]string{}, stopping: map[int]job.Peer{},
+		groups: make([]groupNews, len(signed.Groups)), causes: map[groupOnNode]string{}, stopping: map[int]job.Peer{}, strays: map[int][]stray{},
 	}
-	m.run = r
+	m.run, m.fleet = r, r.fleet
 	config := job.RecordConfig{
 		Tasks: signed.Tasks, Progress: make([]job.Progress, signed.Subtasks), Epoch: uint64(m.ledger.Header().GetRun()) << 32,
-		Work: signed.Work, Actions: r, Blame: r,
+		Work: signed.Work, Actions: r, Blame: r, Renewals: r.renewals, MayLend: r.mayLend,
+		Skipped: func(a job.Attempt) { m.edit(a.Subtask).SetUnused(a.Number, true) },
 	}
 	for s := range config.Progress {
 		entry := m.latest(s)
@@ -73,7 +82,7 @@ func (m *Manager) startRun(signed *spec.Job) {
 	}
 	for _, p := range m.ledger.Nodes() {
 		id := job.Peer(p.GetId())
-		r.nodes[id], config.Nodes = &node{id: id, peer: p}, append(config.Nodes, id)
+		r.nodes[id], config.Nodes = &node{id: id, peer: p, leased: true, mayExtend: true}, append(config.Nodes, id)
 	}
 	r.record = job.NewRecord(r.now(), config)
 	// The record needs a flush at each tick, whatever else happens.
@@ -97,9 +106,27 @@ func (r *run) flush(now time.Duration) {
 	if r.timers.fire(now); r.closing || r.m.run != r {
 		return
 	}
+	r.reviewKept()
 	if r.record.Flush(now); r.record.Ended() {
 		r.m.hurry = true
 	}
+	if (len(r.struck) > 0 || r.sweeping) && r.record.Settled() {
+		r.forgetStruck()
+		if r.sweeping && len(r.strays) == 0 {
+			r.sweeping = false
+			r.m.commit(func(error) {})
+		}
+	}
+}
+
+// mayLend waits until the attempt before is over, and its end is stored. So a crash leaves at most one number of a subtask unsaved.
+func (r *run) mayLend(s int) bool {
+	attempts := r.record.Progress(s).Attempts
+	current := func(e ledger.Entry) bool { return e.State == job.StateQueued && e.Attempts == attempts }
+	if !current(r.m.latest(s)) {
+		r.edit(s)
+	}
+	return current(r.m.ledger.Entry(s)) && len(r.strays[s]) == 0
 }
 
 // heartbeat keeps open the streams that no renewal goes over.
@@ -108,7 +135,7 @@ func (r *run) heartbeat() {
 		r.tell(t, &wire.ToManager{})
 	}
 	for _, n := range r.sortedNodes() {
-		if n.halting {
+		if r.closing && !n.closed {
 			n.send(&wire.ToNode{})
 		}
 	}
@@ -151,77 +178,5 @@ func (r *run) Save(s int) {
 	// A node may only list an attempt in its answer. After a restart the attempt stands only on the node that is stored.
 	if id := r.record.Progress(s).Node; job.Peer(entry.Node.GetId()) != id {
 		entry.Details = ledger.Details{Node: r.named(id), Tender: entry.Tender}
-	}
-}
-
-// close tells the other tiers that the job is over.
-func (r *run) close() {
-	if r.closing {
-		return
-	}
-	r.closing, r.m.hurry = true, true
-	r.dischargeAll()
-	for _, n := range r.sortedNodes() {
-		switch {
-		case n.halting:
-			n.send(&wire.ToNode{Kind: &wire.ToNode_Halt{}})
-		case n.linked():
-			n.send(&wire.ToNode{Kind: &wire.ToNode_Close{}})
-		default:
-			n.session.hangUp()
-		}
-	}
-}
-
-// windDown ends a closing run once each node has let go of the job, or has had the time to.
-func (r *run) windDown() {
-	if !r.windingDown {
-		r.windingDown = true
-		r.after(closePatience, r.end)
-	}
-	r.endIfAlone()
-}
-
-func (r *run) endIfAlone() {
-	if !r.windingDown {
-		return
-	}
-	for _, n := range r.nodes {
-		if n.session != nil {
-			return
-		}
-	}
-	r.end()
-}
-
-// end leaves the nodes of a run that did not close enrolled, so that the next one asks them what they hold.
-func (r *run) end() {
-	m := r.m
-	if m.run != r {
-		return
-	}
-	m.setAside, m.run, r.timers = m.evidence(), nil, nil
-	r.dischargeAll()
-	for _, n := range r.sortedNodes() {
-		if n.session.hangUp(); r.closing {
-			m.next.Nodes[n.id] = nil
-		}
-	}
-	// If this fails, the job resumes from what is on disk.
-	m.commit(func(error) {
-		m.config.Disk.ReleaseInputs()
-		r.fleet.End()
-		for _, tell := range r.awaitingEnd {
-			tell()
-		}
-	})
-}
-
-// afterRun calls then once the present run, if any, has ended.
-func (m *Manager) afterRun(then func()) {
-	if m.run == nil {
-		m.commit(func(error) { then() })
-	} else {
-		m.run.awaitingEnd = append(m.run.awaitingEnd, then)
 	}
 }

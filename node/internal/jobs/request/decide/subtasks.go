@@ -3,6 +3,7 @@ package decide
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 
@@ -21,7 +22,7 @@ func (m *Manager) Subtask(s int) *wire.Subtask {
 		}
 	}
 	shown := entry.Pack()
-	shown.Index, shown.Item, shown.TaskName = m.job.Index(s), m.job.Item(s), m.job.TaskName(entry.Task)
+	shown.Index, shown.Item, shown.TaskName = m.Job().Index(s), m.Job().Item(s), m.Job().TaskName(entry.Task)
 	switch {
 	case entry.State == job.StateRunning && m.holding() && (unstoredEnd || m.run.isArriving(s)):
 		shown.State, shown.Waiting = wire.State_QUEUED, unstored
@@ -66,6 +67,29 @@ func (m *Manager) waitingOf(s int) *wire.Waiting {
 		return manager.outlook.GetWaiting()
 	}
 	return starting
+}
+
+// each goes through the subtasks that a request names, or through all if it names none.
+func (m *Manager) each(subtasks []int) iter.Seq[int] {
+	if len(subtasks) > 0 {
+		return slices.Values(subtasks)
+	}
+	return func(yield func(int) bool) {
+		for s := range m.Job().Subtasks {
+			if !yield(s) {
+				return
+			}
+		}
+	}
+}
+
+func (m *Manager) checkSubtasks(subtasks []int) error {
+	for _, s := range subtasks {
+		if s < 0 || s >= m.Job().Subtasks {
+			return wire.Faultf(wire.Fault_INVALID, "job %s has only %d subtasks", m.Job().ID, m.Job().Subtasks)
+		}
+	}
+	return nil
 }
 
 // Running returns the subtasks whose commands run, in order.

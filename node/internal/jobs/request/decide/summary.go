@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
+	"github.com/orthant/orthant/node/internal/jobs/request/lineup"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/scheduler/job"
 	"github.com/orthant/orthant/space"
@@ -46,8 +47,13 @@ func (m *Manager) Summary() *wire.Summary {
 }
 
 func (m *Manager) summarize(counts ledger.Counts) *wire.Summary {
-	summary := ledger.Summarize(m.job, m.ledger.Summary().GetSubmittedUnixNanos(), counts)
+	summary := ledger.Summarize(m.Job(), m.ledger.Summary().GetSubmittedUnixNanos(), counts)
 	summary.ElapsedNanos, summary.SetAside = m.ledger.Summary().GetElapsedNanos(), m.evidence()
+	if m.abandoned != nil {
+		summary.RequestManager = m.ledger.Summary().GetRequestManager()
+	} else if m.isKeeper() {
+		summary.RequestManager = string(m.self())
+	}
 	return summary
 }
 
@@ -84,7 +90,13 @@ func (m *Manager) reasons() (reasons []*wire.Waiting) {
 }
 
 func (m *Manager) awayReason() *wire.Waiting {
-	return wire.Waitingf(wire.Waiting_UNREACHABLE, "%v", m.Away())
+	switch {
+	case !m.line.parked:
+		return wire.WaitingFor(m.Away())
+	case m.line.stage == lineup.Waiting:
+		return m.config.Line.Reason()
+	}
+	return cmp.Or(m.line.why, starting)
 }
 
 func (r *run) awaited() *wire.Waiting {
@@ -100,15 +112,18 @@ func (m *Manager) groupName(group int) string {
 	if group == job.EveryGroup {
 		return ""
 	}
-	if len(m.job.Groups) == 1 {
-		return m.job.Groups[0].GetName()
+	if len(m.Job().Groups) == 1 {
+		return m.Job().Groups[0].GetName()
 	}
-	return cmp.Or(m.job.Groups[group].GetName(), fmt.Sprint(group+1))
+	return cmp.Or(m.Job().Groups[group].GetName(), fmt.Sprint(group+1))
 }
 
 // evidence lists the machines that are set aside, or were when the job was last worked on.
 func (m *Manager) evidence() (all []*wire.SetAside) {
 	r := m.run
+	if m.abandoned != nil {
+		return m.ledger.Summary().GetSetAside()
+	}
 	if r == nil {
 		return m.setAside
 	}
@@ -124,7 +139,7 @@ func (m *Manager) evidence() (all []*wire.SetAside) {
 
 // Usage sums up the commands that were measured, for each task that has any.
 func (m *Manager) Usage() (all []*wire.Usage) {
-	for i, g := range m.job.Groups {
+	for i, g := range m.Job().Groups {
 		u := &wire.Usage{Task: m.groupName(i), CpuGranted: g.Demand[space.CPU], MemGranted: g.Demand[space.Mem]}
 		for s := g.First; s < g.First+g.Count; s++ {
 			if e := m.ledger.Entry(s); e.PeakMem > 0 && e.State.Ended() {
