@@ -59,10 +59,7 @@ func (l *line) close() {
 // note learns from a summary who keeps the job.
 func (l *line) note(summary *wire.Summary) {
 	if len(summary.GetKeepers()) > 0 {
-		l.keepers = nil
-	}
-	for _, keeper := range summary.GetKeepers() {
-		l.keepers = append(l.keepers, keeper.GetPeer())
+		l.keepers = summary.KeeperPeers()
 	}
 	if len(l.keepers) > 1 {
 		// Later the folder may have gone with its peer.

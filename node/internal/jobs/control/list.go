@@ -82,7 +82,7 @@ func (s *server) summarize(ctx context.Context, id string) (*wire.Sighting, erro
 	if handedOn != nil {
 		return &wire.Sighting{Summary: s.refresh(ctx, handedOn)}, nil
 	}
-	found := s.search(ctx, query{prefix: id, known: keepersOf(own.GetSummary()), onlyKnown: true})
+	found := s.search(ctx, query{prefix: id, known: own.GetSummary().KeeperPeers(), onlyKnown: true})
 	found.seen = slices.Insert(found.seen, 0, sighting{Sighting: own})
 	best := found.best()[0].Sighting
 	best.Summary.Via = own.GetSummary().GetVia()

@@ -29,14 +29,7 @@ func readNote(j *request.Job) (*note, error) {
 
 // query looks for the job: first where it was handed, among some keepers, and among those last seen.
 func (n *note) query(keepers []*wire.Peer) query {
-	return query{prefix: n.job.ID, job: n.job, via: n.via, known: slices.Concat([]*wire.Peer{n.via}, keepers, keepersOf(n.lastSeen))}
-}
-
-func keepersOf(summary *wire.Summary) (peers []*wire.Peer) {
-	for _, keeper := range summary.GetKeepers() {
-		peers = append(peers, keeper.GetPeer())
-	}
-	return peers
+	return query{prefix: n.job.ID, job: n.job, via: n.via, known: slices.Concat([]*wire.Peer{n.via}, keepers, n.lastSeen.KeeperPeers())}
 }
 
 // handOn gives a job to another request manager. The note of where it went is written first, so that it cannot go missing.

@@ -17,8 +17,6 @@ import (
 )
 
 const (
-	// firstCircle is how many of a lookup's best are asked first. Keepers are picked among as many.
-	firstCircle = 32
 	// headStart is how long the peers that have been asked are waited for: before more are asked, or once one has the job.
 	headStart = 400 * time.Millisecond
 	// maxAsking bounds the peers that are asked at once.
@@ -82,7 +80,7 @@ func (s *server) search(ctx context.Context, q query) findings {
 		r.asked[id] = true
 	}
 	if members, trusted := s.config.Trust(); !q.onlyKnown && (members || len(trusted) > 1 || q.job != nil) {
-		r.next = &overlay.Query{Count: firstCircle, ByCapacity: true, Hurry: true, Submitter: overlay.ID(s.config.Owner)}
+		r.next = &overlay.Query{Count: spec.FirstCircle, ByCapacity: true, Hurry: true, Submitter: overlay.ID(s.config.Owner)}
 	}
 	defer r.running.Wait()
 	ctx, cancel := context.WithCancel(ctx)

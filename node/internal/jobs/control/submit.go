@@ -152,15 +152,10 @@ func (s *server) checkMachines(ctx context.Context, j *spec.Job, groups []spec.G
 func (s *server) findOne(ctx context.Context, j *spec.Job, group spec.Group) base.Found {
 	query := overlay.Query{Requirement: group.Requirement, Count: 1, ByCapacity: true, Hurry: true, Explain: true}
 	found := s.peer.Find(ctx, j, query)
-	if len(found.Matches) > 0 || found.Why.GetReason() == wire.Waiting_UNREACHABLE {
+	if len(found.Matches) > 0 || found.Why.GetReason() == wire.Waiting_UNREACHABLE || !base.Sleep(ctx, newsOfAJoin) {
 		return found
 	}
-	select {
-	case <-time.After(newsOfAJoin):
-		return s.peer.Find(ctx, j, query)
-	case <-ctx.Done():
-		return found
-	}
+	return s.peer.Find(ctx, j, query)
 }
 
 func (s *server) receiveInputs(j *spec.Job, c *caller) (release func(), err error) {

@@ -144,18 +144,13 @@ func (k *Keeper) followed() *wire.Peer {
 // refusing lists the voters that are known not to be there.
 func (k *Keeper) refusing() []*wire.Seat {
 	return slices.DeleteFunc(k.voters(), func(seat *wire.Seat) bool {
-		gone, _ := k.config.Pulses.Gone(k.now(), idOf(seat.GetPeer()))
-		return !gone && (k.others[seat.GetId()] == nil || !k.others[seat.GetId()].absent)
+		return !k.gone(seat) && !k.absent(seat)
 	})
 }
 
 func (k *Keeper) silent(seat *wire.Seat) bool {
-	absent := k.others[seat.GetId()] != nil && k.others[seat.GetId()].absent
-	return seat.GetId() != k.seat() && (absent || k.config.Pulses.Taken(k.now(), idOf(seat.GetPeer())) == 0)
+	return seat.GetId() != k.seat() && (k.absent(seat) || !k.answersPings(seat.GetPeer()))
 }
-
-// Rosters is the chain that shows who the job's keepers are.
-func (k *Keeper) Rosters() []*wire.Signed { return k.known.Chain() }
 
 // Keepers lists the peers that hold the job's record. It is empty if there has only ever been one.
 func (k *Keeper) Keepers() (keepers []*wire.Keeper) {

@@ -147,7 +147,7 @@ func (k *Keeper) reviewElection() {
 func (k *Keeper) scheduleCampaign() {
 	inReach := 0
 	for _, seat := range k.voters() {
-		if seat.GetId() != k.seat() && k.config.Pulses.Taken(k.now(), idOf(seat.GetPeer())) != 0 {
+		if seat.GetId() != k.seat() && k.answersPings(seat.GetPeer()) {
 			inReach++
 		}
 	}

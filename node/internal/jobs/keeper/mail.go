@@ -39,6 +39,20 @@ func (k *Keeper) other(seat uint64) *other {
 	return k.others[seat]
 }
 
+// absent reports whether a seat's peer has said that it has no copy.
+func (k *Keeper) absent(seat *wire.Seat) bool {
+	o := k.others[seat.GetId()]
+	return o != nil && o.absent
+}
+
+// gone reports whether the process of a seat's peer is known to have ended.
+func (k *Keeper) gone(seat *wire.Seat) bool {
+	gone, _ := k.config.Pulses.Gone(k.now(), idOf(seat.GetPeer()))
+	return gone
+}
+
+func (k *Keeper) answersPings(p *wire.Peer) bool { return k.config.Pulses.Taken(k.now(), idOf(p)) != 0 }
+
 // seatNumbered returns a keeper that is on the applied roster, or on a newer one.
 func (k *Keeper) seatNumbered(id uint64) *wire.Seat {
 	if seat := k.known.Seat(id); seat != nil {

@@ -58,7 +58,7 @@ func (k *Keeper) takeCensus() (c census) {
 
 func (k *Keeper) lost(seat *wire.Seat) bool {
 	s, patience := k.serviceOf(seat.GetId()), replaceAfter
-	if gone, _ := k.config.Pulses.Gone(k.now(), idOf(seat.GetPeer())); gone && !k.knownPledged(seat) {
+	if k.gone(seat) && !k.knownPledged(seat) {
 		patience = replaceEndedAfter
 	}
 	return k.other(seat.GetId()).absent || !s.supports && k.reached(s.since+patience)

@@ -63,8 +63,7 @@ func (k *Keeper) outlivedAll() bool {
 	}
 	// Keepers that have asked to leave usually go on serving until they are replaced.
 	willing := func(seat *wire.Seat) bool {
-		gone, _ := k.config.Pulses.Gone(k.now(), idOf(seat.GetPeer()))
-		return seat.GetId() != k.seat() && !gone && !k.other(seat.GetId()).noRoom
+		return seat.GetId() != k.seat() && !k.gone(seat) && !k.other(seat.GetId()).noRoom
 	}
 	return k.reached(k.retryAt) && (!slices.ContainsFunc(k.voters(), willing) || k.waited(&k.pledgedSince, 2*replaceAfter))
 }
@@ -110,14 +109,13 @@ func (k *Keeper) takeOver(done func(error)) {
 
 // tellFormer makes sure that an older generation, which may still have a majority, meets this one.
 func (k *Keeper) tellFormer() {
-	inReach := func(p *wire.Peer) bool { return k.config.Pulses.Taken(k.now(), idOf(p)) != 0 }
-	if k.stopped || !slices.ContainsFunc(k.former, inReach) || !k.reached(k.tellFormerAt) {
+	if k.stopped || !slices.ContainsFunc(k.former, k.answersPings) || !k.reached(k.tellFormerAt) {
 		return
 	}
 	k.tellFormerAt = k.now() + tellFormerEvery
 	k.reached(k.tellFormerAt)
 	for _, p := range k.former {
-		if inReach(p) {
+		if k.answersPings(p) {
 			notice := k.envelope()
 			notice.Asks = true
 			k.config.Network.Send(p, notice)

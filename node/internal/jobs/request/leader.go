@@ -91,9 +91,3 @@ func (j *Job) Glance() (summary *wire.Summary, leads bool) {
 	})
 	return summary, false
 }
-
-// Rosters is the chain that shows who the job's keepers are. It needs no Consult.
-func (j *Job) Rosters() (chain []*wire.Signed) {
-	j.loop.read(func() { chain = j.keeper.Rosters() })
-	return chain
-}

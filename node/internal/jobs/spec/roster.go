@@ -18,6 +18,8 @@ const (
 	DefaultKeepers = 3
 	// MaxKeepers is the most that a job may ask for.
 	MaxKeepers = 7
+	// FirstCircle is how many of a lookup's best are tried as keepers first. Whoever looks for a job asks the same ones first.
+	FirstCircle = 32
 	// maxSeats leaves room for a replacement beside each keeper.
 	maxSeats = 2 * MaxKeepers
 	// maxRosters bounds a chain. It grows only when a keeper signs that is on none of the earlier rosters but the last.

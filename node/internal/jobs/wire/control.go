@@ -83,3 +83,11 @@ func faultOf(err error) *Fault {
 	}
 	return Faultf(Fault_OTHER, "%v", err)
 }
+
+// KeeperPeers lists the peers that hold the job's record.
+func (s *Summary) KeeperPeers() (peers []*Peer) {
+	for _, keeper := range s.GetKeepers() {
+		peers = append(peers, keeper.GetPeer())
+	}
+	return peers
+}

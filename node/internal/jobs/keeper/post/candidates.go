@@ -18,8 +18,6 @@ import (
 )
 
 const (
-	// firstCandidates is how many peers a lookup asks for. Whoever looks for a job asks the same ones first.
-	firstCandidates = 32
 	// A lookup is repeated for as long as a job lacks keepers, less often while it finds the same.
 	firstSearchPause = time.Second
 	lastSearchPause  = 15 * time.Second
@@ -110,7 +108,7 @@ func (o *Office) endIfUnwanted(submitter peer.ID, s *search) bool {
 
 // lookUp widens until it has enough peers that are new enough, or all of them.
 func (o *Office) lookUp(ctx context.Context, submitter peer.ID) (candidates []keeper.Candidate) {
-	for count := firstCandidates; ; count *= 4 {
+	for count := spec.FirstCircle; ; count *= 4 {
 		// A lookup that fails finds nobody, and is repeated.
 		result, _ := o.config.Peer.Lookup(ctx, overlay.Query{Count: count, ByCapacity: true, Submitter: overlay.ID(submitter)})
 		candidates = nil
