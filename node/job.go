@@ -29,6 +29,8 @@ type Job struct {
 	// Keepers is how many machines hold the job's record: 1, 3, 5 or 7. 0 means 3. With 1 it stays on the
 	// peer that took it, as it does whenever that is a transient node.
 	Keepers int
+	// MaxRunning is the most of the job's commands that run at once. 0 means no limit.
+	MaxRunning int
 }
 
 // CheckKeepers says why a job cannot have that many keepers, if it cannot.
@@ -83,6 +85,39 @@ type Task struct {
 	Estimate time.Duration
 	// Deadline counts from submission. The tender policies heed it.
 	Deadline time.Duration
+
+	// Table gives a subtask for each row, in place of Array and Items.
+	// {COLUMN} is filled into Command, the values of Env, Inputs, Outputs, Required and Checkpoints.
+	Table *Table
+	// Grid gives a subtask for each combination of its values, the last changing fastest. With a table,
+	// an array or items, each of those gets every combination. {NAME} is filled in as a column is.
+	Grid []Parameter
+	// Shared are as Inputs, but read-only, and laid out once on each machine.
+	Shared []string
+	// ForEach names a task. This one gets a subtask for each of that one's, with its item, columns and collected files.
+	ForEach string
+	// After names tasks that must have succeeded whole. Their collected files are under TASK/INDEX.
+	After []string
+	// Temporary keeps the collected files on the machines, for the tasks that use them.
+	Temporary bool
+	// Cache takes a subtask's result from an earlier job of the same user, if nothing that it depends on has changed.
+	Cache bool
+	// Checkpoints are globs of files that are saved off the machine, and with which the next attempt starts.
+	Checkpoints []string
+	// CheckpointEvery is the time between two savings. 0 means five minutes.
+	CheckpointEvery time.Duration
+}
+
+// A Table has in each row a value for each column.
+type Table struct {
+	Columns []string
+	Rows    [][]string
+}
+
+// A Parameter is one axis of a grid.
+type Parameter struct {
+	Name   string
+	Values []string
 }
 
 // A Range runs from First to Last. A Step of 0 means 1.
@@ -138,8 +173,20 @@ type JobStatus struct {
 	SetAside []SetAside `json:"set_aside,omitempty"`
 	// Usage sums up what each task's commands used. Only Status has it.
 	Usage []Usage `json:"usage,omitempty"`
+	// Stages has each task, if some task waits for another or uses the cache.
+	Stages []Stage `json:"stages,omitempty"`
 	// Subtasks is in order of index. It is empty in Jobs and in OnProgress.
 	Subtasks []SubtaskStatus `json:"subtasks"`
+}
+
+// A Stage is one task of a pipeline.
+type Stage struct {
+	Task    string   `json:"task"`
+	ForEach string   `json:"for_each,omitempty"`
+	After   []string `json:"after,omitempty"`
+	Counts  Counts   `json:"counts"`
+	// Cached is how many of those that are done did not have to run.
+	Cached int `json:"cached"`
 }
 
 // A Keeper is a machine that holds a job's record.
@@ -223,6 +270,12 @@ type SubtaskStatus struct {
 	Waiting *Waiting `json:"waiting,omitempty"`
 	// Tender is set under a tender policy, once a federation has answered.
 	Tender *Tender `json:"tender,omitempty"`
+	// Params has the subtask's value of each column.
+	Params Params `json:"params"`
+	// Cached means that the result is an earlier job's.
+	Cached bool `json:"cached"`
+	// Changed names the parts of the cache key that differ from those of the subtask's last success, if it had to run again.
+	Changed Texts `json:"changed,omitzero"`
 }
 
 // Waiting says why work waits.
@@ -243,6 +296,8 @@ const (
 	WaitUnreachable WaitReason = "unreachable"
 	// WaitNoMajority lasts until enough of the job's keepers return, or one is told to take over.
 	WaitNoMajority WaitReason = "no-majority"
+	// WaitUpstream lasts until the subtasks that this one follows have succeeded, and their files can be had.
+	WaitUpstream WaitReason = "upstream"
 )
 
 // WaitOptions says what to do with a job's results. Every field may be unset.
@@ -283,6 +338,28 @@ type TaskPreview struct {
 	Machines   []PreviewMachine `json:"machines"`
 	// Waiting says why there is no machine.
 	Waiting *Waiting `json:"waiting,omitempty"`
+
+	ForEach   string   `json:"for_each,omitempty"`
+	After     []string `json:"after,omitempty"`
+	Temporary bool     `json:"temporary,omitempty"`
+	// InputBytes and SharedBytes go to each machine once. OwnBytes is the sum of the inputs that go to one subtask each.
+	SharedBytes int64 `json:"shared_bytes"`
+	OwnBytes    int64 `json:"own_bytes"`
+	// UploadBytes is what the request manager lacks of all three, not counting what an earlier task has.
+	UploadBytes int64 `json:"upload_bytes"`
+	// Cached is how many subtasks would not have to run.
+	Cached int `json:"cached"`
+	// Commands has the first 1,000 subtasks.
+	Commands []PlannedCommand `json:"commands"`
+}
+
+// PlannedCommand is one subtask of a preview.
+type PlannedCommand struct {
+	Index   int64    `json:"index"`
+	Command []string `json:"command"`
+	Cached  bool     `json:"cached"`
+	// Changed is as in SubtaskStatus.
+	Changed []string `json:"changed,omitempty"`
 }
 
 // PreviewMachine is a machine that could run a task, Slots subtasks at a time.

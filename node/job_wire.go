@@ -17,6 +17,8 @@ func (t Task) message() *wire.Task {
 		Name: t.Name, Need: t.Need, ManagerNeed: t.ManagerNeed, Command: t.Command, Env: t.Env, Outputs: t.Outputs,
 		Retries: int64(t.Retries), TimeoutNanos: int64(t.Timeout), EstimateNanos: int64(t.Estimate), DeadlineNanos: int64(t.Deadline),
 		Placeholder: t.Replace, Required: t.Required, Chdir: t.Chdir, GraceNanos: int64(t.Grace),
+		ForEach: t.ForEach, After: t.After, Temporary: t.Temporary, Cache: t.Cache,
+		Checkpoints: t.Checkpoints, CheckpointEveryNanos: int64(t.CheckpointEvery),
 	}
 	if t.Array != nil {
 		task.Array = t.Array.message()
@@ -55,6 +57,12 @@ func newJobStatus(s *wire.Summary) JobStatus {
 			Failures: int(aside.GetFailures()), FinishedElsewhere: int(aside.GetFinishedElsewhere()), Cause: aside.GetCause(),
 		})
 	}
+	for _, stage := range s.GetStages() {
+		status.Stages = append(status.Stages, Stage{
+			Task: stage.GetTask(), ForEach: stage.GetForEach(), After: stage.GetAfter(), Cached: int(stage.GetCached()),
+			Counts: Counts{int(stage.GetQueued()), int(stage.GetRunning()), int(stage.GetDone()), int(stage.GetFailed()), int(stage.GetCancelled())},
+		})
+	}
 	for _, usage := range s.GetUsage() {
 		status.Usage = append(status.Usage, newUsage(usage))
 	}
@@ -84,6 +92,7 @@ func newSubtaskStatus(s *wire.Subtask) SubtaskStatus {
 		Started: seconds(s.GetStartedNanos()), Seconds: seconds(s.GetElapsedNanos()), Cause: s.GetCause(), Waiting: newWaiting(s.GetWaiting()),
 		Tender: newTender(s.GetTender()), CPUSeconds: seconds(s.GetCpuNanos()), PeakMem: s.GetPeakMem(),
 		Missing: newTexts(s.GetMissing()), Skipped: newTexts(s.GetSkipped()),
+		Params: newParams(s.GetColumns(), s.GetValues()), Cached: s.GetCached(), Changed: newTexts(s.GetChanged()),
 	}
 	if s.ExitCode != nil {
 		status.ExitCode = new(int(s.GetExitCode()))
@@ -102,6 +111,11 @@ func newTaskPreview(p *wire.Preview) TaskPreview {
 	preview := TaskPreview{
 		Task: p.GetTask(), Need: p.GetNeed(), Subtasks: int(p.GetSubtasks()), Command: p.GetCommand(),
 		InputBytes: p.GetInputBytes(), Machines: []PreviewMachine{}, Waiting: newWaiting(p.GetWaiting()),
+		ForEach: p.GetForEach(), After: p.GetAfter(), Temporary: p.GetTemporary(), Cached: int(p.GetCached()), Commands: []PlannedCommand{},
+		SharedBytes: p.GetSharedBytes(), OwnBytes: p.GetOwnBytes(), UploadBytes: p.GetUploadBytes(),
+	}
+	for _, c := range p.GetCommands() {
+		preview.Commands = append(preview.Commands, PlannedCommand{Index: c.GetIndex(), Command: c.GetCommand(), Cached: c.GetCached(), Changed: c.GetChanged()})
 	}
 	for _, m := range p.GetMachines() {
 		preview.Machines = append(preview.Machines, PreviewMachine{ID: peer.ID(m.GetNode().GetId()).String(), Name: m.GetNode().GetName(), Slots: int(m.GetSlots())})

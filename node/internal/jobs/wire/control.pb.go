@@ -1354,8 +1354,10 @@ type Summary struct {
 	Problem            string                 `protobuf:"bytes,16,opt,name=problem" json:"problem,omitempty"`
 	SetAside           []*SetAside            `protobuf:"bytes,17,rep,name=set_aside,json=setAside" json:"set_aside,omitempty"`
 	// Only in the answer to a Status that asks for subtasks.
-	Usage         []*Usage  `protobuf:"bytes,18,rep,name=usage" json:"usage,omitempty"`
-	Keepers       []*Keeper `protobuf:"bytes,19,rep,name=keepers" json:"keepers,omitempty"`
+	Usage   []*Usage  `protobuf:"bytes,18,rep,name=usage" json:"usage,omitempty"`
+	Keepers []*Keeper `protobuf:"bytes,19,rep,name=keepers" json:"keepers,omitempty"`
+	// Only in a job in which some task waits for another, or is cached.
+	Stages        []*Stage `protobuf:"bytes,20,rep,name=stages" json:"stages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1523,6 +1525,123 @@ func (x *Summary) GetKeepers() []*Keeper {
 	return nil
 }
 
+func (x *Summary) GetStages() []*Stage {
+	if x != nil {
+		return x.Stages
+	}
+	return nil
+}
+
+// Stage is a task as submitted.
+type Stage struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Task      string                 `protobuf:"bytes,1,opt,name=task" json:"task,omitempty"`
+	ForEach   string                 `protobuf:"bytes,2,opt,name=for_each,json=forEach" json:"for_each,omitempty"`
+	After     []string               `protobuf:"bytes,3,rep,name=after" json:"after,omitempty"`
+	Queued    uint32                 `protobuf:"varint,4,opt,name=queued" json:"queued,omitempty"`
+	Running   uint32                 `protobuf:"varint,5,opt,name=running" json:"running,omitempty"`
+	Done      uint32                 `protobuf:"varint,6,opt,name=done" json:"done,omitempty"`
+	Failed    uint32                 `protobuf:"varint,7,opt,name=failed" json:"failed,omitempty"`
+	Cancelled uint32                 `protobuf:"varint,8,opt,name=cancelled" json:"cancelled,omitempty"`
+	// Those of done that did not run.
+	Cached        uint32 `protobuf:"varint,9,opt,name=cached" json:"cached,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stage) Reset() {
+	*x = Stage{}
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stage) ProtoMessage() {}
+
+func (x *Stage) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stage.ProtoReflect.Descriptor instead.
+func (*Stage) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Stage) GetTask() string {
+	if x != nil {
+		return x.Task
+	}
+	return ""
+}
+
+func (x *Stage) GetForEach() string {
+	if x != nil {
+		return x.ForEach
+	}
+	return ""
+}
+
+func (x *Stage) GetAfter() []string {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *Stage) GetQueued() uint32 {
+	if x != nil {
+		return x.Queued
+	}
+	return 0
+}
+
+func (x *Stage) GetRunning() uint32 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *Stage) GetDone() uint32 {
+	if x != nil {
+		return x.Done
+	}
+	return 0
+}
+
+func (x *Stage) GetFailed() uint32 {
+	if x != nil {
+		return x.Failed
+	}
+	return 0
+}
+
+func (x *Stage) GetCancelled() uint32 {
+	if x != nil {
+		return x.Cancelled
+	}
+	return 0
+}
+
+func (x *Stage) GetCached() uint32 {
+	if x != nil {
+		return x.Cached
+	}
+	return 0
+}
+
 // Keeper is a machine that holds the job's record.
 type Keeper struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1535,7 +1654,7 @@ type Keeper struct {
 
 func (x *Keeper) Reset() {
 	*x = Keeper{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[12]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1547,7 +1666,7 @@ func (x *Keeper) String() string {
 func (*Keeper) ProtoMessage() {}
 
 func (x *Keeper) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[12]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1560,7 +1679,7 @@ func (x *Keeper) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Keeper.ProtoReflect.Descriptor instead.
 func (*Keeper) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{12}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Keeper) GetPeer() *Peer {
@@ -1591,7 +1710,7 @@ type SetAside struct {
 
 func (x *SetAside) Reset() {
 	*x = SetAside{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[13]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1603,7 +1722,7 @@ func (x *SetAside) String() string {
 func (*SetAside) ProtoMessage() {}
 
 func (x *SetAside) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[13]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1616,7 +1735,7 @@ func (x *SetAside) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAside.ProtoReflect.Descriptor instead.
 func (*SetAside) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{13}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SetAside) GetNode() *Peer {
@@ -1670,7 +1789,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[14]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1682,7 +1801,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[14]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1695,7 +1814,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{14}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Usage) GetTask() string {
@@ -1777,13 +1896,26 @@ type Subtask struct {
 	ArchiveChecksum *uint32 `protobuf:"fixed32,23,opt,name=archive_checksum,json=archiveChecksum" json:"archive_checksum,omitempty"`
 	// Numbers up to attempts that were passed over, since a machine may have begun them unheard. Users are shown attempts less these.
 	UnusedNumbers []uint32 `protobuf:"varint,24,rep,packed,name=unused_numbers,json=unusedNumbers" json:"unused_numbers,omitempty"`
+	// The files that later tasks get, and the node that last made them.
+	Product    *Product    `protobuf:"bytes,25,opt,name=product" json:"product,omitempty"`
+	Holder     *Peer       `protobuf:"bytes,26,opt,name=holder" json:"holder,omitempty"`
+	Remake     *Remake     `protobuf:"bytes,27,opt,name=remake" json:"remake,omitempty"`
+	Checkpoint *Checkpoint `protobuf:"bytes,28,opt,name=checkpoint" json:"checkpoint,omitempty"`
+	// The result is that of an earlier job.
+	Cached   bool      `protobuf:"varint,29,opt,name=cached" json:"cached,omitempty"`
+	CacheKey *CacheKey `protobuf:"bytes,30,opt,name=cache_key,json=cacheKey" json:"cache_key,omitempty"`
+	// The parts of the cache key that differ from those of the last success.
+	Changed []string `protobuf:"bytes,31,rep,name=changed" json:"changed,omitempty"`
+	// These two are not stored.
+	Columns       []string `protobuf:"bytes,32,rep,name=columns" json:"columns,omitempty"`
+	Values        []string `protobuf:"bytes,33,rep,name=values" json:"values,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Subtask) Reset() {
 	*x = Subtask{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[15]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1795,7 +1927,7 @@ func (x *Subtask) String() string {
 func (*Subtask) ProtoMessage() {}
 
 func (x *Subtask) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[15]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1808,7 +1940,7 @@ func (x *Subtask) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subtask.ProtoReflect.Descriptor instead.
 func (*Subtask) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{15}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Subtask) GetIndex() int64 {
@@ -1979,22 +2111,264 @@ func (x *Subtask) GetUnusedNumbers() []uint32 {
 	return nil
 }
 
-type Preview struct {
+func (x *Subtask) GetProduct() *Product {
+	if x != nil {
+		return x.Product
+	}
+	return nil
+}
+
+func (x *Subtask) GetHolder() *Peer {
+	if x != nil {
+		return x.Holder
+	}
+	return nil
+}
+
+func (x *Subtask) GetRemake() *Remake {
+	if x != nil {
+		return x.Remake
+	}
+	return nil
+}
+
+func (x *Subtask) GetCheckpoint() *Checkpoint {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
+func (x *Subtask) GetCached() bool {
+	if x != nil {
+		return x.Cached
+	}
+	return false
+}
+
+func (x *Subtask) GetCacheKey() *CacheKey {
+	if x != nil {
+		return x.CacheKey
+	}
+	return nil
+}
+
+func (x *Subtask) GetChanged() []string {
+	if x != nil {
+		return x.Changed
+	}
+	return nil
+}
+
+func (x *Subtask) GetColumns() []string {
+	if x != nil {
+		return x.Columns
+	}
+	return nil
+}
+
+func (x *Subtask) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+// Remake is set while a subtask that has succeeded runs again, since its product was lost.
+type Remake struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty until it has started.
+	Node          string `protobuf:"bytes,1,opt,name=node" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Remake) Reset() {
+	*x = Remake{}
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Remake) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Remake) ProtoMessage() {}
+
+func (x *Remake) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Remake.ProtoReflect.Descriptor instead.
+func (*Remake) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Remake) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+// Checkpoint is a product that is stored as the archive of an attempt number that no command has.
+type Checkpoint struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Task          string                 `protobuf:"bytes,1,opt,name=task" json:"task,omitempty"`
-	Need          string                 `protobuf:"bytes,2,opt,name=need" json:"need,omitempty"`
-	Subtasks      uint32                 `protobuf:"varint,3,opt,name=subtasks" json:"subtasks,omitempty"`
-	Command       []string               `protobuf:"bytes,4,rep,name=command" json:"command,omitempty"`
-	InputBytes    int64                  `protobuf:"varint,5,opt,name=input_bytes,json=inputBytes" json:"input_bytes,omitempty"`
-	Machines      []*Enlistment          `protobuf:"bytes,6,rep,name=machines" json:"machines,omitempty"`
-	Waiting       *Waiting               `protobuf:"bytes,7,opt,name=waiting" json:"waiting,omitempty"`
+	Product       *Product               `protobuf:"bytes,1,opt,name=product" json:"product,omitempty"`
+	Number        uint32                 `protobuf:"varint,2,opt,name=number" json:"number,omitempty"`
+	Checksum      uint32                 `protobuf:"fixed32,3,opt,name=checksum" json:"checksum,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Checkpoint) Reset() {
+	*x = Checkpoint{}
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Checkpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Checkpoint) ProtoMessage() {}
+
+func (x *Checkpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
+func (*Checkpoint) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Checkpoint) GetProduct() *Product {
+	if x != nil {
+		return x.Product
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetChecksum() uint32 {
+	if x != nil {
+		return x.Checksum
+	}
+	return 0
+}
+
+type CacheKey struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Digest []byte                 `protobuf:"bytes,1,opt,name=digest" json:"digest,omitempty"`
+	// The start of each part's digest, which is enough to say what changed.
+	Parts []uint64 `protobuf:"fixed64,2,rep,packed,name=parts" json:"parts,omitempty"`
+	// It stands for the task's name and the item, by which a subtask is the same one as in an earlier job.
+	Identity      uint64 `protobuf:"fixed64,3,opt,name=identity" json:"identity,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CacheKey) Reset() {
+	*x = CacheKey{}
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CacheKey) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CacheKey) ProtoMessage() {}
+
+func (x *CacheKey) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CacheKey.ProtoReflect.Descriptor instead.
+func (*CacheKey) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *CacheKey) GetDigest() []byte {
+	if x != nil {
+		return x.Digest
+	}
+	return nil
+}
+
+func (x *CacheKey) GetParts() []uint64 {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
+func (x *CacheKey) GetIdentity() uint64 {
+	if x != nil {
+		return x.Identity
+	}
+	return 0
+}
+
+type Preview struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Task       string                 `protobuf:"bytes,1,opt,name=task" json:"task,omitempty"`
+	Need       string                 `protobuf:"bytes,2,opt,name=need" json:"need,omitempty"`
+	Subtasks   uint32                 `protobuf:"varint,3,opt,name=subtasks" json:"subtasks,omitempty"`
+	Command    []string               `protobuf:"bytes,4,rep,name=command" json:"command,omitempty"`
+	InputBytes int64                  `protobuf:"varint,5,opt,name=input_bytes,json=inputBytes" json:"input_bytes,omitempty"`
+	Machines   []*Enlistment          `protobuf:"bytes,6,rep,name=machines" json:"machines,omitempty"`
+	Waiting    *Waiting               `protobuf:"bytes,7,opt,name=waiting" json:"waiting,omitempty"`
+	ForEach    string                 `protobuf:"bytes,8,opt,name=for_each,json=forEach" json:"for_each,omitempty"`
+	After      []string               `protobuf:"bytes,9,rep,name=after" json:"after,omitempty"`
+	Temporary  bool                   `protobuf:"varint,10,opt,name=temporary" json:"temporary,omitempty"`
+	// Input_bytes and shared_bytes go to each machine, and own_bytes is the sum over the subtasks.
+	SharedBytes int64 `protobuf:"varint,11,opt,name=shared_bytes,json=sharedBytes" json:"shared_bytes,omitempty"`
+	OwnBytes    int64 `protobuf:"varint,12,opt,name=own_bytes,json=ownBytes" json:"own_bytes,omitempty"`
+	// What the request manager's cache lacks of all three, and no earlier task has counted.
+	UploadBytes   int64             `protobuf:"varint,13,opt,name=upload_bytes,json=uploadBytes" json:"upload_bytes,omitempty"`
+	Cached        uint32            `protobuf:"varint,14,opt,name=cached" json:"cached,omitempty"`
+	Commands      []*PlannedCommand `protobuf:"bytes,15,rep,name=commands" json:"commands,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Preview) Reset() {
 	*x = Preview{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[16]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2006,7 +2380,7 @@ func (x *Preview) String() string {
 func (*Preview) ProtoMessage() {}
 
 func (x *Preview) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[16]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2019,7 +2393,7 @@ func (x *Preview) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Preview.ProtoReflect.Descriptor instead.
 func (*Preview) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{16}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Preview) GetTask() string {
@@ -2071,6 +2445,130 @@ func (x *Preview) GetWaiting() *Waiting {
 	return nil
 }
 
+func (x *Preview) GetForEach() string {
+	if x != nil {
+		return x.ForEach
+	}
+	return ""
+}
+
+func (x *Preview) GetAfter() []string {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *Preview) GetTemporary() bool {
+	if x != nil {
+		return x.Temporary
+	}
+	return false
+}
+
+func (x *Preview) GetSharedBytes() int64 {
+	if x != nil {
+		return x.SharedBytes
+	}
+	return 0
+}
+
+func (x *Preview) GetOwnBytes() int64 {
+	if x != nil {
+		return x.OwnBytes
+	}
+	return 0
+}
+
+func (x *Preview) GetUploadBytes() int64 {
+	if x != nil {
+		return x.UploadBytes
+	}
+	return 0
+}
+
+func (x *Preview) GetCached() uint32 {
+	if x != nil {
+		return x.Cached
+	}
+	return 0
+}
+
+func (x *Preview) GetCommands() []*PlannedCommand {
+	if x != nil {
+		return x.Commands
+	}
+	return nil
+}
+
+type PlannedCommand struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Index         int64                  `protobuf:"varint,1,opt,name=index" json:"index,omitempty"`
+	Command       []string               `protobuf:"bytes,2,rep,name=command" json:"command,omitempty"`
+	Cached        bool                   `protobuf:"varint,3,opt,name=cached" json:"cached,omitempty"`
+	Changed       []string               `protobuf:"bytes,4,rep,name=changed" json:"changed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlannedCommand) Reset() {
+	*x = PlannedCommand{}
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlannedCommand) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlannedCommand) ProtoMessage() {}
+
+func (x *PlannedCommand) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlannedCommand.ProtoReflect.Descriptor instead.
+func (*PlannedCommand) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *PlannedCommand) GetIndex() int64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *PlannedCommand) GetCommand() []string {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *PlannedCommand) GetCached() bool {
+	if x != nil {
+		return x.Cached
+	}
+	return false
+}
+
+func (x *PlannedCommand) GetChanged() []string {
+	if x != nil {
+		return x.Changed
+	}
+	return nil
+}
+
 // Header is the part of a job's record that is not about one subtask.
 type Header struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2088,7 +2586,7 @@ type Header struct {
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[17]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2100,7 +2598,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[17]
+	mi := &file_node_internal_jobs_wire_control_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2113,7 +2611,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{17}
+	return file_node_internal_jobs_wire_control_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Header) GetJob() *Signed {
@@ -2249,7 +2747,7 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\n" +
 	"NO_MACHINE\x10\x03\x12\x0e\n" +
 	"\n" +
-	"LEADERLESS\x10\x04\"\x86\x05\n" +
+	"LEADERLESS\x10\x04\"\xb6\x05\n" +
 	"\aSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
@@ -2270,7 +2768,18 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\aproblem\x18\x10 \x01(\tR\aproblem\x126\n" +
 	"\tset_aside\x18\x11 \x03(\v2\x19.orthant.jobs.v1.SetAsideR\bsetAside\x12,\n" +
 	"\x05usage\x18\x12 \x03(\v2\x16.orthant.jobs.v1.UsageR\x05usage\x121\n" +
-	"\akeepers\x18\x13 \x03(\v2\x17.orthant.jobs.v1.KeeperR\akeepers\"M\n" +
+	"\akeepers\x18\x13 \x03(\v2\x17.orthant.jobs.v1.KeeperR\akeepers\x12.\n" +
+	"\x06stages\x18\x14 \x03(\v2\x16.orthant.jobs.v1.StageR\x06stages\"\xe0\x01\n" +
+	"\x05Stage\x12\x12\n" +
+	"\x04task\x18\x01 \x01(\tR\x04task\x12\x19\n" +
+	"\bfor_each\x18\x02 \x01(\tR\aforEach\x12\x14\n" +
+	"\x05after\x18\x03 \x03(\tR\x05after\x12\x16\n" +
+	"\x06queued\x18\x04 \x01(\rR\x06queued\x12\x18\n" +
+	"\arunning\x18\x05 \x01(\rR\arunning\x12\x12\n" +
+	"\x04done\x18\x06 \x01(\rR\x04done\x12\x16\n" +
+	"\x06failed\x18\a \x01(\rR\x06failed\x12\x1c\n" +
+	"\tcancelled\x18\b \x01(\rR\tcancelled\x12\x16\n" +
+	"\x06cached\x18\t \x01(\rR\x06cached\"M\n" +
 	"\x06Keeper\x12)\n" +
 	"\x04peer\x18\x01 \x01(\v2\x15.orthant.jobs.v1.PeerR\x04peer\x12\x18\n" +
 	"\acurrent\x18\x02 \x01(\bR\acurrent\"\xaa\x01\n" +
@@ -2290,7 +2799,7 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\vcpu_granted\x18\x06 \x01(\x01R\n" +
 	"cpuGranted\x12\x1f\n" +
 	"\vmem_granted\x18\a \x01(\x01R\n" +
-	"memGranted\"\xaf\x06\n" +
+	"memGranted\"\x9c\t\n" +
 	"\aSubtask\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x03R\x05index\x12\x12\n" +
 	"\x04item\x18\x02 \x01(\tR\x04item\x12\x1b\n" +
@@ -2316,7 +2825,29 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\amissing\x18\x15 \x03(\tR\amissing\x12\x18\n" +
 	"\askipped\x18\x16 \x03(\tR\askipped\x120\n" +
 	"\x10archive_checksum\x18\x17 \x01(\aB\x05\xaa\x01\x02\b\x01R\x0farchiveChecksum\x12%\n" +
-	"\x0eunused_numbers\x18\x18 \x03(\rR\runusedNumbers\"\xf5\x01\n" +
+	"\x0eunused_numbers\x18\x18 \x03(\rR\runusedNumbers\x122\n" +
+	"\aproduct\x18\x19 \x01(\v2\x18.orthant.jobs.v1.ProductR\aproduct\x12-\n" +
+	"\x06holder\x18\x1a \x01(\v2\x15.orthant.jobs.v1.PeerR\x06holder\x12/\n" +
+	"\x06remake\x18\x1b \x01(\v2\x17.orthant.jobs.v1.RemakeR\x06remake\x12;\n" +
+	"\n" +
+	"checkpoint\x18\x1c \x01(\v2\x1b.orthant.jobs.v1.CheckpointR\n" +
+	"checkpoint\x12\x16\n" +
+	"\x06cached\x18\x1d \x01(\bR\x06cached\x126\n" +
+	"\tcache_key\x18\x1e \x01(\v2\x19.orthant.jobs.v1.CacheKeyR\bcacheKey\x12\x18\n" +
+	"\achanged\x18\x1f \x03(\tR\achanged\x12\x18\n" +
+	"\acolumns\x18  \x03(\tR\acolumns\x12\x16\n" +
+	"\x06values\x18! \x03(\tR\x06values\"\x1c\n" +
+	"\x06Remake\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\"t\n" +
+	"\n" +
+	"Checkpoint\x122\n" +
+	"\aproduct\x18\x01 \x01(\v2\x18.orthant.jobs.v1.ProductR\aproduct\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\rR\x06number\x12\x1a\n" +
+	"\bchecksum\x18\x03 \x01(\aR\bchecksum\"T\n" +
+	"\bCacheKey\x12\x16\n" +
+	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x14\n" +
+	"\x05parts\x18\x02 \x03(\x06R\x05parts\x12\x1a\n" +
+	"\bidentity\x18\x03 \x01(\x06R\bidentity\"\xfc\x03\n" +
 	"\aPreview\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x12\x12\n" +
 	"\x04need\x18\x02 \x01(\tR\x04need\x12\x1a\n" +
@@ -2325,7 +2856,21 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\vinput_bytes\x18\x05 \x01(\x03R\n" +
 	"inputBytes\x127\n" +
 	"\bmachines\x18\x06 \x03(\v2\x1b.orthant.jobs.v1.EnlistmentR\bmachines\x122\n" +
-	"\awaiting\x18\a \x01(\v2\x18.orthant.jobs.v1.WaitingR\awaiting\"\xb6\x01\n" +
+	"\awaiting\x18\a \x01(\v2\x18.orthant.jobs.v1.WaitingR\awaiting\x12\x19\n" +
+	"\bfor_each\x18\b \x01(\tR\aforEach\x12\x14\n" +
+	"\x05after\x18\t \x03(\tR\x05after\x12\x1c\n" +
+	"\ttemporary\x18\n" +
+	" \x01(\bR\ttemporary\x12!\n" +
+	"\fshared_bytes\x18\v \x01(\x03R\vsharedBytes\x12\x1b\n" +
+	"\town_bytes\x18\f \x01(\x03R\bownBytes\x12!\n" +
+	"\fupload_bytes\x18\r \x01(\x03R\vuploadBytes\x12\x16\n" +
+	"\x06cached\x18\x0e \x01(\rR\x06cached\x12;\n" +
+	"\bcommands\x18\x0f \x03(\v2\x1f.orthant.jobs.v1.PlannedCommandR\bcommands\"r\n" +
+	"\x0ePlannedCommand\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x03R\x05index\x12\x18\n" +
+	"\acommand\x18\x02 \x03(\tR\acommand\x12\x16\n" +
+	"\x06cached\x18\x03 \x01(\bR\x06cached\x12\x18\n" +
+	"\achanged\x18\x04 \x03(\tR\achanged\"\xb6\x01\n" +
 	"\x06Header\x12)\n" +
 	"\x03job\x18\x01 \x01(\v2\x17.orthant.jobs.v1.SignedR\x03job\x12'\n" +
 	"\x03via\x18\x02 \x01(\v2\x15.orthant.jobs.v1.PeerR\x03via\x12\x18\n" +
@@ -2354,103 +2899,117 @@ func file_node_internal_jobs_wire_control_proto_rawDescGZIP() []byte {
 }
 
 var file_node_internal_jobs_wire_control_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_node_internal_jobs_wire_control_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_node_internal_jobs_wire_control_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_node_internal_jobs_wire_control_proto_goTypes = []any{
-	(State)(0),         // 0: orthant.jobs.v1.State
-	(Fault_Kind)(0),    // 1: orthant.jobs.v1.Fault.Kind
-	(*Request)(nil),    // 2: orthant.jobs.v1.Request
-	(*Indexes)(nil),    // 3: orthant.jobs.v1.Indexes
-	(*Retry)(nil),      // 4: orthant.jobs.v1.Retry
-	(*Latest)(nil),     // 5: orthant.jobs.v1.Latest
-	(*Sighting)(nil),   // 6: orthant.jobs.v1.Sighting
-	(*Redirect)(nil),   // 7: orthant.jobs.v1.Redirect
-	(*Draft)(nil),      // 8: orthant.jobs.v1.Draft
-	(*Status)(nil),     // 9: orthant.jobs.v1.Status
-	(*Follow)(nil),     // 10: orthant.jobs.v1.Follow
-	(*Reply)(nil),      // 11: orthant.jobs.v1.Reply
-	(*Fault)(nil),      // 12: orthant.jobs.v1.Fault
-	(*Summary)(nil),    // 13: orthant.jobs.v1.Summary
-	(*Keeper)(nil),     // 14: orthant.jobs.v1.Keeper
-	(*SetAside)(nil),   // 15: orthant.jobs.v1.SetAside
-	(*Usage)(nil),      // 16: orthant.jobs.v1.Usage
-	(*Subtask)(nil),    // 17: orthant.jobs.v1.Subtask
-	(*Preview)(nil),    // 18: orthant.jobs.v1.Preview
-	(*Header)(nil),     // 19: orthant.jobs.v1.Header
-	(*Signed)(nil),     // 20: orthant.jobs.v1.Signed
-	(*Nothing)(nil),    // 21: orthant.jobs.v1.Nothing
-	(*Annex)(nil),      // 22: orthant.jobs.v1.Annex
-	(*Peer)(nil),       // 23: orthant.jobs.v1.Peer
-	(*Range)(nil),      // 24: orthant.jobs.v1.Range
-	(*Job)(nil),        // 25: orthant.jobs.v1.Job
-	(*Position)(nil),   // 26: orthant.jobs.v1.Position
-	(*Digests)(nil),    // 27: orthant.jobs.v1.Digests
-	(*Output)(nil),     // 28: orthant.jobs.v1.Output
-	(*Waiting)(nil),    // 29: orthant.jobs.v1.Waiting
-	(*Tender)(nil),     // 30: orthant.jobs.v1.Tender
-	(*Enlistment)(nil), // 31: orthant.jobs.v1.Enlistment
+	(State)(0),             // 0: orthant.jobs.v1.State
+	(Fault_Kind)(0),        // 1: orthant.jobs.v1.Fault.Kind
+	(*Request)(nil),        // 2: orthant.jobs.v1.Request
+	(*Indexes)(nil),        // 3: orthant.jobs.v1.Indexes
+	(*Retry)(nil),          // 4: orthant.jobs.v1.Retry
+	(*Latest)(nil),         // 5: orthant.jobs.v1.Latest
+	(*Sighting)(nil),       // 6: orthant.jobs.v1.Sighting
+	(*Redirect)(nil),       // 7: orthant.jobs.v1.Redirect
+	(*Draft)(nil),          // 8: orthant.jobs.v1.Draft
+	(*Status)(nil),         // 9: orthant.jobs.v1.Status
+	(*Follow)(nil),         // 10: orthant.jobs.v1.Follow
+	(*Reply)(nil),          // 11: orthant.jobs.v1.Reply
+	(*Fault)(nil),          // 12: orthant.jobs.v1.Fault
+	(*Summary)(nil),        // 13: orthant.jobs.v1.Summary
+	(*Stage)(nil),          // 14: orthant.jobs.v1.Stage
+	(*Keeper)(nil),         // 15: orthant.jobs.v1.Keeper
+	(*SetAside)(nil),       // 16: orthant.jobs.v1.SetAside
+	(*Usage)(nil),          // 17: orthant.jobs.v1.Usage
+	(*Subtask)(nil),        // 18: orthant.jobs.v1.Subtask
+	(*Remake)(nil),         // 19: orthant.jobs.v1.Remake
+	(*Checkpoint)(nil),     // 20: orthant.jobs.v1.Checkpoint
+	(*CacheKey)(nil),       // 21: orthant.jobs.v1.CacheKey
+	(*Preview)(nil),        // 22: orthant.jobs.v1.Preview
+	(*PlannedCommand)(nil), // 23: orthant.jobs.v1.PlannedCommand
+	(*Header)(nil),         // 24: orthant.jobs.v1.Header
+	(*Signed)(nil),         // 25: orthant.jobs.v1.Signed
+	(*Nothing)(nil),        // 26: orthant.jobs.v1.Nothing
+	(*Annex)(nil),          // 27: orthant.jobs.v1.Annex
+	(*Peer)(nil),           // 28: orthant.jobs.v1.Peer
+	(*Range)(nil),          // 29: orthant.jobs.v1.Range
+	(*Job)(nil),            // 30: orthant.jobs.v1.Job
+	(*Position)(nil),       // 31: orthant.jobs.v1.Position
+	(*Digests)(nil),        // 32: orthant.jobs.v1.Digests
+	(*Output)(nil),         // 33: orthant.jobs.v1.Output
+	(*Waiting)(nil),        // 34: orthant.jobs.v1.Waiting
+	(*Tender)(nil),         // 35: orthant.jobs.v1.Tender
+	(*Product)(nil),        // 36: orthant.jobs.v1.Product
+	(*Enlistment)(nil),     // 37: orthant.jobs.v1.Enlistment
 }
 var file_node_internal_jobs_wire_control_proto_depIdxs = []int32{
-	20, // 0: orthant.jobs.v1.Request.delegation:type_name -> orthant.jobs.v1.Signed
+	25, // 0: orthant.jobs.v1.Request.delegation:type_name -> orthant.jobs.v1.Signed
 	8,  // 1: orthant.jobs.v1.Request.draft:type_name -> orthant.jobs.v1.Draft
-	20, // 2: orthant.jobs.v1.Request.submit:type_name -> orthant.jobs.v1.Signed
-	21, // 3: orthant.jobs.v1.Request.list:type_name -> orthant.jobs.v1.Nothing
+	25, // 2: orthant.jobs.v1.Request.submit:type_name -> orthant.jobs.v1.Signed
+	26, // 3: orthant.jobs.v1.Request.list:type_name -> orthant.jobs.v1.Nothing
 	9,  // 4: orthant.jobs.v1.Request.status:type_name -> orthant.jobs.v1.Status
 	10, // 5: orthant.jobs.v1.Request.follow:type_name -> orthant.jobs.v1.Follow
-	21, // 6: orthant.jobs.v1.Request.cancel:type_name -> orthant.jobs.v1.Nothing
-	21, // 7: orthant.jobs.v1.Request.retry:type_name -> orthant.jobs.v1.Nothing
+	26, // 6: orthant.jobs.v1.Request.cancel:type_name -> orthant.jobs.v1.Nothing
+	26, // 7: orthant.jobs.v1.Request.retry:type_name -> orthant.jobs.v1.Nothing
 	3,  // 8: orthant.jobs.v1.Request.cancel_some:type_name -> orthant.jobs.v1.Indexes
 	4,  // 9: orthant.jobs.v1.Request.retry_some:type_name -> orthant.jobs.v1.Retry
-	21, // 10: orthant.jobs.v1.Request.glance:type_name -> orthant.jobs.v1.Nothing
+	26, // 10: orthant.jobs.v1.Request.glance:type_name -> orthant.jobs.v1.Nothing
 	3,  // 11: orthant.jobs.v1.Request.latest:type_name -> orthant.jobs.v1.Indexes
-	21, // 12: orthant.jobs.v1.Request.list_fleet:type_name -> orthant.jobs.v1.Nothing
-	21, // 13: orthant.jobs.v1.Request.take_over:type_name -> orthant.jobs.v1.Nothing
-	22, // 14: orthant.jobs.v1.Request.annex:type_name -> orthant.jobs.v1.Annex
-	23, // 15: orthant.jobs.v1.Request.keepers:type_name -> orthant.jobs.v1.Peer
-	24, // 16: orthant.jobs.v1.Indexes.ranges:type_name -> orthant.jobs.v1.Range
+	26, // 12: orthant.jobs.v1.Request.list_fleet:type_name -> orthant.jobs.v1.Nothing
+	26, // 13: orthant.jobs.v1.Request.take_over:type_name -> orthant.jobs.v1.Nothing
+	27, // 14: orthant.jobs.v1.Request.annex:type_name -> orthant.jobs.v1.Annex
+	28, // 15: orthant.jobs.v1.Request.keepers:type_name -> orthant.jobs.v1.Peer
+	29, // 16: orthant.jobs.v1.Indexes.ranges:type_name -> orthant.jobs.v1.Range
 	3,  // 17: orthant.jobs.v1.Retry.indexes:type_name -> orthant.jobs.v1.Indexes
-	20, // 18: orthant.jobs.v1.Retry.amended:type_name -> orthant.jobs.v1.Signed
-	20, // 19: orthant.jobs.v1.Latest.job:type_name -> orthant.jobs.v1.Signed
-	22, // 20: orthant.jobs.v1.Latest.annex:type_name -> orthant.jobs.v1.Annex
+	25, // 18: orthant.jobs.v1.Retry.amended:type_name -> orthant.jobs.v1.Signed
+	25, // 19: orthant.jobs.v1.Latest.job:type_name -> orthant.jobs.v1.Signed
+	27, // 20: orthant.jobs.v1.Latest.annex:type_name -> orthant.jobs.v1.Annex
 	13, // 21: orthant.jobs.v1.Sighting.summary:type_name -> orthant.jobs.v1.Summary
-	23, // 22: orthant.jobs.v1.Redirect.leader:type_name -> orthant.jobs.v1.Peer
-	23, // 23: orthant.jobs.v1.Redirect.ask:type_name -> orthant.jobs.v1.Peer
-	25, // 24: orthant.jobs.v1.Draft.job:type_name -> orthant.jobs.v1.Job
-	26, // 25: orthant.jobs.v1.Follow.resume:type_name -> orthant.jobs.v1.Position
-	26, // 26: orthant.jobs.v1.Follow.resume_live:type_name -> orthant.jobs.v1.Position
-	21, // 27: orthant.jobs.v1.Reply.done:type_name -> orthant.jobs.v1.Nothing
+	28, // 22: orthant.jobs.v1.Redirect.leader:type_name -> orthant.jobs.v1.Peer
+	28, // 23: orthant.jobs.v1.Redirect.ask:type_name -> orthant.jobs.v1.Peer
+	30, // 24: orthant.jobs.v1.Draft.job:type_name -> orthant.jobs.v1.Job
+	31, // 25: orthant.jobs.v1.Follow.resume:type_name -> orthant.jobs.v1.Position
+	31, // 26: orthant.jobs.v1.Follow.resume_live:type_name -> orthant.jobs.v1.Position
+	26, // 27: orthant.jobs.v1.Reply.done:type_name -> orthant.jobs.v1.Nothing
 	12, // 28: orthant.jobs.v1.Reply.fault:type_name -> orthant.jobs.v1.Fault
 	13, // 29: orthant.jobs.v1.Reply.summary:type_name -> orthant.jobs.v1.Summary
-	17, // 30: orthant.jobs.v1.Reply.subtask:type_name -> orthant.jobs.v1.Subtask
-	27, // 31: orthant.jobs.v1.Reply.missing:type_name -> orthant.jobs.v1.Digests
-	28, // 32: orthant.jobs.v1.Reply.output:type_name -> orthant.jobs.v1.Output
-	18, // 33: orthant.jobs.v1.Reply.preview:type_name -> orthant.jobs.v1.Preview
-	21, // 34: orthant.jobs.v1.Reply.heartbeat:type_name -> orthant.jobs.v1.Nothing
+	18, // 30: orthant.jobs.v1.Reply.subtask:type_name -> orthant.jobs.v1.Subtask
+	32, // 31: orthant.jobs.v1.Reply.missing:type_name -> orthant.jobs.v1.Digests
+	33, // 32: orthant.jobs.v1.Reply.output:type_name -> orthant.jobs.v1.Output
+	22, // 33: orthant.jobs.v1.Reply.preview:type_name -> orthant.jobs.v1.Preview
+	26, // 34: orthant.jobs.v1.Reply.heartbeat:type_name -> orthant.jobs.v1.Nothing
 	7,  // 35: orthant.jobs.v1.Reply.redirect:type_name -> orthant.jobs.v1.Redirect
 	6,  // 36: orthant.jobs.v1.Reply.sighting:type_name -> orthant.jobs.v1.Sighting
 	5,  // 37: orthant.jobs.v1.Reply.latest:type_name -> orthant.jobs.v1.Latest
 	1,  // 38: orthant.jobs.v1.Fault.kind:type_name -> orthant.jobs.v1.Fault.Kind
 	0,  // 39: orthant.jobs.v1.Summary.state:type_name -> orthant.jobs.v1.State
-	29, // 40: orthant.jobs.v1.Summary.waiting:type_name -> orthant.jobs.v1.Waiting
-	15, // 41: orthant.jobs.v1.Summary.set_aside:type_name -> orthant.jobs.v1.SetAside
-	16, // 42: orthant.jobs.v1.Summary.usage:type_name -> orthant.jobs.v1.Usage
-	14, // 43: orthant.jobs.v1.Summary.keepers:type_name -> orthant.jobs.v1.Keeper
-	23, // 44: orthant.jobs.v1.Keeper.peer:type_name -> orthant.jobs.v1.Peer
-	23, // 45: orthant.jobs.v1.SetAside.node:type_name -> orthant.jobs.v1.Peer
-	29, // 46: orthant.jobs.v1.Subtask.waiting:type_name -> orthant.jobs.v1.Waiting
-	0,  // 47: orthant.jobs.v1.Subtask.state:type_name -> orthant.jobs.v1.State
-	23, // 48: orthant.jobs.v1.Subtask.manager:type_name -> orthant.jobs.v1.Peer
-	23, // 49: orthant.jobs.v1.Subtask.node:type_name -> orthant.jobs.v1.Peer
-	30, // 50: orthant.jobs.v1.Subtask.tender:type_name -> orthant.jobs.v1.Tender
-	31, // 51: orthant.jobs.v1.Preview.machines:type_name -> orthant.jobs.v1.Enlistment
-	29, // 52: orthant.jobs.v1.Preview.waiting:type_name -> orthant.jobs.v1.Waiting
-	20, // 53: orthant.jobs.v1.Header.job:type_name -> orthant.jobs.v1.Signed
-	23, // 54: orthant.jobs.v1.Header.via:type_name -> orthant.jobs.v1.Peer
-	22, // 55: orthant.jobs.v1.Header.annex:type_name -> orthant.jobs.v1.Annex
-	56, // [56:56] is the sub-list for method output_type
-	56, // [56:56] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	34, // 40: orthant.jobs.v1.Summary.waiting:type_name -> orthant.jobs.v1.Waiting
+	16, // 41: orthant.jobs.v1.Summary.set_aside:type_name -> orthant.jobs.v1.SetAside
+	17, // 42: orthant.jobs.v1.Summary.usage:type_name -> orthant.jobs.v1.Usage
+	15, // 43: orthant.jobs.v1.Summary.keepers:type_name -> orthant.jobs.v1.Keeper
+	14, // 44: orthant.jobs.v1.Summary.stages:type_name -> orthant.jobs.v1.Stage
+	28, // 45: orthant.jobs.v1.Keeper.peer:type_name -> orthant.jobs.v1.Peer
+	28, // 46: orthant.jobs.v1.SetAside.node:type_name -> orthant.jobs.v1.Peer
+	34, // 47: orthant.jobs.v1.Subtask.waiting:type_name -> orthant.jobs.v1.Waiting
+	0,  // 48: orthant.jobs.v1.Subtask.state:type_name -> orthant.jobs.v1.State
+	28, // 49: orthant.jobs.v1.Subtask.manager:type_name -> orthant.jobs.v1.Peer
+	28, // 50: orthant.jobs.v1.Subtask.node:type_name -> orthant.jobs.v1.Peer
+	35, // 51: orthant.jobs.v1.Subtask.tender:type_name -> orthant.jobs.v1.Tender
+	36, // 52: orthant.jobs.v1.Subtask.product:type_name -> orthant.jobs.v1.Product
+	28, // 53: orthant.jobs.v1.Subtask.holder:type_name -> orthant.jobs.v1.Peer
+	19, // 54: orthant.jobs.v1.Subtask.remake:type_name -> orthant.jobs.v1.Remake
+	20, // 55: orthant.jobs.v1.Subtask.checkpoint:type_name -> orthant.jobs.v1.Checkpoint
+	21, // 56: orthant.jobs.v1.Subtask.cache_key:type_name -> orthant.jobs.v1.CacheKey
+	36, // 57: orthant.jobs.v1.Checkpoint.product:type_name -> orthant.jobs.v1.Product
+	37, // 58: orthant.jobs.v1.Preview.machines:type_name -> orthant.jobs.v1.Enlistment
+	34, // 59: orthant.jobs.v1.Preview.waiting:type_name -> orthant.jobs.v1.Waiting
+	23, // 60: orthant.jobs.v1.Preview.commands:type_name -> orthant.jobs.v1.PlannedCommand
+	25, // 61: orthant.jobs.v1.Header.job:type_name -> orthant.jobs.v1.Signed
+	28, // 62: orthant.jobs.v1.Header.via:type_name -> orthant.jobs.v1.Peer
+	27, // 63: orthant.jobs.v1.Header.annex:type_name -> orthant.jobs.v1.Annex
+	64, // [64:64] is the sub-list for method output_type
+	64, // [64:64] is the sub-list for method input_type
+	64, // [64:64] is the sub-list for extension type_name
+	64, // [64:64] is the sub-list for extension extendee
+	0,  // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_node_internal_jobs_wire_control_proto_init() }
@@ -2499,7 +3058,7 @@ func file_node_internal_jobs_wire_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_internal_jobs_wire_control_proto_rawDesc), len(file_node_internal_jobs_wire_control_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   18,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -32,6 +32,7 @@ const (
 	Waiting_UNWILLING   Waiting_Reason = 3
 	Waiting_UNREACHABLE Waiting_Reason = 4
 	Waiting_NO_MAJORITY Waiting_Reason = 5
+	Waiting_UPSTREAM    Waiting_Reason = 6
 )
 
 // Enum value maps for Waiting_Reason.
@@ -43,6 +44,7 @@ var (
 		3: "UNWILLING",
 		4: "UNREACHABLE",
 		5: "NO_MAJORITY",
+		6: "UPSTREAM",
 	}
 	Waiting_Reason_value = map[string]int32{
 		"STARTING":    0,
@@ -51,6 +53,7 @@ var (
 		"UNWILLING":   3,
 		"UNREACHABLE": 4,
 		"NO_MAJORITY": 5,
+		"UPSTREAM":    6,
 	}
 )
 
@@ -78,7 +81,7 @@ func (x Waiting_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Waiting_Reason.Descriptor instead.
 func (Waiting_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{17, 0}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{19, 0}
 }
 
 // Signed holds the exact bytes of a message, signed after a prefix that names its type.
@@ -157,6 +160,8 @@ type Job struct {
 	TrustsMembers bool     `protobuf:"varint,7,opt,name=trusts_members,json=trustsMembers" json:"trusts_members,omitempty"`
 	Trusted       []string `protobuf:"bytes,8,rep,name=trusted" json:"trusted,omitempty"`
 	Tasks         []*Task  `protobuf:"bytes,9,rep,name=tasks" json:"tasks,omitempty"`
+	// Format 3: the most commands that run at once, or 0.
+	MaxRunning    uint32 `protobuf:"varint,10,opt,name=max_running,json=maxRunning" json:"max_running,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -254,6 +259,13 @@ func (x *Job) GetTasks() []*Task {
 	return nil
 }
 
+func (x *Job) GetMaxRunning() uint32 {
+	if x != nil {
+		return x.MaxRunning
+	}
+	return 0
+}
+
 type Task struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
@@ -281,10 +293,24 @@ type Task struct {
 	// Its path only names it in messages.
 	Stdin *Input `protobuf:"bytes,18,opt,name=stdin" json:"stdin,omitempty"`
 	// The folder of the machine's own in which the commands run.
-	Chdir         string `protobuf:"bytes,19,opt,name=chdir" json:"chdir,omitempty"`
-	GraceNanos    int64  `protobuf:"varint,20,opt,name=grace_nanos,json=graceNanos" json:"grace_nanos,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Chdir      string `protobuf:"bytes,19,opt,name=chdir" json:"chdir,omitempty"`
+	GraceNanos int64  `protobuf:"varint,20,opt,name=grace_nanos,json=graceNanos" json:"grace_nanos,omitempty"`
+	// The rest need format 3.
+	// Each item has a value for each column.
+	Columns []string `protobuf:"bytes,21,rep,name=columns" json:"columns,omitempty"`
+	// These two name other tasks. With for_each, the items and columns are those of that task.
+	ForEach   string   `protobuf:"bytes,22,opt,name=for_each,json=forEach" json:"for_each,omitempty"`
+	After     []string `protobuf:"bytes,23,rep,name=after" json:"after,omitempty"`
+	Temporary bool     `protobuf:"varint,24,opt,name=temporary" json:"temporary,omitempty"`
+	// Inputs that are laid out once on each machine.
+	Shared []*Input `protobuf:"bytes,25,rep,name=shared" json:"shared,omitempty"`
+	// Empty, or a list for each subtask.
+	OwnInputs            []*InputList `protobuf:"bytes,26,rep,name=own_inputs,json=ownInputs" json:"own_inputs,omitempty"`
+	Checkpoints          []string     `protobuf:"bytes,27,rep,name=checkpoints" json:"checkpoints,omitempty"`
+	CheckpointEveryNanos int64        `protobuf:"varint,28,opt,name=checkpoint_every_nanos,json=checkpointEveryNanos" json:"checkpoint_every_nanos,omitempty"`
+	Cache                bool         `protobuf:"varint,29,opt,name=cache" json:"cache,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *Task) Reset() {
@@ -457,6 +483,175 @@ func (x *Task) GetGraceNanos() int64 {
 	return 0
 }
 
+func (x *Task) GetColumns() []string {
+	if x != nil {
+		return x.Columns
+	}
+	return nil
+}
+
+func (x *Task) GetForEach() string {
+	if x != nil {
+		return x.ForEach
+	}
+	return ""
+}
+
+func (x *Task) GetAfter() []string {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *Task) GetTemporary() bool {
+	if x != nil {
+		return x.Temporary
+	}
+	return false
+}
+
+func (x *Task) GetShared() []*Input {
+	if x != nil {
+		return x.Shared
+	}
+	return nil
+}
+
+func (x *Task) GetOwnInputs() []*InputList {
+	if x != nil {
+		return x.OwnInputs
+	}
+	return nil
+}
+
+func (x *Task) GetCheckpoints() []string {
+	if x != nil {
+		return x.Checkpoints
+	}
+	return nil
+}
+
+func (x *Task) GetCheckpointEveryNanos() int64 {
+	if x != nil {
+		return x.CheckpointEveryNanos
+	}
+	return 0
+}
+
+func (x *Task) GetCache() bool {
+	if x != nil {
+		return x.Cache
+	}
+	return false
+}
+
+type InputList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Inputs        []*Input               `protobuf:"bytes,1,rep,name=inputs" json:"inputs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InputList) Reset() {
+	*x = InputList{}
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InputList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InputList) ProtoMessage() {}
+
+func (x *InputList) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InputList.ProtoReflect.Descriptor instead.
+func (*InputList) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *InputList) GetInputs() []*Input {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+// Product is the collected files of an attempt, as one blob.
+type Product struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Digest []byte                 `protobuf:"bytes,1,opt,name=digest" json:"digest,omitempty"`
+	Size   int64                  `protobuf:"varint,2,opt,name=size" json:"size,omitempty"`
+	// It covers names, modes and contents, and leaves out the times that make each run's digest differ.
+	Fingerprint   []byte `protobuf:"bytes,3,opt,name=fingerprint" json:"fingerprint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Product) Reset() {
+	*x = Product{}
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Product) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Product) ProtoMessage() {}
+
+func (x *Product) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Product.ProtoReflect.Descriptor instead.
+func (*Product) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Product) GetDigest() []byte {
+	if x != nil {
+		return x.Digest
+	}
+	return nil
+}
+
+func (x *Product) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Product) GetFingerprint() []byte {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return nil
+}
+
 type Range struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	First int64                  `protobuf:"varint,1,opt,name=first" json:"first,omitempty"`
@@ -470,7 +665,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[3]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -482,7 +677,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[3]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -495,7 +690,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{3}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Range) GetFirst() int64 {
@@ -533,14 +728,16 @@ type Item struct {
 	EstimateNanos int64                  `protobuf:"varint,3,opt,name=estimate_nanos,json=estimateNanos" json:"estimate_nanos,omitempty"`
 	DeadlineNanos int64                  `protobuf:"varint,4,opt,name=deadline_nanos,json=deadlineNanos" json:"deadline_nanos,omitempty"`
 	// Format 2: the item is the empty text. Otherwise an empty text means that there is no item.
-	Blank         bool `protobuf:"varint,5,opt,name=blank" json:"blank,omitempty"`
+	Blank bool `protobuf:"varint,5,opt,name=blank" json:"blank,omitempty"`
+	// Format 3: in the order of the task's columns.
+	Values        []string `protobuf:"bytes,6,rep,name=values" json:"values,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Item) Reset() {
 	*x = Item{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[4]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -552,7 +749,7 @@ func (x *Item) String() string {
 func (*Item) ProtoMessage() {}
 
 func (x *Item) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[4]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -565,7 +762,7 @@ func (x *Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Item.ProtoReflect.Descriptor instead.
 func (*Item) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{4}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Item) GetText() string {
@@ -603,6 +800,13 @@ func (x *Item) GetBlank() bool {
 	return false
 }
 
+func (x *Item) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
 type Input struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Path       string                 `protobuf:"bytes,1,opt,name=path" json:"path,omitempty"`
@@ -620,7 +824,7 @@ type Input struct {
 
 func (x *Input) Reset() {
 	*x = Input{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[5]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -632,7 +836,7 @@ func (x *Input) String() string {
 func (*Input) ProtoMessage() {}
 
 func (x *Input) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[5]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -645,7 +849,7 @@ func (x *Input) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Input.ProtoReflect.Descriptor instead.
 func (*Input) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{5}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Input) GetPath() string {
@@ -707,14 +911,17 @@ type Annex struct {
 	// How many machines hold the job's record. 0 stands for the default.
 	Keepers uint32 `protobuf:"varint,3,opt,name=keepers" json:"keepers,omitempty"`
 	// Nobody may be watching the job, so keepers are sought without waiting to see whether it is short.
-	KeepAtOnce    bool `protobuf:"varint,4,opt,name=keep_at_once,json=keepAtOnce" json:"keep_at_once,omitempty"`
+	KeepAtOnce bool `protobuf:"varint,4,opt,name=keep_at_once,json=keepAtOnce" json:"keep_at_once,omitempty"`
+	// As inputs. A task's own inputs are listed end to end.
+	Shared        []*InputAttributes `protobuf:"bytes,5,rep,name=shared" json:"shared,omitempty"`
+	OwnInputs     []*InputAttributes `protobuf:"bytes,6,rep,name=own_inputs,json=ownInputs" json:"own_inputs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Annex) Reset() {
 	*x = Annex{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[6]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +933,7 @@ func (x *Annex) String() string {
 func (*Annex) ProtoMessage() {}
 
 func (x *Annex) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[6]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,7 +946,7 @@ func (x *Annex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Annex.ProtoReflect.Descriptor instead.
 func (*Annex) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{6}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Annex) GetCuts() []*Cut {
@@ -770,6 +977,20 @@ func (x *Annex) GetKeepAtOnce() bool {
 	return false
 }
 
+func (x *Annex) GetShared() []*InputAttributes {
+	if x != nil {
+		return x.Shared
+	}
+	return nil
+}
+
+func (x *Annex) GetOwnInputs() []*InputAttributes {
+	if x != nil {
+		return x.OwnInputs
+	}
+	return nil
+}
+
 type Cut struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Group         uint32                 `protobuf:"varint,1,opt,name=group" json:"group,omitempty"`
@@ -781,7 +1002,7 @@ type Cut struct {
 
 func (x *Cut) Reset() {
 	*x = Cut{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[7]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -793,7 +1014,7 @@ func (x *Cut) String() string {
 func (*Cut) ProtoMessage() {}
 
 func (x *Cut) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[7]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -806,7 +1027,7 @@ func (x *Cut) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cut.ProtoReflect.Descriptor instead.
 func (*Cut) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{7}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Cut) GetGroup() uint32 {
@@ -841,7 +1062,7 @@ type InputAttributes struct {
 
 func (x *InputAttributes) Reset() {
 	*x = InputAttributes{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[8]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -853,7 +1074,7 @@ func (x *InputAttributes) String() string {
 func (*InputAttributes) ProtoMessage() {}
 
 func (x *InputAttributes) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[8]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -866,7 +1087,7 @@ func (x *InputAttributes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputAttributes.ProtoReflect.Descriptor instead.
 func (*InputAttributes) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{8}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *InputAttributes) GetModes() []uint32 {
@@ -898,7 +1119,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[9]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -910,7 +1131,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[9]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -923,7 +1144,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{9}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Grant) GetJobHash() []byte {
@@ -979,7 +1200,7 @@ type Delegation struct {
 
 func (x *Delegation) Reset() {
 	*x = Delegation{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[10]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -991,7 +1212,7 @@ func (x *Delegation) String() string {
 func (*Delegation) ProtoMessage() {}
 
 func (x *Delegation) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[10]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1004,7 +1225,7 @@ func (x *Delegation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delegation.ProtoReflect.Descriptor instead.
 func (*Delegation) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{10}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Delegation) GetDelegate() string {
@@ -1038,7 +1259,7 @@ type Roster struct {
 
 func (x *Roster) Reset() {
 	*x = Roster{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[11]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +1271,7 @@ func (x *Roster) String() string {
 func (*Roster) ProtoMessage() {}
 
 func (x *Roster) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[11]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +1284,7 @@ func (x *Roster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Roster.ProtoReflect.Descriptor instead.
 func (*Roster) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{11}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Roster) GetJob() string {
@@ -1113,7 +1334,7 @@ type Seat struct {
 
 func (x *Seat) Reset() {
 	*x = Seat{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[12]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1125,7 +1346,7 @@ func (x *Seat) String() string {
 func (*Seat) ProtoMessage() {}
 
 func (x *Seat) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[12]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1138,7 +1359,7 @@ func (x *Seat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seat.ProtoReflect.Descriptor instead.
 func (*Seat) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{12}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Seat) GetId() uint64 {
@@ -1174,7 +1395,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[13]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1186,7 +1407,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[13]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1199,7 +1420,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{13}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Peer) GetId() string {
@@ -1234,7 +1455,7 @@ type Attempts struct {
 
 func (x *Attempts) Reset() {
 	*x = Attempts{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[14]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1246,7 +1467,7 @@ func (x *Attempts) String() string {
 func (*Attempts) ProtoMessage() {}
 
 func (x *Attempts) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[14]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1259,7 +1480,7 @@ func (x *Attempts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempts.ProtoReflect.Descriptor instead.
 func (*Attempts) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{14}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Attempts) GetSubtasks() []uint32 {
@@ -1286,7 +1507,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[15]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1298,7 +1519,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[15]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1311,7 +1532,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{15}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Attempt) GetSubtask() uint32 {
@@ -1336,7 +1557,7 @@ type Nothing struct {
 
 func (x *Nothing) Reset() {
 	*x = Nothing{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[16]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1348,7 +1569,7 @@ func (x *Nothing) String() string {
 func (*Nothing) ProtoMessage() {}
 
 func (x *Nothing) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[16]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1361,7 +1582,7 @@ func (x *Nothing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nothing.ProtoReflect.Descriptor instead.
 func (*Nothing) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{16}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{18}
 }
 
 // Waiting says why work waits, or why a peer will not take it.
@@ -1375,7 +1596,7 @@ type Waiting struct {
 
 func (x *Waiting) Reset() {
 	*x = Waiting{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[17]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1387,7 +1608,7 @@ func (x *Waiting) String() string {
 func (*Waiting) ProtoMessage() {}
 
 func (x *Waiting) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[17]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1400,7 +1621,7 @@ func (x *Waiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
 func (*Waiting) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{17}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Waiting) GetReason() Waiting_Reason {
@@ -1429,7 +1650,7 @@ type Tender struct {
 
 func (x *Tender) Reset() {
 	*x = Tender{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[18]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1441,7 +1662,7 @@ func (x *Tender) String() string {
 func (*Tender) ProtoMessage() {}
 
 func (x *Tender) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[18]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1454,7 +1675,7 @@ func (x *Tender) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tender.ProtoReflect.Descriptor instead.
 func (*Tender) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{18}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Tender) GetFederation() string {
@@ -1491,7 +1712,7 @@ type Contract struct {
 
 func (x *Contract) Reset() {
 	*x = Contract{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[19]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1503,7 +1724,7 @@ func (x *Contract) String() string {
 func (*Contract) ProtoMessage() {}
 
 func (x *Contract) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[19]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1516,7 +1737,7 @@ func (x *Contract) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Contract.ProtoReflect.Descriptor instead.
 func (*Contract) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{19}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Contract) GetAgent() string {
@@ -1551,7 +1772,7 @@ type Bid struct {
 
 func (x *Bid) Reset() {
 	*x = Bid{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[20]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1563,7 +1784,7 @@ func (x *Bid) String() string {
 func (*Bid) ProtoMessage() {}
 
 func (x *Bid) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[20]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1797,7 @@ func (x *Bid) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bid.ProtoReflect.Descriptor instead.
 func (*Bid) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{20}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Bid) GetAgent() string {
@@ -1610,7 +1831,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[21]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1622,7 +1843,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[21]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1635,7 +1856,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{21}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Rejection) GetFederation() string {
@@ -1661,7 +1882,7 @@ const file_node_internal_jobs_wire_job_proto_rawDesc = "" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x02 \x01(\fR\tpublicKey\x12\x1c\n" +
-	"\tsignature\x18\x03 \x01(\fR\tsignature\"\x88\x02\n" +
+	"\tsignature\x18\x03 \x01(\fR\tsignature\"\xa9\x02\n" +
 	"\x03Job\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12'\n" +
@@ -1671,7 +1892,10 @@ const file_node_internal_jobs_wire_job_proto_rawDesc = "" +
 	"\x05queue\x18\x06 \x01(\bR\x05queue\x12%\n" +
 	"\x0etrusts_members\x18\a \x01(\bR\rtrustsMembers\x12\x18\n" +
 	"\atrusted\x18\b \x03(\tR\atrusted\x12+\n" +
-	"\x05tasks\x18\t \x03(\v2\x15.orthant.jobs.v1.TaskR\x05tasks\"\xb2\x05\n" +
+	"\x05tasks\x18\t \x03(\v2\x15.orthant.jobs.v1.TaskR\x05tasks\x12\x1f\n" +
+	"\vmax_running\x18\n" +
+	" \x01(\rR\n" +
+	"maxRunning\"\xf4\a\n" +
 	"\x04Task\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04need\x18\x02 \x01(\tR\x04need\x12!\n" +
@@ -1695,18 +1919,35 @@ const file_node_internal_jobs_wire_job_proto_rawDesc = "" +
 	"\x05stdin\x18\x12 \x01(\v2\x16.orthant.jobs.v1.InputR\x05stdin\x12\x14\n" +
 	"\x05chdir\x18\x13 \x01(\tR\x05chdir\x12\x1f\n" +
 	"\vgrace_nanos\x18\x14 \x01(\x03R\n" +
-	"graceNanos\"[\n" +
+	"graceNanos\x12\x18\n" +
+	"\acolumns\x18\x15 \x03(\tR\acolumns\x12\x19\n" +
+	"\bfor_each\x18\x16 \x01(\tR\aforEach\x12\x14\n" +
+	"\x05after\x18\x17 \x03(\tR\x05after\x12\x1c\n" +
+	"\ttemporary\x18\x18 \x01(\bR\ttemporary\x12.\n" +
+	"\x06shared\x18\x19 \x03(\v2\x16.orthant.jobs.v1.InputR\x06shared\x129\n" +
+	"\n" +
+	"own_inputs\x18\x1a \x03(\v2\x1a.orthant.jobs.v1.InputListR\townInputs\x12 \n" +
+	"\vcheckpoints\x18\x1b \x03(\tR\vcheckpoints\x124\n" +
+	"\x16checkpoint_every_nanos\x18\x1c \x01(\x03R\x14checkpointEveryNanos\x12\x14\n" +
+	"\x05cache\x18\x1d \x01(\bR\x05cache\";\n" +
+	"\tInputList\x12.\n" +
+	"\x06inputs\x18\x01 \x03(\v2\x16.orthant.jobs.v1.InputR\x06inputs\"W\n" +
+	"\aProduct\x12\x16\n" +
+	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x03R\x04size\x12 \n" +
+	"\vfingerprint\x18\x03 \x01(\fR\vfingerprint\"[\n" +
 	"\x05Range\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x03R\x05first\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x03R\x04last\x12\x12\n" +
 	"\x04step\x18\x03 \x01(\x03R\x04step\x12\x14\n" +
-	"\x05width\x18\x04 \x01(\rR\x05width\"\x98\x01\n" +
+	"\x05width\x18\x04 \x01(\rR\x05width\"\xb0\x01\n" +
 	"\x04Item\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12%\n" +
 	"\x0eestimate_nanos\x18\x03 \x01(\x03R\restimateNanos\x12%\n" +
 	"\x0edeadline_nanos\x18\x04 \x01(\x03R\rdeadlineNanos\x12\x14\n" +
-	"\x05blank\x18\x05 \x01(\bR\x05blank\"\xa6\x01\n" +
+	"\x05blank\x18\x05 \x01(\bR\x05blank\x12\x16\n" +
+	"\x06values\x18\x06 \x03(\tR\x06values\"\xa6\x01\n" +
 	"\x05Input\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\fR\x06digest\x12\x12\n" +
@@ -1716,13 +1957,16 @@ const file_node_internal_jobs_wire_job_proto_rawDesc = "" +
 	"executable\x12\x10\n" +
 	"\x03dir\x18\x05 \x01(\bR\x03dir\x12\x12\n" +
 	"\x04link\x18\x06 \x01(\tR\x04link\x12\x17\n" +
-	"\asame_as\x18\a \x01(\tR\x06sameAs\"\xa7\x01\n" +
+	"\asame_as\x18\a \x01(\tR\x06sameAs\"\xa2\x02\n" +
 	"\x05Annex\x12(\n" +
 	"\x04cuts\x18\x01 \x03(\v2\x14.orthant.jobs.v1.CutR\x04cuts\x128\n" +
 	"\x06inputs\x18\x02 \x03(\v2 .orthant.jobs.v1.InputAttributesR\x06inputs\x12\x18\n" +
 	"\akeepers\x18\x03 \x01(\rR\akeepers\x12 \n" +
 	"\fkeep_at_once\x18\x04 \x01(\bR\n" +
-	"keepAtOnce\"G\n" +
+	"keepAtOnce\x128\n" +
+	"\x06shared\x18\x05 \x03(\v2 .orthant.jobs.v1.InputAttributesR\x06shared\x12?\n" +
+	"\n" +
+	"own_inputs\x18\x06 \x03(\v2 .orthant.jobs.v1.InputAttributesR\townInputs\"G\n" +
 	"\x03Cut\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\rR\x05first\x12\x14\n" +
@@ -1763,17 +2007,18 @@ const file_node_internal_jobs_wire_job_proto_rawDesc = "" +
 	"\aAttempt\x12\x18\n" +
 	"\asubtask\x18\x01 \x01(\rR\asubtask\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\"\t\n" +
-	"\aNothing\"\xbc\x01\n" +
+	"\aNothing\"\xca\x01\n" +
 	"\aWaiting\x127\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x1f.orthant.jobs.v1.Waiting.ReasonR\x06reason\x12\x16\n" +
-	"\x06detail\x18\x02 \x01(\tR\x06detail\"`\n" +
+	"\x06detail\x18\x02 \x01(\tR\x06detail\"n\n" +
 	"\x06Reason\x12\f\n" +
 	"\bSTARTING\x10\x00\x12\r\n" +
 	"\tTOO_SMALL\x10\x01\x12\b\n" +
 	"\x04BUSY\x10\x02\x12\r\n" +
 	"\tUNWILLING\x10\x03\x12\x0f\n" +
 	"\vUNREACHABLE\x10\x04\x12\x0f\n" +
-	"\vNO_MAJORITY\x10\x05\"\x9b\x01\n" +
+	"\vNO_MAJORITY\x10\x05\x12\f\n" +
+	"\bUPSTREAM\x10\x06\"\x9b\x01\n" +
 	"\x06Tender\x12\x1e\n" +
 	"\n" +
 	"federation\x18\x01 \x01(\tR\n" +
@@ -1809,52 +2054,59 @@ func file_node_internal_jobs_wire_job_proto_rawDescGZIP() []byte {
 }
 
 var file_node_internal_jobs_wire_job_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_node_internal_jobs_wire_job_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_node_internal_jobs_wire_job_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_node_internal_jobs_wire_job_proto_goTypes = []any{
 	(Waiting_Reason)(0),     // 0: orthant.jobs.v1.Waiting.Reason
 	(*Signed)(nil),          // 1: orthant.jobs.v1.Signed
 	(*Job)(nil),             // 2: orthant.jobs.v1.Job
 	(*Task)(nil),            // 3: orthant.jobs.v1.Task
-	(*Range)(nil),           // 4: orthant.jobs.v1.Range
-	(*Item)(nil),            // 5: orthant.jobs.v1.Item
-	(*Input)(nil),           // 6: orthant.jobs.v1.Input
-	(*Annex)(nil),           // 7: orthant.jobs.v1.Annex
-	(*Cut)(nil),             // 8: orthant.jobs.v1.Cut
-	(*InputAttributes)(nil), // 9: orthant.jobs.v1.InputAttributes
-	(*Grant)(nil),           // 10: orthant.jobs.v1.Grant
-	(*Delegation)(nil),      // 11: orthant.jobs.v1.Delegation
-	(*Roster)(nil),          // 12: orthant.jobs.v1.Roster
-	(*Seat)(nil),            // 13: orthant.jobs.v1.Seat
-	(*Peer)(nil),            // 14: orthant.jobs.v1.Peer
-	(*Attempts)(nil),        // 15: orthant.jobs.v1.Attempts
-	(*Attempt)(nil),         // 16: orthant.jobs.v1.Attempt
-	(*Nothing)(nil),         // 17: orthant.jobs.v1.Nothing
-	(*Waiting)(nil),         // 18: orthant.jobs.v1.Waiting
-	(*Tender)(nil),          // 19: orthant.jobs.v1.Tender
-	(*Contract)(nil),        // 20: orthant.jobs.v1.Contract
-	(*Bid)(nil),             // 21: orthant.jobs.v1.Bid
-	(*Rejection)(nil),       // 22: orthant.jobs.v1.Rejection
+	(*InputList)(nil),       // 4: orthant.jobs.v1.InputList
+	(*Product)(nil),         // 5: orthant.jobs.v1.Product
+	(*Range)(nil),           // 6: orthant.jobs.v1.Range
+	(*Item)(nil),            // 7: orthant.jobs.v1.Item
+	(*Input)(nil),           // 8: orthant.jobs.v1.Input
+	(*Annex)(nil),           // 9: orthant.jobs.v1.Annex
+	(*Cut)(nil),             // 10: orthant.jobs.v1.Cut
+	(*InputAttributes)(nil), // 11: orthant.jobs.v1.InputAttributes
+	(*Grant)(nil),           // 12: orthant.jobs.v1.Grant
+	(*Delegation)(nil),      // 13: orthant.jobs.v1.Delegation
+	(*Roster)(nil),          // 14: orthant.jobs.v1.Roster
+	(*Seat)(nil),            // 15: orthant.jobs.v1.Seat
+	(*Peer)(nil),            // 16: orthant.jobs.v1.Peer
+	(*Attempts)(nil),        // 17: orthant.jobs.v1.Attempts
+	(*Attempt)(nil),         // 18: orthant.jobs.v1.Attempt
+	(*Nothing)(nil),         // 19: orthant.jobs.v1.Nothing
+	(*Waiting)(nil),         // 20: orthant.jobs.v1.Waiting
+	(*Tender)(nil),          // 21: orthant.jobs.v1.Tender
+	(*Contract)(nil),        // 22: orthant.jobs.v1.Contract
+	(*Bid)(nil),             // 23: orthant.jobs.v1.Bid
+	(*Rejection)(nil),       // 24: orthant.jobs.v1.Rejection
 }
 var file_node_internal_jobs_wire_job_proto_depIdxs = []int32{
 	3,  // 0: orthant.jobs.v1.Job.tasks:type_name -> orthant.jobs.v1.Task
-	4,  // 1: orthant.jobs.v1.Task.array:type_name -> orthant.jobs.v1.Range
-	5,  // 2: orthant.jobs.v1.Task.items:type_name -> orthant.jobs.v1.Item
-	6,  // 3: orthant.jobs.v1.Task.inputs:type_name -> orthant.jobs.v1.Input
-	4,  // 4: orthant.jobs.v1.Task.more_arrays:type_name -> orthant.jobs.v1.Range
-	6,  // 5: orthant.jobs.v1.Task.stdin:type_name -> orthant.jobs.v1.Input
-	8,  // 6: orthant.jobs.v1.Annex.cuts:type_name -> orthant.jobs.v1.Cut
-	9,  // 7: orthant.jobs.v1.Annex.inputs:type_name -> orthant.jobs.v1.InputAttributes
-	13, // 8: orthant.jobs.v1.Roster.seats:type_name -> orthant.jobs.v1.Seat
-	14, // 9: orthant.jobs.v1.Seat.peer:type_name -> orthant.jobs.v1.Peer
-	0,  // 10: orthant.jobs.v1.Waiting.reason:type_name -> orthant.jobs.v1.Waiting.Reason
-	20, // 11: orthant.jobs.v1.Tender.contract:type_name -> orthant.jobs.v1.Contract
-	22, // 12: orthant.jobs.v1.Tender.rejections:type_name -> orthant.jobs.v1.Rejection
-	21, // 13: orthant.jobs.v1.Contract.bids:type_name -> orthant.jobs.v1.Bid
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	6,  // 1: orthant.jobs.v1.Task.array:type_name -> orthant.jobs.v1.Range
+	7,  // 2: orthant.jobs.v1.Task.items:type_name -> orthant.jobs.v1.Item
+	8,  // 3: orthant.jobs.v1.Task.inputs:type_name -> orthant.jobs.v1.Input
+	6,  // 4: orthant.jobs.v1.Task.more_arrays:type_name -> orthant.jobs.v1.Range
+	8,  // 5: orthant.jobs.v1.Task.stdin:type_name -> orthant.jobs.v1.Input
+	8,  // 6: orthant.jobs.v1.Task.shared:type_name -> orthant.jobs.v1.Input
+	4,  // 7: orthant.jobs.v1.Task.own_inputs:type_name -> orthant.jobs.v1.InputList
+	8,  // 8: orthant.jobs.v1.InputList.inputs:type_name -> orthant.jobs.v1.Input
+	10, // 9: orthant.jobs.v1.Annex.cuts:type_name -> orthant.jobs.v1.Cut
+	11, // 10: orthant.jobs.v1.Annex.inputs:type_name -> orthant.jobs.v1.InputAttributes
+	11, // 11: orthant.jobs.v1.Annex.shared:type_name -> orthant.jobs.v1.InputAttributes
+	11, // 12: orthant.jobs.v1.Annex.own_inputs:type_name -> orthant.jobs.v1.InputAttributes
+	15, // 13: orthant.jobs.v1.Roster.seats:type_name -> orthant.jobs.v1.Seat
+	16, // 14: orthant.jobs.v1.Seat.peer:type_name -> orthant.jobs.v1.Peer
+	0,  // 15: orthant.jobs.v1.Waiting.reason:type_name -> orthant.jobs.v1.Waiting.Reason
+	22, // 16: orthant.jobs.v1.Tender.contract:type_name -> orthant.jobs.v1.Contract
+	24, // 17: orthant.jobs.v1.Tender.rejections:type_name -> orthant.jobs.v1.Rejection
+	23, // 18: orthant.jobs.v1.Contract.bids:type_name -> orthant.jobs.v1.Bid
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_node_internal_jobs_wire_job_proto_init() }
@@ -1868,7 +2120,7 @@ func file_node_internal_jobs_wire_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_internal_jobs_wire_job_proto_rawDesc), len(file_node_internal_jobs_wire_job_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   22,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

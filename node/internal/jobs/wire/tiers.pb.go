@@ -69,7 +69,7 @@ func (x Result_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Result_Outcome.Descriptor instead.
 func (Result_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{21, 0}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{28, 0}
 }
 
 // Blame refines an outcome. A request manager that ignores it still has the outcome.
@@ -84,6 +84,8 @@ const (
 	Result_MACHINE Result_Blame = 2
 	// LOST: the inputs that arrived are not those that were signed. The request manager checks its own copy.
 	Result_SUBMITTER Result_Blame = 3
+	// LOST: the command did not start, since a product that it needs could not be had.
+	Result_UPSTREAM Result_Blame = 4
 )
 
 // Enum value maps for Result_Blame.
@@ -93,12 +95,14 @@ var (
 		1: "NOT_STARTED",
 		2: "MACHINE",
 		3: "SUBMITTER",
+		4: "UPSTREAM",
 	}
 	Result_Blame_value = map[string]int32{
 		"NONE":        0,
 		"NOT_STARTED": 1,
 		"MACHINE":     2,
 		"SUBMITTER":   3,
+		"UPSTREAM":    4,
 	}
 )
 
@@ -126,7 +130,7 @@ func (x Result_Blame) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Result_Blame.Descriptor instead.
 func (Result_Blame) EnumDescriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{21, 1}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{28, 1}
 }
 
 type Appointment struct {
@@ -228,6 +232,7 @@ type ToManager struct {
 	//	*ToManager_Dismiss
 	//	*ToManager_Avoid
 	//	*ToManager_SetAside
+	//	*ToManager_Whereabouts
 	Kind          isToManager_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -342,6 +347,15 @@ func (x *ToManager) GetSetAside() *Nodes {
 	return nil
 }
 
+func (x *ToManager) GetWhereabouts() *Whereabouts {
+	if x != nil {
+		if x, ok := x.Kind.(*ToManager_Whereabouts); ok {
+			return x.Whereabouts
+		}
+	}
+	return nil
+}
+
 type isToManager_Kind interface {
 	isToManager_Kind()
 }
@@ -378,6 +392,10 @@ type ToManager_SetAside struct {
 	SetAside *Nodes `protobuf:"bytes,8,opt,name=set_aside,json=setAside,oneof"`
 }
 
+type ToManager_Whereabouts struct {
+	Whereabouts *Whereabouts `protobuf:"bytes,9,opt,name=whereabouts,oneof"`
+}
+
 func (*ToManager_Lend) isToManager_Kind() {}
 
 func (*ToManager_Recall) isToManager_Kind() {}
@@ -394,6 +412,78 @@ func (*ToManager_Avoid) isToManager_Kind() {}
 
 func (*ToManager_SetAside) isToManager_Kind() {}
 
+func (*ToManager_Whereabouts) isToManager_Kind() {}
+
+// Whereabouts comes before a Lend. Its lists pair up: each subtask needs so many bytes that one node has already.
+type Whereabouts struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Subtasks []uint32               `protobuf:"varint,1,rep,packed,name=subtasks" json:"subtasks,omitempty"`
+	Sizes    []int64                `protobuf:"varint,2,rep,packed,name=sizes" json:"sizes,omitempty"`
+	// Places in nodes.
+	Holders       []uint32 `protobuf:"varint,3,rep,packed,name=holders" json:"holders,omitempty"`
+	Nodes         []string `protobuf:"bytes,4,rep,name=nodes" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Whereabouts) Reset() {
+	*x = Whereabouts{}
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Whereabouts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Whereabouts) ProtoMessage() {}
+
+func (x *Whereabouts) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Whereabouts.ProtoReflect.Descriptor instead.
+func (*Whereabouts) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Whereabouts) GetSubtasks() []uint32 {
+	if x != nil {
+		return x.Subtasks
+	}
+	return nil
+}
+
+func (x *Whereabouts) GetSizes() []int64 {
+	if x != nil {
+		return x.Sizes
+	}
+	return nil
+}
+
+func (x *Whereabouts) GetHolders() []uint32 {
+	if x != nil {
+		return x.Holders
+	}
+	return nil
+}
+
+func (x *Whereabouts) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
 // Avoidance names the nodes that a subtask goes to only if there is no other. It replaces the one before.
 type Avoidance struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -405,7 +495,7 @@ type Avoidance struct {
 
 func (x *Avoidance) Reset() {
 	*x = Avoidance{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[2]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -417,7 +507,7 @@ func (x *Avoidance) String() string {
 func (*Avoidance) ProtoMessage() {}
 
 func (x *Avoidance) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[2]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -430,7 +520,7 @@ func (x *Avoidance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Avoidance.ProtoReflect.Descriptor instead.
 func (*Avoidance) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{2}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Avoidance) GetSubtask() uint32 {
@@ -456,7 +546,7 @@ type Nodes struct {
 
 func (x *Nodes) Reset() {
 	*x = Nodes{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[3]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -468,7 +558,7 @@ func (x *Nodes) String() string {
 func (*Nodes) ProtoMessage() {}
 
 func (x *Nodes) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[3]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -481,7 +571,7 @@ func (x *Nodes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nodes.ProtoReflect.Descriptor instead.
 func (*Nodes) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{3}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Nodes) GetIds() []string {
@@ -500,7 +590,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[4]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -512,7 +602,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[4]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -525,7 +615,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{4}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Limits) GetMostWork() map[string]float64 {
@@ -545,7 +635,7 @@ type Admission struct {
 
 func (x *Admission) Reset() {
 	*x = Admission{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[5]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -557,7 +647,7 @@ func (x *Admission) String() string {
 func (*Admission) ProtoMessage() {}
 
 func (x *Admission) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[5]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -570,7 +660,7 @@ func (x *Admission) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Admission.ProtoReflect.Descriptor instead.
 func (*Admission) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{5}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Admission) GetNode() string {
@@ -597,7 +687,7 @@ type Dismissal struct {
 
 func (x *Dismissal) Reset() {
 	*x = Dismissal{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[6]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -609,7 +699,7 @@ func (x *Dismissal) String() string {
 func (*Dismissal) ProtoMessage() {}
 
 func (x *Dismissal) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[6]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -622,7 +712,7 @@ func (x *Dismissal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dismissal.ProtoReflect.Descriptor instead.
 func (*Dismissal) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{6}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Dismissal) GetNode() string {
@@ -657,7 +747,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[7]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -669,7 +759,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[7]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -682,7 +772,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{7}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Answer) GetRefusal() *Waiting {
@@ -744,7 +834,7 @@ type FromManager struct {
 
 func (x *FromManager) Reset() {
 	*x = FromManager{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[8]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -756,7 +846,7 @@ func (x *FromManager) String() string {
 func (*FromManager) ProtoMessage() {}
 
 func (x *FromManager) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[8]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -769,7 +859,7 @@ func (x *FromManager) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FromManager.ProtoReflect.Descriptor instead.
 func (*FromManager) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{8}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *FromManager) GetKind() isFromManager_Kind {
@@ -882,7 +972,7 @@ type Tendered struct {
 
 func (x *Tendered) Reset() {
 	*x = Tendered{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[9]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -894,7 +984,7 @@ func (x *Tendered) String() string {
 func (*Tendered) ProtoMessage() {}
 
 func (x *Tendered) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[9]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -907,7 +997,7 @@ func (x *Tendered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tendered.ProtoReflect.Descriptor instead.
 func (*Tendered) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{9}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Tendered) GetLots() []*TenderedLot {
@@ -929,7 +1019,7 @@ type TenderedLot struct {
 
 func (x *TenderedLot) Reset() {
 	*x = TenderedLot{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[10]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -941,7 +1031,7 @@ func (x *TenderedLot) String() string {
 func (*TenderedLot) ProtoMessage() {}
 
 func (x *TenderedLot) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[10]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -954,7 +1044,7 @@ func (x *TenderedLot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TenderedLot.ProtoReflect.Descriptor instead.
 func (*TenderedLot) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{10}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TenderedLot) GetAttempt() *Attempt {
@@ -989,7 +1079,7 @@ type Enlistment struct {
 
 func (x *Enlistment) Reset() {
 	*x = Enlistment{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[11]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1001,7 +1091,7 @@ func (x *Enlistment) String() string {
 func (*Enlistment) ProtoMessage() {}
 
 func (x *Enlistment) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[11]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1014,7 +1104,7 @@ func (x *Enlistment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Enlistment.ProtoReflect.Descriptor instead.
 func (*Enlistment) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{11}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Enlistment) GetNode() *Peer {
@@ -1048,7 +1138,7 @@ type Doubt struct {
 
 func (x *Doubt) Reset() {
 	*x = Doubt{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[12]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1060,7 +1150,7 @@ func (x *Doubt) String() string {
 func (*Doubt) ProtoMessage() {}
 
 func (x *Doubt) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[12]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1073,7 +1163,7 @@ func (x *Doubt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Doubt.ProtoReflect.Descriptor instead.
 func (*Doubt) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{12}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Doubt) GetNode() string {
@@ -1101,7 +1191,7 @@ type Outlook struct {
 
 func (x *Outlook) Reset() {
 	*x = Outlook{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[13]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1113,7 +1203,7 @@ func (x *Outlook) String() string {
 func (*Outlook) ProtoMessage() {}
 
 func (x *Outlook) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[13]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1126,7 +1216,7 @@ func (x *Outlook) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outlook.ProtoReflect.Descriptor instead.
 func (*Outlook) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{13}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Outlook) GetWaiting() *Waiting {
@@ -1154,7 +1244,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[14]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1166,7 +1256,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[14]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1179,7 +1269,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{14}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Order) GetStart() *Attempts {
@@ -1217,7 +1307,7 @@ type ToOrderer struct {
 
 func (x *ToOrderer) Reset() {
 	*x = ToOrderer{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[15]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1229,7 +1319,7 @@ func (x *ToOrderer) String() string {
 func (*ToOrderer) ProtoMessage() {}
 
 func (x *ToOrderer) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[15]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1242,7 +1332,7 @@ func (x *ToOrderer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToOrderer.ProtoReflect.Descriptor instead.
 func (*ToOrderer) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{15}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ToOrderer) GetKind() isToOrderer_Kind {
@@ -1317,14 +1407,16 @@ type Greeting struct {
 	// In place of addrs while the job is kept, since a node of the first release would use those to extend it.
 	KeptAddrs []string `protobuf:"bytes,8,rep,name=kept_addrs,json=keptAddrs" json:"kept_addrs,omitempty"`
 	// The request manager answers `paused`, so commands can be paused when the lease runs out.
-	Thaws         bool `protobuf:"varint,9,opt,name=thaws" json:"thaws,omitempty"`
+	Thaws bool `protobuf:"varint,9,opt,name=thaws" json:"thaws,omitempty"`
+	// It lets the node fetch the job's blobs. A request manager before edition 3 gives none, and supplies the inputs itself.
+	Pass          *Signed `protobuf:"bytes,10,opt,name=pass" json:"pass,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Greeting) Reset() {
 	*x = Greeting{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[16]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1336,7 +1428,7 @@ func (x *Greeting) String() string {
 func (*Greeting) ProtoMessage() {}
 
 func (x *Greeting) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[16]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1349,7 +1441,7 @@ func (x *Greeting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Greeting.ProtoReflect.Descriptor instead.
 func (*Greeting) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{16}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Greeting) GetJob() *Signed {
@@ -1415,6 +1507,13 @@ func (x *Greeting) GetThaws() bool {
 	return false
 }
 
+func (x *Greeting) GetPass() *Signed {
+	if x != nil {
+		return x.Pass
+	}
+	return nil
+}
+
 type ToNode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -1428,6 +1527,10 @@ type ToNode struct {
 	//	*ToNode_Thaw
 	//	*ToNode_Kept
 	//	*ToNode_Stop
+	//	*ToNode_Briefing
+	//	*ToNode_Catalogue
+	//	*ToNode_Retain
+	//	*ToNode_Release
 	Kind          isToNode_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1435,7 +1538,7 @@ type ToNode struct {
 
 func (x *ToNode) Reset() {
 	*x = ToNode{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[17]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1447,7 +1550,7 @@ func (x *ToNode) String() string {
 func (*ToNode) ProtoMessage() {}
 
 func (x *ToNode) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[17]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1460,7 +1563,7 @@ func (x *ToNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToNode.ProtoReflect.Descriptor instead.
 func (*ToNode) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{17}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ToNode) GetKind() isToNode_Kind {
@@ -1551,6 +1654,42 @@ func (x *ToNode) GetStop() *Attempts {
 	return nil
 }
 
+func (x *ToNode) GetBriefing() *Briefing {
+	if x != nil {
+		if x, ok := x.Kind.(*ToNode_Briefing); ok {
+			return x.Briefing
+		}
+	}
+	return nil
+}
+
+func (x *ToNode) GetCatalogue() *Catalogue {
+	if x != nil {
+		if x, ok := x.Kind.(*ToNode_Catalogue); ok {
+			return x.Catalogue
+		}
+	}
+	return nil
+}
+
+func (x *ToNode) GetRetain() *Products {
+	if x != nil {
+		if x, ok := x.Kind.(*ToNode_Retain); ok {
+			return x.Retain
+		}
+	}
+	return nil
+}
+
+func (x *ToNode) GetRelease() *Products {
+	if x != nil {
+		if x, ok := x.Kind.(*ToNode_Release); ok {
+			return x.Release
+		}
+	}
+	return nil
+}
+
 type isToNode_Kind interface {
 	isToNode_Kind()
 }
@@ -1598,6 +1737,23 @@ type ToNode_Stop struct {
 	Stop *Attempts `protobuf:"bytes,9,opt,name=stop,oneof"`
 }
 
+type ToNode_Briefing struct {
+	Briefing *Briefing `protobuf:"bytes,10,opt,name=briefing,oneof"`
+}
+
+type ToNode_Catalogue struct {
+	Catalogue *Catalogue `protobuf:"bytes,11,opt,name=catalogue,oneof"`
+}
+
+type ToNode_Retain struct {
+	// Products that the node should keep in its cache, answered with `lacks` if it has lost any, and those that it need not keep.
+	Retain *Products `protobuf:"bytes,12,opt,name=retain,oneof"`
+}
+
+type ToNode_Release struct {
+	Release *Products `protobuf:"bytes,13,opt,name=release,oneof"`
+}
+
 func (*ToNode_Renew) isToNode_Kind() {}
 
 func (*ToNode_Fence) isToNode_Kind() {}
@@ -1616,6 +1772,401 @@ func (*ToNode_Kept) isToNode_Kind() {}
 
 func (*ToNode_Stop) isToNode_Kind() {}
 
+func (*ToNode_Briefing) isToNode_Kind() {}
+
+func (*ToNode_Catalogue) isToNode_Kind() {}
+
+func (*ToNode_Retain) isToNode_Kind() {}
+
+func (*ToNode_Release) isToNode_Kind() {}
+
+// Briefing says which products an attempt starts with.
+type Briefing struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Attempt *Attempt               `protobuf:"bytes,1,opt,name=attempt" json:"attempt,omitempty"`
+	// Some product cannot be had now, so the node gives the attempt back.
+	Unavailable bool `protobuf:"varint,2,opt,name=unavailable" json:"unavailable,omitempty"`
+	// The product of the subtask that for_each names, and the last checkpoint. Either may be unset.
+	Source     *Source `protobuf:"bytes,3,opt,name=source" json:"source,omitempty"`
+	Checkpoint *Source `protobuf:"bytes,4,opt,name=checkpoint" json:"checkpoint,omitempty"`
+	// For each task that `after` names, a digest that changes with any of its products.
+	Versions [][]byte `protobuf:"bytes,5,rep,name=versions" json:"versions,omitempty"`
+	// It stands for all that the attempt gets from upstream, and comes back in its result.
+	Basis         []byte `protobuf:"bytes,6,opt,name=basis" json:"basis,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Briefing) Reset() {
+	*x = Briefing{}
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Briefing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Briefing) ProtoMessage() {}
+
+func (x *Briefing) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Briefing.ProtoReflect.Descriptor instead.
+func (*Briefing) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Briefing) GetAttempt() *Attempt {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+func (x *Briefing) GetUnavailable() bool {
+	if x != nil {
+		return x.Unavailable
+	}
+	return false
+}
+
+func (x *Briefing) GetSource() *Source {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *Briefing) GetCheckpoint() *Source {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
+func (x *Briefing) GetVersions() [][]byte {
+	if x != nil {
+		return x.Versions
+	}
+	return nil
+}
+
+func (x *Briefing) GetBasis() []byte {
+	if x != nil {
+		return x.Basis
+	}
+	return nil
+}
+
+// Source is a product, and the peers to try for it in order.
+type Source struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Subtask       uint32                 `protobuf:"varint,1,opt,name=subtask" json:"subtask,omitempty"`
+	Product       *Product               `protobuf:"bytes,2,opt,name=product" json:"product,omitempty"`
+	Holders       []*Peer                `protobuf:"bytes,3,rep,name=holders" json:"holders,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Source) Reset() {
+	*x = Source{}
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Source) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Source) ProtoMessage() {}
+
+func (x *Source) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Source.ProtoReflect.Descriptor instead.
+func (*Source) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Source) GetSubtask() uint32 {
+	if x != nil {
+		return x.Subtask
+	}
+	return 0
+}
+
+func (x *Source) GetProduct() *Product {
+	if x != nil {
+		return x.Product
+	}
+	return nil
+}
+
+func (x *Source) GetHolders() []*Peer {
+	if x != nil {
+		return x.Holders
+	}
+	return nil
+}
+
+// Catalogue is one page of the products of a task as submitted. A node asks with the first two fields.
+type Catalogue struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group uint32                 `protobuf:"varint,1,opt,name=group" json:"group,omitempty"`
+	// The page covers the subtasks from first up to next.
+	First         uint32   `protobuf:"varint,2,opt,name=first" json:"first,omitempty"`
+	Next          uint32   `protobuf:"varint,3,opt,name=next" json:"next,omitempty"`
+	Version       []byte   `protobuf:"bytes,4,opt,name=version" json:"version,omitempty"`
+	Shelves       []*Shelf `protobuf:"bytes,5,rep,name=shelves" json:"shelves,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Catalogue) Reset() {
+	*x = Catalogue{}
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Catalogue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Catalogue) ProtoMessage() {}
+
+func (x *Catalogue) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Catalogue.ProtoReflect.Descriptor instead.
+func (*Catalogue) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Catalogue) GetGroup() uint32 {
+	if x != nil {
+		return x.Group
+	}
+	return 0
+}
+
+func (x *Catalogue) GetFirst() uint32 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *Catalogue) GetNext() uint32 {
+	if x != nil {
+		return x.Next
+	}
+	return 0
+}
+
+func (x *Catalogue) GetVersion() []byte {
+	if x != nil {
+		return x.Version
+	}
+	return nil
+}
+
+func (x *Catalogue) GetShelves() []*Shelf {
+	if x != nil {
+		return x.Shelves
+	}
+	return nil
+}
+
+// Shelf has products that the same peers hold.
+type Shelf struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Holders       []*Peer                `protobuf:"bytes,1,rep,name=holders" json:"holders,omitempty"`
+	Products      *Products              `protobuf:"bytes,2,opt,name=products" json:"products,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Shelf) Reset() {
+	*x = Shelf{}
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Shelf) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Shelf) ProtoMessage() {}
+
+func (x *Shelf) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Shelf.ProtoReflect.Descriptor instead.
+func (*Shelf) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Shelf) GetHolders() []*Peer {
+	if x != nil {
+		return x.Holders
+	}
+	return nil
+}
+
+func (x *Shelf) GetProducts() *Products {
+	if x != nil {
+		return x.Products
+	}
+	return nil
+}
+
+// Products pairs its two lists.
+type Products struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Subtasks      []uint32               `protobuf:"varint,1,rep,packed,name=subtasks" json:"subtasks,omitempty"`
+	Products      []*Product             `protobuf:"bytes,2,rep,name=products" json:"products,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Products) Reset() {
+	*x = Products{}
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Products) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Products) ProtoMessage() {}
+
+func (x *Products) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Products.ProtoReflect.Descriptor instead.
+func (*Products) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Products) GetSubtasks() []uint32 {
+	if x != nil {
+		return x.Subtasks
+	}
+	return nil
+}
+
+func (x *Products) GetProducts() []*Product {
+	if x != nil {
+		return x.Products
+	}
+	return nil
+}
+
+// Saving is a checkpoint that the request manager can pull.
+type Saving struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Attempt       *Attempt               `protobuf:"bytes,1,opt,name=attempt" json:"attempt,omitempty"`
+	Product       *Product               `protobuf:"bytes,2,opt,name=product" json:"product,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Saving) Reset() {
+	*x = Saving{}
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Saving) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Saving) ProtoMessage() {}
+
+func (x *Saving) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Saving.ProtoReflect.Descriptor instead.
+func (*Saving) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *Saving) GetAttempt() *Attempt {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+func (x *Saving) GetProduct() *Product {
+	if x != nil {
+		return x.Product
+	}
+	return nil
+}
+
 type Fence struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Task          uint32                 `protobuf:"varint,1,opt,name=task" json:"task,omitempty"`
@@ -1626,7 +2177,7 @@ type Fence struct {
 
 func (x *Fence) Reset() {
 	*x = Fence{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[18]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1638,7 +2189,7 @@ func (x *Fence) String() string {
 func (*Fence) ProtoMessage() {}
 
 func (x *Fence) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[18]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1651,7 +2202,7 @@ func (x *Fence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fence.ProtoReflect.Descriptor instead.
 func (*Fence) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{18}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Fence) GetTask() uint32 {
@@ -1680,6 +2231,11 @@ type FromNode struct {
 	//	*FromNode_Halted
 	//	*FromNode_Paused
 	//	*FromNode_Kept
+	//	*FromNode_NeedsBriefing
+	//	*FromNode_NeedsCatalogue
+	//	*FromNode_Lacks
+	//	*FromNode_Unfetched
+	//	*FromNode_Saving
 	Kind          isFromNode_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1687,7 +2243,7 @@ type FromNode struct {
 
 func (x *FromNode) Reset() {
 	*x = FromNode{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[19]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1699,7 +2255,7 @@ func (x *FromNode) String() string {
 func (*FromNode) ProtoMessage() {}
 
 func (x *FromNode) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[19]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1712,7 +2268,7 @@ func (x *FromNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FromNode.ProtoReflect.Descriptor instead.
 func (*FromNode) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{19}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *FromNode) GetKind() isFromNode_Kind {
@@ -1794,6 +2350,51 @@ func (x *FromNode) GetKept() bool {
 	return false
 }
 
+func (x *FromNode) GetNeedsBriefing() *Attempt {
+	if x != nil {
+		if x, ok := x.Kind.(*FromNode_NeedsBriefing); ok {
+			return x.NeedsBriefing
+		}
+	}
+	return nil
+}
+
+func (x *FromNode) GetNeedsCatalogue() *Catalogue {
+	if x != nil {
+		if x, ok := x.Kind.(*FromNode_NeedsCatalogue); ok {
+			return x.NeedsCatalogue
+		}
+	}
+	return nil
+}
+
+func (x *FromNode) GetLacks() *Products {
+	if x != nil {
+		if x, ok := x.Kind.(*FromNode_Lacks); ok {
+			return x.Lacks
+		}
+	}
+	return nil
+}
+
+func (x *FromNode) GetUnfetched() *Shelf {
+	if x != nil {
+		if x, ok := x.Kind.(*FromNode_Unfetched); ok {
+			return x.Unfetched
+		}
+	}
+	return nil
+}
+
+func (x *FromNode) GetSaving() *Saving {
+	if x != nil {
+		if x, ok := x.Kind.(*FromNode_Saving); ok {
+			return x.Saving
+		}
+	}
+	return nil
+}
+
 type isFromNode_Kind interface {
 	isFromNode_Kind()
 }
@@ -1832,6 +2433,28 @@ type FromNode_Kept struct {
 	Kept bool `protobuf:"varint,8,opt,name=kept,oneof"`
 }
 
+type FromNode_NeedsBriefing struct {
+	NeedsBriefing *Attempt `protobuf:"bytes,9,opt,name=needs_briefing,json=needsBriefing,oneof"`
+}
+
+type FromNode_NeedsCatalogue struct {
+	NeedsCatalogue *Catalogue `protobuf:"bytes,10,opt,name=needs_catalogue,json=needsCatalogue,oneof"`
+}
+
+type FromNode_Lacks struct {
+	// The node does not have these products.
+	Lacks *Products `protobuf:"bytes,11,opt,name=lacks,oneof"`
+}
+
+type FromNode_Unfetched struct {
+	// None of the holders that the node was told of gave it these products. It comes before the result of the attempt.
+	Unfetched *Shelf `protobuf:"bytes,12,opt,name=unfetched,oneof"`
+}
+
+type FromNode_Saving struct {
+	Saving *Saving `protobuf:"bytes,13,opt,name=saving,oneof"`
+}
+
 func (*FromNode_Renewed) isFromNode_Kind() {}
 
 func (*FromNode_Fenced) isFromNode_Kind() {}
@@ -1848,6 +2471,16 @@ func (*FromNode_Paused) isFromNode_Kind() {}
 
 func (*FromNode_Kept) isFromNode_Kind() {}
 
+func (*FromNode_NeedsBriefing) isFromNode_Kind() {}
+
+func (*FromNode_NeedsCatalogue) isFromNode_Kind() {}
+
+func (*FromNode_Lacks) isFromNode_Kind() {}
+
+func (*FromNode_Unfetched) isFromNode_Kind() {}
+
+func (*FromNode_Saving) isFromNode_Kind() {}
+
 type Start struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Attempt       *Attempt               `protobuf:"bytes,1,opt,name=attempt" json:"attempt,omitempty"`
@@ -1859,7 +2492,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[20]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1871,7 +2504,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[20]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1884,7 +2517,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{20}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Start) GetAttempt() *Attempt {
@@ -1925,14 +2558,18 @@ type Result struct {
 	// The output patterns that matched nothing.
 	Missing []string `protobuf:"bytes,11,rep,name=missing" json:"missing,omitempty"`
 	// A sentence for each selected entry that was left out.
-	Skipped       []string `protobuf:"bytes,12,rep,name=skipped" json:"skipped,omitempty"`
+	Skipped []string `protobuf:"bytes,12,rep,name=skipped" json:"skipped,omitempty"`
+	// SUCCEEDED: the collected files, if a later task uses them. Otherwise the last checkpoint, if it is new.
+	Product *Product `protobuf:"bytes,13,opt,name=product" json:"product,omitempty"`
+	// As in the attempt's briefing.
+	Basis         []byte `protobuf:"bytes,14,opt,name=basis" json:"basis,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[21]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1944,7 +2581,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[21]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1957,7 +2594,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{21}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Result) GetStart() *Start {
@@ -2044,6 +2681,20 @@ func (x *Result) GetSkipped() []string {
 	return nil
 }
 
+func (x *Result) GetProduct() *Product {
+	if x != nil {
+		return x.Product
+	}
+	return nil
+}
+
+func (x *Result) GetBasis() []byte {
+	if x != nil {
+		return x.Basis
+	}
+	return nil
+}
+
 type InlineOutput struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Stdout        []byte                 `protobuf:"bytes,1,opt,name=stdout" json:"stdout,omitempty"`
@@ -2054,7 +2705,7 @@ type InlineOutput struct {
 
 func (x *InlineOutput) Reset() {
 	*x = InlineOutput{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[22]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2066,7 +2717,7 @@ func (x *InlineOutput) String() string {
 func (*InlineOutput) ProtoMessage() {}
 
 func (x *InlineOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[22]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2079,7 +2730,7 @@ func (x *InlineOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InlineOutput.ProtoReflect.Descriptor instead.
 func (*InlineOutput) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{22}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *InlineOutput) GetStdout() []byte {
@@ -2105,6 +2756,7 @@ type FileRequest struct {
 	//	*FileRequest_Pull
 	//	*FileRequest_Tail
 	//	*FileRequest_GivenUp
+	//	*FileRequest_Saving
 	Kind isFileRequest_Kind `protobuf_oneof:"kind"`
 	// The caller's. Before edition 2 an archive may hold only regular files.
 	Edition       uint32 `protobuf:"varint,5,opt,name=edition" json:"edition,omitempty"`
@@ -2114,7 +2766,7 @@ type FileRequest struct {
 
 func (x *FileRequest) Reset() {
 	*x = FileRequest{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[23]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2126,7 +2778,7 @@ func (x *FileRequest) String() string {
 func (*FileRequest) ProtoMessage() {}
 
 func (x *FileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[23]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2139,7 +2791,7 @@ func (x *FileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileRequest.ProtoReflect.Descriptor instead.
 func (*FileRequest) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{23}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *FileRequest) GetJobHash() []byte {
@@ -2192,6 +2844,15 @@ func (x *FileRequest) GetGivenUp() *GivenUp {
 	return nil
 }
 
+func (x *FileRequest) GetSaving() *Saving {
+	if x != nil {
+		if x, ok := x.Kind.(*FileRequest_Saving); ok {
+			return x.Saving
+		}
+	}
+	return nil
+}
+
 func (x *FileRequest) GetEdition() uint32 {
 	if x != nil {
 		return x.Edition
@@ -2223,6 +2884,11 @@ type FileRequest_GivenUp struct {
 	GivenUp *GivenUp `protobuf:"bytes,6,opt,name=given_up,json=givenUp,oneof"`
 }
 
+type FileRequest_Saving struct {
+	// The node answers with a checkpoint, as a result whose two streams are empty.
+	Saving *Saving `protobuf:"bytes,7,opt,name=saving,oneof"`
+}
+
 func (*FileRequest_Supply) isFileRequest_Kind() {}
 
 func (*FileRequest_Pull) isFileRequest_Kind() {}
@@ -2230,6 +2896,8 @@ func (*FileRequest_Pull) isFileRequest_Kind() {}
 func (*FileRequest_Tail) isFileRequest_Kind() {}
 
 func (*FileRequest_GivenUp) isFileRequest_Kind() {}
+
+func (*FileRequest_Saving) isFileRequest_Kind() {}
 
 // GivenUp tells a node that was out of reach that its paused commands have been given to others.
 // It concerns only a node whose last greeting was of an older generation, or had a lower epoch.
@@ -2243,7 +2911,7 @@ type GivenUp struct {
 
 func (x *GivenUp) Reset() {
 	*x = GivenUp{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[24]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2255,7 +2923,7 @@ func (x *GivenUp) String() string {
 func (*GivenUp) ProtoMessage() {}
 
 func (x *GivenUp) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[24]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2268,7 +2936,7 @@ func (x *GivenUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GivenUp.ProtoReflect.Descriptor instead.
 func (*GivenUp) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{24}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GivenUp) GetEpoch() uint64 {
@@ -2294,7 +2962,7 @@ type Digests struct {
 
 func (x *Digests) Reset() {
 	*x = Digests{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[25]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2306,7 +2974,7 @@ func (x *Digests) String() string {
 func (*Digests) ProtoMessage() {}
 
 func (x *Digests) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[25]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2319,7 +2987,7 @@ func (x *Digests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Digests.ProtoReflect.Descriptor instead.
 func (*Digests) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{25}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Digests) GetDigests() [][]byte {
@@ -2339,7 +3007,7 @@ type Tail struct {
 
 func (x *Tail) Reset() {
 	*x = Tail{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[26]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2351,7 +3019,7 @@ func (x *Tail) String() string {
 func (*Tail) ProtoMessage() {}
 
 func (x *Tail) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[26]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2364,7 +3032,7 @@ func (x *Tail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tail.ProtoReflect.Descriptor instead.
 func (*Tail) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{26}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Tail) GetFrom() *Position {
@@ -2393,7 +3061,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[27]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2405,7 +3073,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[27]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2418,7 +3086,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{27}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Position) GetAttempt() *Attempt {
@@ -2453,7 +3121,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[28]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2465,7 +3133,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[28]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2478,7 +3146,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{28}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Output) GetAttempt() *Attempt {
@@ -2515,7 +3183,7 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"federation\x12\x1b\n" +
 	"\tage_nanos\x18\x04 \x01(\x03R\bageNanos\x12,\n" +
 	"\x05annex\x18\x05 \x01(\v2\x16.orthant.jobs.v1.AnnexR\x05annex\x121\n" +
-	"\arosters\x18\x06 \x03(\v2\x17.orthant.jobs.v1.SignedR\arosters\"\x86\x03\n" +
+	"\arosters\x18\x06 \x03(\v2\x17.orthant.jobs.v1.SignedR\arosters\"\xc8\x03\n" +
 	"\tToManager\x12/\n" +
 	"\x04lend\x18\x01 \x01(\v2\x19.orthant.jobs.v1.AttemptsH\x00R\x04lend\x12\x18\n" +
 	"\x06recall\x18\x02 \x01(\rH\x00R\x06recall\x12\x1c\n" +
@@ -2524,8 +3192,14 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\x05admit\x18\x05 \x01(\v2\x1a.orthant.jobs.v1.AdmissionH\x00R\x05admit\x126\n" +
 	"\adismiss\x18\x06 \x01(\v2\x1a.orthant.jobs.v1.DismissalH\x00R\adismiss\x122\n" +
 	"\x05avoid\x18\a \x01(\v2\x1a.orthant.jobs.v1.AvoidanceH\x00R\x05avoid\x125\n" +
-	"\tset_aside\x18\b \x01(\v2\x16.orthant.jobs.v1.NodesH\x00R\bsetAsideB\x06\n" +
-	"\x04kind\"S\n" +
+	"\tset_aside\x18\b \x01(\v2\x16.orthant.jobs.v1.NodesH\x00R\bsetAside\x12@\n" +
+	"\vwhereabouts\x18\t \x01(\v2\x1c.orthant.jobs.v1.WhereaboutsH\x00R\vwhereaboutsB\x06\n" +
+	"\x04kind\"o\n" +
+	"\vWhereabouts\x12\x1a\n" +
+	"\bsubtasks\x18\x01 \x03(\rR\bsubtasks\x12\x14\n" +
+	"\x05sizes\x18\x02 \x03(\x03R\x05sizes\x12\x18\n" +
+	"\aholders\x18\x03 \x03(\rR\aholders\x12\x14\n" +
+	"\x05nodes\x18\x04 \x03(\tR\x05nodes\"S\n" +
 	"\tAvoidance\x12\x18\n" +
 	"\asubtask\x18\x01 \x01(\rR\asubtask\x12,\n" +
 	"\x05nodes\x18\x02 \x01(\v2\x16.orthant.jobs.v1.NodesR\x05nodes\"\x19\n" +
@@ -2582,7 +3256,7 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\x05offer\x18\x01 \x01(\rH\x00R\x05offer\x12.\n" +
 	"\x04busy\x18\x02 \x01(\v2\x18.orthant.jobs.v1.WaitingH\x00R\x04busy\x123\n" +
 	"\ahang_up\x18\x03 \x01(\v2\x18.orthant.jobs.v1.WaitingH\x00R\x06hangUpB\x06\n" +
-	"\x04kind\"\xa5\x02\n" +
+	"\x04kind\"\xd2\x02\n" +
 	"\bGreeting\x12)\n" +
 	"\x03job\x18\x01 \x01(\v2\x17.orthant.jobs.v1.SignedR\x03job\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x18\n" +
@@ -2593,7 +3267,9 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\x04kept\x18\a \x01(\bR\x04kept\x12\x1d\n" +
 	"\n" +
 	"kept_addrs\x18\b \x03(\tR\tkeptAddrs\x12\x14\n" +
-	"\x05thaws\x18\t \x01(\bR\x05thaws\"\x93\x03\n" +
+	"\x05thaws\x18\t \x01(\bR\x05thaws\x12+\n" +
+	"\x04pass\x18\n" +
+	" \x01(\v2\x17.orthant.jobs.v1.SignedR\x04pass\"\xf4\x04\n" +
 	"\x06ToNode\x120\n" +
 	"\x05renew\x18\x01 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x05renew\x12.\n" +
 	"\x05fence\x18\x02 \x01(\v2\x16.orthant.jobs.v1.FenceH\x00R\x05fence\x12/\n" +
@@ -2603,11 +3279,44 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\x04halt\x18\x06 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x04halt\x12/\n" +
 	"\x04thaw\x18\a \x01(\v2\x19.orthant.jobs.v1.AttemptsH\x00R\x04thaw\x12\x14\n" +
 	"\x04kept\x18\b \x01(\bH\x00R\x04kept\x12/\n" +
-	"\x04stop\x18\t \x01(\v2\x19.orthant.jobs.v1.AttemptsH\x00R\x04stopB\x06\n" +
-	"\x04kind\"1\n" +
+	"\x04stop\x18\t \x01(\v2\x19.orthant.jobs.v1.AttemptsH\x00R\x04stop\x127\n" +
+	"\bbriefing\x18\n" +
+	" \x01(\v2\x19.orthant.jobs.v1.BriefingH\x00R\bbriefing\x12:\n" +
+	"\tcatalogue\x18\v \x01(\v2\x1a.orthant.jobs.v1.CatalogueH\x00R\tcatalogue\x123\n" +
+	"\x06retain\x18\f \x01(\v2\x19.orthant.jobs.v1.ProductsH\x00R\x06retain\x125\n" +
+	"\arelease\x18\r \x01(\v2\x19.orthant.jobs.v1.ProductsH\x00R\areleaseB\x06\n" +
+	"\x04kind\"\xfc\x01\n" +
+	"\bBriefing\x122\n" +
+	"\aattempt\x18\x01 \x01(\v2\x18.orthant.jobs.v1.AttemptR\aattempt\x12 \n" +
+	"\vunavailable\x18\x02 \x01(\bR\vunavailable\x12/\n" +
+	"\x06source\x18\x03 \x01(\v2\x17.orthant.jobs.v1.SourceR\x06source\x127\n" +
+	"\n" +
+	"checkpoint\x18\x04 \x01(\v2\x17.orthant.jobs.v1.SourceR\n" +
+	"checkpoint\x12\x1a\n" +
+	"\bversions\x18\x05 \x03(\fR\bversions\x12\x14\n" +
+	"\x05basis\x18\x06 \x01(\fR\x05basis\"\x87\x01\n" +
+	"\x06Source\x12\x18\n" +
+	"\asubtask\x18\x01 \x01(\rR\asubtask\x122\n" +
+	"\aproduct\x18\x02 \x01(\v2\x18.orthant.jobs.v1.ProductR\aproduct\x12/\n" +
+	"\aholders\x18\x03 \x03(\v2\x15.orthant.jobs.v1.PeerR\aholders\"\x97\x01\n" +
+	"\tCatalogue\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\rR\x05group\x12\x14\n" +
+	"\x05first\x18\x02 \x01(\rR\x05first\x12\x12\n" +
+	"\x04next\x18\x03 \x01(\rR\x04next\x12\x18\n" +
+	"\aversion\x18\x04 \x01(\fR\aversion\x120\n" +
+	"\ashelves\x18\x05 \x03(\v2\x16.orthant.jobs.v1.ShelfR\ashelves\"o\n" +
+	"\x05Shelf\x12/\n" +
+	"\aholders\x18\x01 \x03(\v2\x15.orthant.jobs.v1.PeerR\aholders\x125\n" +
+	"\bproducts\x18\x02 \x01(\v2\x19.orthant.jobs.v1.ProductsR\bproducts\"\\\n" +
+	"\bProducts\x12\x1a\n" +
+	"\bsubtasks\x18\x01 \x03(\rR\bsubtasks\x124\n" +
+	"\bproducts\x18\x02 \x03(\v2\x18.orthant.jobs.v1.ProductR\bproducts\"p\n" +
+	"\x06Saving\x122\n" +
+	"\aattempt\x18\x01 \x01(\v2\x18.orthant.jobs.v1.AttemptR\aattempt\x122\n" +
+	"\aproduct\x18\x02 \x01(\v2\x18.orthant.jobs.v1.ProductR\aproduct\"1\n" +
 	"\x05Fence\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\rR\x04task\x12\x14\n" +
-	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"\xed\x02\n" +
+	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"\x95\x05\n" +
 	"\bFromNode\x124\n" +
 	"\arenewed\x18\x01 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\arenewed\x12\x18\n" +
 	"\x06fenced\x18\x02 \x01(\x04H\x00R\x06fenced\x122\n" +
@@ -2616,12 +3325,18 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\fneeds_inputs\x18\x05 \x01(\rH\x00R\vneedsInputs\x122\n" +
 	"\x06halted\x18\x06 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x06halted\x123\n" +
 	"\x06paused\x18\a \x01(\v2\x19.orthant.jobs.v1.AttemptsH\x00R\x06paused\x12\x14\n" +
-	"\x04kept\x18\b \x01(\bH\x00R\x04keptB\x06\n" +
+	"\x04kept\x18\b \x01(\bH\x00R\x04kept\x12A\n" +
+	"\x0eneeds_briefing\x18\t \x01(\v2\x18.orthant.jobs.v1.AttemptH\x00R\rneedsBriefing\x12E\n" +
+	"\x0fneeds_catalogue\x18\n" +
+	" \x01(\v2\x1a.orthant.jobs.v1.CatalogueH\x00R\x0eneedsCatalogue\x121\n" +
+	"\x05lacks\x18\v \x01(\v2\x19.orthant.jobs.v1.ProductsH\x00R\x05lacks\x126\n" +
+	"\tunfetched\x18\f \x01(\v2\x16.orthant.jobs.v1.ShelfH\x00R\tunfetched\x121\n" +
+	"\x06saving\x18\r \x01(\v2\x17.orthant.jobs.v1.SavingH\x00R\x06savingB\x06\n" +
 	"\x04kind\"i\n" +
 	"\x05Start\x122\n" +
 	"\aattempt\x18\x01 \x01(\v2\x18.orthant.jobs.v1.AttemptR\aattempt\x12\x12\n" +
 	"\x04task\x18\x02 \x01(\rR\x04task\x12\x18\n" +
-	"\amanager\x18\x03 \x01(\tR\amanager\"\xb2\x04\n" +
+	"\amanager\x18\x03 \x01(\tR\amanager\"\x8a\x05\n" +
 	"\x06Result\x12,\n" +
 	"\x05start\x18\x01 \x01(\v2\x16.orthant.jobs.v1.StartR\x05start\x129\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\x1f.orthant.jobs.v1.Result.OutcomeR\aoutcome\x12\x1b\n" +
@@ -2636,26 +3351,30 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\bpeak_mem\x18\n" +
 	" \x01(\x03R\apeakMem\x12\x18\n" +
 	"\amissing\x18\v \x03(\tR\amissing\x12\x18\n" +
-	"\askipped\x18\f \x03(\tR\askipped\".\n" +
+	"\askipped\x18\f \x03(\tR\askipped\x122\n" +
+	"\aproduct\x18\r \x01(\v2\x18.orthant.jobs.v1.ProductR\aproduct\x12\x14\n" +
+	"\x05basis\x18\x0e \x01(\fR\x05basis\".\n" +
 	"\aOutcome\x12\b\n" +
 	"\x04LOST\x10\x00\x12\r\n" +
 	"\tSUCCEEDED\x10\x01\x12\n" +
 	"\n" +
-	"\x06FAILED\x10\x02\">\n" +
+	"\x06FAILED\x10\x02\"L\n" +
 	"\x05Blame\x12\b\n" +
 	"\x04NONE\x10\x00\x12\x0f\n" +
 	"\vNOT_STARTED\x10\x01\x12\v\n" +
 	"\aMACHINE\x10\x02\x12\r\n" +
-	"\tSUBMITTER\x10\x03\">\n" +
+	"\tSUBMITTER\x10\x03\x12\f\n" +
+	"\bUPSTREAM\x10\x04\">\n" +
 	"\fInlineOutput\x12\x16\n" +
 	"\x06stdout\x18\x01 \x01(\fR\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xf8\x01\n" +
+	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xab\x02\n" +
 	"\vFileRequest\x12\x19\n" +
 	"\bjob_hash\x18\x01 \x01(\fR\ajobHash\x12\x18\n" +
 	"\x06supply\x18\x02 \x01(\rH\x00R\x06supply\x12.\n" +
 	"\x04pull\x18\x03 \x01(\v2\x18.orthant.jobs.v1.AttemptH\x00R\x04pull\x12+\n" +
 	"\x04tail\x18\x04 \x01(\v2\x15.orthant.jobs.v1.TailH\x00R\x04tail\x125\n" +
-	"\bgiven_up\x18\x06 \x01(\v2\x18.orthant.jobs.v1.GivenUpH\x00R\agivenUp\x12\x18\n" +
+	"\bgiven_up\x18\x06 \x01(\v2\x18.orthant.jobs.v1.GivenUpH\x00R\agivenUp\x121\n" +
+	"\x06saving\x18\a \x01(\v2\x17.orthant.jobs.v1.SavingH\x00R\x06saving\x12\x18\n" +
 	"\aedition\x18\x05 \x01(\rR\aeditionB\x06\n" +
 	"\x04kind\"R\n" +
 	"\aGivenUp\x12\x14\n" +
@@ -2688,113 +3407,145 @@ func file_node_internal_jobs_wire_tiers_proto_rawDescGZIP() []byte {
 }
 
 var file_node_internal_jobs_wire_tiers_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_node_internal_jobs_wire_tiers_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_node_internal_jobs_wire_tiers_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_node_internal_jobs_wire_tiers_proto_goTypes = []any{
 	(Result_Outcome)(0),  // 0: orthant.jobs.v1.Result.Outcome
 	(Result_Blame)(0),    // 1: orthant.jobs.v1.Result.Blame
 	(*Appointment)(nil),  // 2: orthant.jobs.v1.Appointment
 	(*ToManager)(nil),    // 3: orthant.jobs.v1.ToManager
-	(*Avoidance)(nil),    // 4: orthant.jobs.v1.Avoidance
-	(*Nodes)(nil),        // 5: orthant.jobs.v1.Nodes
-	(*Limits)(nil),       // 6: orthant.jobs.v1.Limits
-	(*Admission)(nil),    // 7: orthant.jobs.v1.Admission
-	(*Dismissal)(nil),    // 8: orthant.jobs.v1.Dismissal
-	(*Answer)(nil),       // 9: orthant.jobs.v1.Answer
-	(*FromManager)(nil),  // 10: orthant.jobs.v1.FromManager
-	(*Tendered)(nil),     // 11: orthant.jobs.v1.Tendered
-	(*TenderedLot)(nil),  // 12: orthant.jobs.v1.TenderedLot
-	(*Enlistment)(nil),   // 13: orthant.jobs.v1.Enlistment
-	(*Doubt)(nil),        // 14: orthant.jobs.v1.Doubt
-	(*Outlook)(nil),      // 15: orthant.jobs.v1.Outlook
-	(*Order)(nil),        // 16: orthant.jobs.v1.Order
-	(*ToOrderer)(nil),    // 17: orthant.jobs.v1.ToOrderer
-	(*Greeting)(nil),     // 18: orthant.jobs.v1.Greeting
-	(*ToNode)(nil),       // 19: orthant.jobs.v1.ToNode
-	(*Fence)(nil),        // 20: orthant.jobs.v1.Fence
-	(*FromNode)(nil),     // 21: orthant.jobs.v1.FromNode
-	(*Start)(nil),        // 22: orthant.jobs.v1.Start
-	(*Result)(nil),       // 23: orthant.jobs.v1.Result
-	(*InlineOutput)(nil), // 24: orthant.jobs.v1.InlineOutput
-	(*FileRequest)(nil),  // 25: orthant.jobs.v1.FileRequest
-	(*GivenUp)(nil),      // 26: orthant.jobs.v1.GivenUp
-	(*Digests)(nil),      // 27: orthant.jobs.v1.Digests
-	(*Tail)(nil),         // 28: orthant.jobs.v1.Tail
-	(*Position)(nil),     // 29: orthant.jobs.v1.Position
-	(*Output)(nil),       // 30: orthant.jobs.v1.Output
-	nil,                  // 31: orthant.jobs.v1.Limits.MostWorkEntry
-	(*Signed)(nil),       // 32: orthant.jobs.v1.Signed
-	(*Annex)(nil),        // 33: orthant.jobs.v1.Annex
-	(*Attempts)(nil),     // 34: orthant.jobs.v1.Attempts
-	(*Waiting)(nil),      // 35: orthant.jobs.v1.Waiting
-	(*Nothing)(nil),      // 36: orthant.jobs.v1.Nothing
-	(*Attempt)(nil),      // 37: orthant.jobs.v1.Attempt
-	(*Contract)(nil),     // 38: orthant.jobs.v1.Contract
-	(*Peer)(nil),         // 39: orthant.jobs.v1.Peer
+	(*Whereabouts)(nil),  // 4: orthant.jobs.v1.Whereabouts
+	(*Avoidance)(nil),    // 5: orthant.jobs.v1.Avoidance
+	(*Nodes)(nil),        // 6: orthant.jobs.v1.Nodes
+	(*Limits)(nil),       // 7: orthant.jobs.v1.Limits
+	(*Admission)(nil),    // 8: orthant.jobs.v1.Admission
+	(*Dismissal)(nil),    // 9: orthant.jobs.v1.Dismissal
+	(*Answer)(nil),       // 10: orthant.jobs.v1.Answer
+	(*FromManager)(nil),  // 11: orthant.jobs.v1.FromManager
+	(*Tendered)(nil),     // 12: orthant.jobs.v1.Tendered
+	(*TenderedLot)(nil),  // 13: orthant.jobs.v1.TenderedLot
+	(*Enlistment)(nil),   // 14: orthant.jobs.v1.Enlistment
+	(*Doubt)(nil),        // 15: orthant.jobs.v1.Doubt
+	(*Outlook)(nil),      // 16: orthant.jobs.v1.Outlook
+	(*Order)(nil),        // 17: orthant.jobs.v1.Order
+	(*ToOrderer)(nil),    // 18: orthant.jobs.v1.ToOrderer
+	(*Greeting)(nil),     // 19: orthant.jobs.v1.Greeting
+	(*ToNode)(nil),       // 20: orthant.jobs.v1.ToNode
+	(*Briefing)(nil),     // 21: orthant.jobs.v1.Briefing
+	(*Source)(nil),       // 22: orthant.jobs.v1.Source
+	(*Catalogue)(nil),    // 23: orthant.jobs.v1.Catalogue
+	(*Shelf)(nil),        // 24: orthant.jobs.v1.Shelf
+	(*Products)(nil),     // 25: orthant.jobs.v1.Products
+	(*Saving)(nil),       // 26: orthant.jobs.v1.Saving
+	(*Fence)(nil),        // 27: orthant.jobs.v1.Fence
+	(*FromNode)(nil),     // 28: orthant.jobs.v1.FromNode
+	(*Start)(nil),        // 29: orthant.jobs.v1.Start
+	(*Result)(nil),       // 30: orthant.jobs.v1.Result
+	(*InlineOutput)(nil), // 31: orthant.jobs.v1.InlineOutput
+	(*FileRequest)(nil),  // 32: orthant.jobs.v1.FileRequest
+	(*GivenUp)(nil),      // 33: orthant.jobs.v1.GivenUp
+	(*Digests)(nil),      // 34: orthant.jobs.v1.Digests
+	(*Tail)(nil),         // 35: orthant.jobs.v1.Tail
+	(*Position)(nil),     // 36: orthant.jobs.v1.Position
+	(*Output)(nil),       // 37: orthant.jobs.v1.Output
+	nil,                  // 38: orthant.jobs.v1.Limits.MostWorkEntry
+	(*Signed)(nil),       // 39: orthant.jobs.v1.Signed
+	(*Annex)(nil),        // 40: orthant.jobs.v1.Annex
+	(*Attempts)(nil),     // 41: orthant.jobs.v1.Attempts
+	(*Waiting)(nil),      // 42: orthant.jobs.v1.Waiting
+	(*Nothing)(nil),      // 43: orthant.jobs.v1.Nothing
+	(*Attempt)(nil),      // 44: orthant.jobs.v1.Attempt
+	(*Contract)(nil),     // 45: orthant.jobs.v1.Contract
+	(*Peer)(nil),         // 46: orthant.jobs.v1.Peer
+	(*Product)(nil),      // 47: orthant.jobs.v1.Product
 }
 var file_node_internal_jobs_wire_tiers_proto_depIdxs = []int32{
-	32, // 0: orthant.jobs.v1.Appointment.job:type_name -> orthant.jobs.v1.Signed
-	33, // 1: orthant.jobs.v1.Appointment.annex:type_name -> orthant.jobs.v1.Annex
-	32, // 2: orthant.jobs.v1.Appointment.rosters:type_name -> orthant.jobs.v1.Signed
-	34, // 3: orthant.jobs.v1.ToManager.lend:type_name -> orthant.jobs.v1.Attempts
-	6,  // 4: orthant.jobs.v1.ToManager.limits:type_name -> orthant.jobs.v1.Limits
-	7,  // 5: orthant.jobs.v1.ToManager.admit:type_name -> orthant.jobs.v1.Admission
-	8,  // 6: orthant.jobs.v1.ToManager.dismiss:type_name -> orthant.jobs.v1.Dismissal
-	4,  // 7: orthant.jobs.v1.ToManager.avoid:type_name -> orthant.jobs.v1.Avoidance
-	5,  // 8: orthant.jobs.v1.ToManager.set_aside:type_name -> orthant.jobs.v1.Nodes
-	5,  // 9: orthant.jobs.v1.Avoidance.nodes:type_name -> orthant.jobs.v1.Nodes
-	31, // 10: orthant.jobs.v1.Limits.most_work:type_name -> orthant.jobs.v1.Limits.MostWorkEntry
-	32, // 11: orthant.jobs.v1.Admission.grant:type_name -> orthant.jobs.v1.Signed
-	35, // 12: orthant.jobs.v1.Dismissal.why:type_name -> orthant.jobs.v1.Waiting
-	35, // 13: orthant.jobs.v1.Answer.refusal:type_name -> orthant.jobs.v1.Waiting
-	34, // 14: orthant.jobs.v1.Answer.held:type_name -> orthant.jobs.v1.Attempts
-	34, // 15: orthant.jobs.v1.Answer.spent:type_name -> orthant.jobs.v1.Attempts
-	13, // 16: orthant.jobs.v1.FromManager.enlist:type_name -> orthant.jobs.v1.Enlistment
-	14, // 17: orthant.jobs.v1.FromManager.doubt:type_name -> orthant.jobs.v1.Doubt
-	34, // 18: orthant.jobs.v1.FromManager.returned:type_name -> orthant.jobs.v1.Attempts
-	36, // 19: orthant.jobs.v1.FromManager.idle:type_name -> orthant.jobs.v1.Nothing
-	15, // 20: orthant.jobs.v1.FromManager.outlook:type_name -> orthant.jobs.v1.Outlook
-	11, // 21: orthant.jobs.v1.FromManager.tendered:type_name -> orthant.jobs.v1.Tendered
-	12, // 22: orthant.jobs.v1.Tendered.lots:type_name -> orthant.jobs.v1.TenderedLot
-	37, // 23: orthant.jobs.v1.TenderedLot.attempt:type_name -> orthant.jobs.v1.Attempt
-	38, // 24: orthant.jobs.v1.TenderedLot.contract:type_name -> orthant.jobs.v1.Contract
-	39, // 25: orthant.jobs.v1.Enlistment.node:type_name -> orthant.jobs.v1.Peer
-	34, // 26: orthant.jobs.v1.Doubt.sent:type_name -> orthant.jobs.v1.Attempts
-	35, // 27: orthant.jobs.v1.Outlook.waiting:type_name -> orthant.jobs.v1.Waiting
-	34, // 28: orthant.jobs.v1.Order.start:type_name -> orthant.jobs.v1.Attempts
-	35, // 29: orthant.jobs.v1.ToOrderer.busy:type_name -> orthant.jobs.v1.Waiting
-	35, // 30: orthant.jobs.v1.ToOrderer.hang_up:type_name -> orthant.jobs.v1.Waiting
-	32, // 31: orthant.jobs.v1.Greeting.job:type_name -> orthant.jobs.v1.Signed
-	33, // 32: orthant.jobs.v1.Greeting.annex:type_name -> orthant.jobs.v1.Annex
-	32, // 33: orthant.jobs.v1.Greeting.rosters:type_name -> orthant.jobs.v1.Signed
-	36, // 34: orthant.jobs.v1.ToNode.renew:type_name -> orthant.jobs.v1.Nothing
-	20, // 35: orthant.jobs.v1.ToNode.fence:type_name -> orthant.jobs.v1.Fence
-	34, // 36: orthant.jobs.v1.ToNode.drop:type_name -> orthant.jobs.v1.Attempts
-	36, // 37: orthant.jobs.v1.ToNode.close:type_name -> orthant.jobs.v1.Nothing
-	36, // 38: orthant.jobs.v1.ToNode.halt:type_name -> orthant.jobs.v1.Nothing
-	34, // 39: orthant.jobs.v1.ToNode.thaw:type_name -> orthant.jobs.v1.Attempts
-	34, // 40: orthant.jobs.v1.ToNode.stop:type_name -> orthant.jobs.v1.Attempts
-	36, // 41: orthant.jobs.v1.FromNode.renewed:type_name -> orthant.jobs.v1.Nothing
-	22, // 42: orthant.jobs.v1.FromNode.started:type_name -> orthant.jobs.v1.Start
-	23, // 43: orthant.jobs.v1.FromNode.result:type_name -> orthant.jobs.v1.Result
-	36, // 44: orthant.jobs.v1.FromNode.halted:type_name -> orthant.jobs.v1.Nothing
-	34, // 45: orthant.jobs.v1.FromNode.paused:type_name -> orthant.jobs.v1.Attempts
-	37, // 46: orthant.jobs.v1.Start.attempt:type_name -> orthant.jobs.v1.Attempt
-	22, // 47: orthant.jobs.v1.Result.start:type_name -> orthant.jobs.v1.Start
-	0,  // 48: orthant.jobs.v1.Result.outcome:type_name -> orthant.jobs.v1.Result.Outcome
-	24, // 49: orthant.jobs.v1.Result.output:type_name -> orthant.jobs.v1.InlineOutput
-	1,  // 50: orthant.jobs.v1.Result.blame:type_name -> orthant.jobs.v1.Result.Blame
-	37, // 51: orthant.jobs.v1.FileRequest.pull:type_name -> orthant.jobs.v1.Attempt
-	28, // 52: orthant.jobs.v1.FileRequest.tail:type_name -> orthant.jobs.v1.Tail
-	26, // 53: orthant.jobs.v1.FileRequest.given_up:type_name -> orthant.jobs.v1.GivenUp
-	32, // 54: orthant.jobs.v1.GivenUp.rosters:type_name -> orthant.jobs.v1.Signed
-	29, // 55: orthant.jobs.v1.Tail.from:type_name -> orthant.jobs.v1.Position
-	37, // 56: orthant.jobs.v1.Position.attempt:type_name -> orthant.jobs.v1.Attempt
-	37, // 57: orthant.jobs.v1.Output.attempt:type_name -> orthant.jobs.v1.Attempt
-	58, // [58:58] is the sub-list for method output_type
-	58, // [58:58] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	39, // 0: orthant.jobs.v1.Appointment.job:type_name -> orthant.jobs.v1.Signed
+	40, // 1: orthant.jobs.v1.Appointment.annex:type_name -> orthant.jobs.v1.Annex
+	39, // 2: orthant.jobs.v1.Appointment.rosters:type_name -> orthant.jobs.v1.Signed
+	41, // 3: orthant.jobs.v1.ToManager.lend:type_name -> orthant.jobs.v1.Attempts
+	7,  // 4: orthant.jobs.v1.ToManager.limits:type_name -> orthant.jobs.v1.Limits
+	8,  // 5: orthant.jobs.v1.ToManager.admit:type_name -> orthant.jobs.v1.Admission
+	9,  // 6: orthant.jobs.v1.ToManager.dismiss:type_name -> orthant.jobs.v1.Dismissal
+	5,  // 7: orthant.jobs.v1.ToManager.avoid:type_name -> orthant.jobs.v1.Avoidance
+	6,  // 8: orthant.jobs.v1.ToManager.set_aside:type_name -> orthant.jobs.v1.Nodes
+	4,  // 9: orthant.jobs.v1.ToManager.whereabouts:type_name -> orthant.jobs.v1.Whereabouts
+	6,  // 10: orthant.jobs.v1.Avoidance.nodes:type_name -> orthant.jobs.v1.Nodes
+	38, // 11: orthant.jobs.v1.Limits.most_work:type_name -> orthant.jobs.v1.Limits.MostWorkEntry
+	39, // 12: orthant.jobs.v1.Admission.grant:type_name -> orthant.jobs.v1.Signed
+	42, // 13: orthant.jobs.v1.Dismissal.why:type_name -> orthant.jobs.v1.Waiting
+	42, // 14: orthant.jobs.v1.Answer.refusal:type_name -> orthant.jobs.v1.Waiting
+	41, // 15: orthant.jobs.v1.Answer.held:type_name -> orthant.jobs.v1.Attempts
+	41, // 16: orthant.jobs.v1.Answer.spent:type_name -> orthant.jobs.v1.Attempts
+	14, // 17: orthant.jobs.v1.FromManager.enlist:type_name -> orthant.jobs.v1.Enlistment
+	15, // 18: orthant.jobs.v1.FromManager.doubt:type_name -> orthant.jobs.v1.Doubt
+	41, // 19: orthant.jobs.v1.FromManager.returned:type_name -> orthant.jobs.v1.Attempts
+	43, // 20: orthant.jobs.v1.FromManager.idle:type_name -> orthant.jobs.v1.Nothing
+	16, // 21: orthant.jobs.v1.FromManager.outlook:type_name -> orthant.jobs.v1.Outlook
+	12, // 22: orthant.jobs.v1.FromManager.tendered:type_name -> orthant.jobs.v1.Tendered
+	13, // 23: orthant.jobs.v1.Tendered.lots:type_name -> orthant.jobs.v1.TenderedLot
+	44, // 24: orthant.jobs.v1.TenderedLot.attempt:type_name -> orthant.jobs.v1.Attempt
+	45, // 25: orthant.jobs.v1.TenderedLot.contract:type_name -> orthant.jobs.v1.Contract
+	46, // 26: orthant.jobs.v1.Enlistment.node:type_name -> orthant.jobs.v1.Peer
+	41, // 27: orthant.jobs.v1.Doubt.sent:type_name -> orthant.jobs.v1.Attempts
+	42, // 28: orthant.jobs.v1.Outlook.waiting:type_name -> orthant.jobs.v1.Waiting
+	41, // 29: orthant.jobs.v1.Order.start:type_name -> orthant.jobs.v1.Attempts
+	42, // 30: orthant.jobs.v1.ToOrderer.busy:type_name -> orthant.jobs.v1.Waiting
+	42, // 31: orthant.jobs.v1.ToOrderer.hang_up:type_name -> orthant.jobs.v1.Waiting
+	39, // 32: orthant.jobs.v1.Greeting.job:type_name -> orthant.jobs.v1.Signed
+	40, // 33: orthant.jobs.v1.Greeting.annex:type_name -> orthant.jobs.v1.Annex
+	39, // 34: orthant.jobs.v1.Greeting.rosters:type_name -> orthant.jobs.v1.Signed
+	39, // 35: orthant.jobs.v1.Greeting.pass:type_name -> orthant.jobs.v1.Signed
+	43, // 36: orthant.jobs.v1.ToNode.renew:type_name -> orthant.jobs.v1.Nothing
+	27, // 37: orthant.jobs.v1.ToNode.fence:type_name -> orthant.jobs.v1.Fence
+	41, // 38: orthant.jobs.v1.ToNode.drop:type_name -> orthant.jobs.v1.Attempts
+	43, // 39: orthant.jobs.v1.ToNode.close:type_name -> orthant.jobs.v1.Nothing
+	43, // 40: orthant.jobs.v1.ToNode.halt:type_name -> orthant.jobs.v1.Nothing
+	41, // 41: orthant.jobs.v1.ToNode.thaw:type_name -> orthant.jobs.v1.Attempts
+	41, // 42: orthant.jobs.v1.ToNode.stop:type_name -> orthant.jobs.v1.Attempts
+	21, // 43: orthant.jobs.v1.ToNode.briefing:type_name -> orthant.jobs.v1.Briefing
+	23, // 44: orthant.jobs.v1.ToNode.catalogue:type_name -> orthant.jobs.v1.Catalogue
+	25, // 45: orthant.jobs.v1.ToNode.retain:type_name -> orthant.jobs.v1.Products
+	25, // 46: orthant.jobs.v1.ToNode.release:type_name -> orthant.jobs.v1.Products
+	44, // 47: orthant.jobs.v1.Briefing.attempt:type_name -> orthant.jobs.v1.Attempt
+	22, // 48: orthant.jobs.v1.Briefing.source:type_name -> orthant.jobs.v1.Source
+	22, // 49: orthant.jobs.v1.Briefing.checkpoint:type_name -> orthant.jobs.v1.Source
+	47, // 50: orthant.jobs.v1.Source.product:type_name -> orthant.jobs.v1.Product
+	46, // 51: orthant.jobs.v1.Source.holders:type_name -> orthant.jobs.v1.Peer
+	24, // 52: orthant.jobs.v1.Catalogue.shelves:type_name -> orthant.jobs.v1.Shelf
+	46, // 53: orthant.jobs.v1.Shelf.holders:type_name -> orthant.jobs.v1.Peer
+	25, // 54: orthant.jobs.v1.Shelf.products:type_name -> orthant.jobs.v1.Products
+	47, // 55: orthant.jobs.v1.Products.products:type_name -> orthant.jobs.v1.Product
+	44, // 56: orthant.jobs.v1.Saving.attempt:type_name -> orthant.jobs.v1.Attempt
+	47, // 57: orthant.jobs.v1.Saving.product:type_name -> orthant.jobs.v1.Product
+	43, // 58: orthant.jobs.v1.FromNode.renewed:type_name -> orthant.jobs.v1.Nothing
+	29, // 59: orthant.jobs.v1.FromNode.started:type_name -> orthant.jobs.v1.Start
+	30, // 60: orthant.jobs.v1.FromNode.result:type_name -> orthant.jobs.v1.Result
+	43, // 61: orthant.jobs.v1.FromNode.halted:type_name -> orthant.jobs.v1.Nothing
+	41, // 62: orthant.jobs.v1.FromNode.paused:type_name -> orthant.jobs.v1.Attempts
+	44, // 63: orthant.jobs.v1.FromNode.needs_briefing:type_name -> orthant.jobs.v1.Attempt
+	23, // 64: orthant.jobs.v1.FromNode.needs_catalogue:type_name -> orthant.jobs.v1.Catalogue
+	25, // 65: orthant.jobs.v1.FromNode.lacks:type_name -> orthant.jobs.v1.Products
+	24, // 66: orthant.jobs.v1.FromNode.unfetched:type_name -> orthant.jobs.v1.Shelf
+	26, // 67: orthant.jobs.v1.FromNode.saving:type_name -> orthant.jobs.v1.Saving
+	44, // 68: orthant.jobs.v1.Start.attempt:type_name -> orthant.jobs.v1.Attempt
+	29, // 69: orthant.jobs.v1.Result.start:type_name -> orthant.jobs.v1.Start
+	0,  // 70: orthant.jobs.v1.Result.outcome:type_name -> orthant.jobs.v1.Result.Outcome
+	31, // 71: orthant.jobs.v1.Result.output:type_name -> orthant.jobs.v1.InlineOutput
+	1,  // 72: orthant.jobs.v1.Result.blame:type_name -> orthant.jobs.v1.Result.Blame
+	47, // 73: orthant.jobs.v1.Result.product:type_name -> orthant.jobs.v1.Product
+	44, // 74: orthant.jobs.v1.FileRequest.pull:type_name -> orthant.jobs.v1.Attempt
+	35, // 75: orthant.jobs.v1.FileRequest.tail:type_name -> orthant.jobs.v1.Tail
+	33, // 76: orthant.jobs.v1.FileRequest.given_up:type_name -> orthant.jobs.v1.GivenUp
+	26, // 77: orthant.jobs.v1.FileRequest.saving:type_name -> orthant.jobs.v1.Saving
+	39, // 78: orthant.jobs.v1.GivenUp.rosters:type_name -> orthant.jobs.v1.Signed
+	36, // 79: orthant.jobs.v1.Tail.from:type_name -> orthant.jobs.v1.Position
+	44, // 80: orthant.jobs.v1.Position.attempt:type_name -> orthant.jobs.v1.Attempt
+	44, // 81: orthant.jobs.v1.Output.attempt:type_name -> orthant.jobs.v1.Attempt
+	82, // [82:82] is the sub-list for method output_type
+	82, // [82:82] is the sub-list for method input_type
+	82, // [82:82] is the sub-list for extension type_name
+	82, // [82:82] is the sub-list for extension extendee
+	0,  // [0:82] is the sub-list for field type_name
 }
 
 func init() { file_node_internal_jobs_wire_tiers_proto_init() }
@@ -2812,8 +3563,9 @@ func file_node_internal_jobs_wire_tiers_proto_init() {
 		(*ToManager_Dismiss)(nil),
 		(*ToManager_Avoid)(nil),
 		(*ToManager_SetAside)(nil),
+		(*ToManager_Whereabouts)(nil),
 	}
-	file_node_internal_jobs_wire_tiers_proto_msgTypes[8].OneofWrappers = []any{
+	file_node_internal_jobs_wire_tiers_proto_msgTypes[9].OneofWrappers = []any{
 		(*FromManager_Enlist)(nil),
 		(*FromManager_Doubt)(nil),
 		(*FromManager_Returned)(nil),
@@ -2821,12 +3573,12 @@ func file_node_internal_jobs_wire_tiers_proto_init() {
 		(*FromManager_Outlook)(nil),
 		(*FromManager_Tendered)(nil),
 	}
-	file_node_internal_jobs_wire_tiers_proto_msgTypes[15].OneofWrappers = []any{
+	file_node_internal_jobs_wire_tiers_proto_msgTypes[16].OneofWrappers = []any{
 		(*ToOrderer_Offer)(nil),
 		(*ToOrderer_Busy)(nil),
 		(*ToOrderer_HangUp)(nil),
 	}
-	file_node_internal_jobs_wire_tiers_proto_msgTypes[17].OneofWrappers = []any{
+	file_node_internal_jobs_wire_tiers_proto_msgTypes[18].OneofWrappers = []any{
 		(*ToNode_Renew)(nil),
 		(*ToNode_Fence)(nil),
 		(*ToNode_Drop)(nil),
@@ -2836,8 +3588,12 @@ func file_node_internal_jobs_wire_tiers_proto_init() {
 		(*ToNode_Thaw)(nil),
 		(*ToNode_Kept)(nil),
 		(*ToNode_Stop)(nil),
+		(*ToNode_Briefing)(nil),
+		(*ToNode_Catalogue)(nil),
+		(*ToNode_Retain)(nil),
+		(*ToNode_Release)(nil),
 	}
-	file_node_internal_jobs_wire_tiers_proto_msgTypes[19].OneofWrappers = []any{
+	file_node_internal_jobs_wire_tiers_proto_msgTypes[26].OneofWrappers = []any{
 		(*FromNode_Renewed)(nil),
 		(*FromNode_Fenced)(nil),
 		(*FromNode_Started)(nil),
@@ -2846,12 +3602,18 @@ func file_node_internal_jobs_wire_tiers_proto_init() {
 		(*FromNode_Halted)(nil),
 		(*FromNode_Paused)(nil),
 		(*FromNode_Kept)(nil),
+		(*FromNode_NeedsBriefing)(nil),
+		(*FromNode_NeedsCatalogue)(nil),
+		(*FromNode_Lacks)(nil),
+		(*FromNode_Unfetched)(nil),
+		(*FromNode_Saving)(nil),
 	}
-	file_node_internal_jobs_wire_tiers_proto_msgTypes[23].OneofWrappers = []any{
+	file_node_internal_jobs_wire_tiers_proto_msgTypes[30].OneofWrappers = []any{
 		(*FileRequest_Supply)(nil),
 		(*FileRequest_Pull)(nil),
 		(*FileRequest_Tail)(nil),
 		(*FileRequest_GivenUp)(nil),
+		(*FileRequest_Saving)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2859,7 +3621,7 @@ func file_node_internal_jobs_wire_tiers_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_internal_jobs_wire_tiers_proto_rawDesc), len(file_node_internal_jobs_wire_tiers_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   30,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -25,7 +25,7 @@ const (
 
 // Edition is the newest format of a signed job that this release reads. Peers advertise it, and it
 // also stands for the optional messages that came with that format. The first release advertises 0.
-const Edition = 2
+const Edition = 3
 
 // The first editions that understand some optional messages.
 const (
@@ -35,6 +35,8 @@ const (
 	EditionSteers = 2
 	// EditionKeeps peers can keep a job, serve any of its keepers, and pause commands.
 	EditionKeeps = 2
+	// EditionBlobs peers fetch files from one another, and resume a transfer.
+	EditionBlobs = 3
 )
 
 const (
