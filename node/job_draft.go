@@ -8,12 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/orthant/orthant/node/internal/files"
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/state"
@@ -165,23 +163,4 @@ func (d *draft) addStdin(path string) (*wire.Input, error) {
 
 func (d *draft) request(preview bool) *wire.Request {
 	return &wire.Request{Kind: &wire.Request_Draft{Draft: &wire.Draft{Job: d.job, Via: d.via, Preview: preview}}, Annex: d.annex}
-}
-
-// upload sends inputs while listening, since a peer whose disk fills says so and stops reading.
-func (d *draft) upload(x *exchange, missing *wire.Digests) error {
-	answered := make(chan struct{})
-	go func() {
-		defer close(answered)
-		x.Await()
-		_ = x.Stream.SetWriteDeadline(time.Now())
-	}()
-	err := base.SendInputs(x.Stream, missing, d.inputs, func(digest files.Digest) (*os.File, error) { return os.Open(d.sources[digest]) })
-	if _, unreadable := errors.AsType[*base.UnreadableError](err); unreadable {
-		x.Stream.Close()
-		<-answered
-		return invalid(err)
-	}
-	// Any other failure shows in the next reply.
-	<-answered
-	return nil
 }
