@@ -100,11 +100,7 @@ func (s *Service) serveCopy(from peer.ID, request *wire.KeepRequest, to io.Write
 		}
 		return mesh.Send(to, page)
 	case *wire.KeepRequest_Archives:
-		for _, archive := range kind.Archives.GetArchives() {
-			if err := sendParcels(out, func() (*os.File, error) { return j.Record.OpenUnchecked(archive.GetAttempt().Unpack()) }); err != nil {
-				return err
-			}
-		}
+		return j.sendArchives(to, kind.Archives)
 	case *wire.KeepRequest_Inputs:
 		inputs := map[string]files.Digest{}
 		for _, entry := range j.Spec.Inputs() {
@@ -121,22 +117,4 @@ func (s *Service) serveCopy(from peer.ID, request *wire.KeepRequest, to io.Write
 		}
 	}
 	return out.Flush()
-}
-
-// sendParcels sends a file in frames, and then an empty one. A file that is gone or unreadable is cut short, which its receiver can tell.
-func sendParcels(to io.Writer, open func() (*os.File, error)) error {
-	file, err := open()
-	if files.Exhausted(err) {
-		return err
-	}
-	if err == nil {
-		defer file.Close()
-		buffer := make([]byte, wire.ChunkSize)
-		for n, _ := file.Read(buffer); n > 0; n, _ = file.Read(buffer) {
-			if err := mesh.WriteFrame(to, buffer[:n]); err != nil {
-				return err
-			}
-		}
-	}
-	return mesh.WriteFrame(to, nil)
 }

@@ -1,0 +1,74 @@
+package request
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/orthant/orthant/node/internal/files"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/mesh"
+)
+
+// parcels hands take the content of each file that a request names. What take leaves unread is skipped.
+func (s source) parcels(request *wire.KeepRequest, count int, take func(i int, content io.Reader) error) error {
+	stream, err := s.open(request)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	buffered := bufio.NewReaderSize(wire.Transfer(stream), wire.ChunkSize)
+	for i := range count {
+		content := &parcelReader{stream: buffered}
+		if err := take(i, content); err != nil {
+			return err
+		}
+		if _, err := io.Copy(io.Discard, content); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// parcelReader is one file. An error of the stream stays, so that a reader cannot take it for the file's end.
+type parcelReader struct {
+	stream io.Reader
+	unread []byte
+	err    error
+}
+
+func (p *parcelReader) Read(buffer []byte) (int, error) {
+	for len(p.unread) == 0 && p.err == nil {
+		p.unread, p.err = mesh.ReadFrame(p.stream, wire.ChunkSize)
+		if errors.Is(p.err, io.EOF) {
+			p.err = io.ErrUnexpectedEOF
+		} else if p.err == nil && len(p.unread) == 0 {
+			p.err = io.EOF
+		}
+	}
+	if len(p.unread) == 0 {
+		return 0, p.err
+	}
+	n := copy(buffer, p.unread)
+	p.unread = p.unread[n:]
+	return n, nil
+}
+
+// sendParcels sends a file in frames, and then an empty one. A file that is gone or unreadable is cut short, which its receiver can tell.
+func sendParcels(to io.Writer, open func() (*os.File, error)) error {
+	file, err := open()
+	if files.Exhausted(err) {
+		return err
+	}
+	if err == nil {
+		defer file.Close()
+		buffer := make([]byte, wire.ChunkSize)
+		for n, _ := file.Read(buffer); n > 0; n, _ = file.Read(buffer) {
+			if err := mesh.WriteFrame(to, buffer[:n]); err != nil {
+				return err
+			}
+		}
+	}
+	return mesh.WriteFrame(to, nil)
+}
