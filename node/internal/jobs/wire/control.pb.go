@@ -867,7 +867,10 @@ type Follow struct {
 	// The output of a batch's running commands is sent as they write it, in whole lines.
 	Live bool `protobuf:"varint,9,opt,name=live" json:"live,omitempty"`
 	// As resume, for each subtask that a live stream had begun.
-	ResumeLive    []*Position `protobuf:"bytes,10,rep,name=resume_live,json=resumeLive" json:"resume_live,omitempty"`
+	ResumeLive []*Position `protobuf:"bytes,10,rep,name=resume_live,json=resumeLive" json:"resume_live,omitempty"`
+	// What a broken stream delivered of the archive of one index.
+	HaveIndex     int64   `protobuf:"varint,11,opt,name=have_index,json=haveIndex" json:"have_index,omitempty"`
+	Have          *Prefix `protobuf:"bytes,12,opt,name=have" json:"have,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -972,6 +975,20 @@ func (x *Follow) GetResumeLive() []*Position {
 	return nil
 }
 
+func (x *Follow) GetHaveIndex() int64 {
+	if x != nil {
+		return x.HaveIndex
+	}
+	return 0
+}
+
+func (x *Follow) GetHave() *Prefix {
+	if x != nil {
+		return x.Have
+	}
+	return nil
+}
+
 // A request's replies end with `done` or `fault`.
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -993,9 +1010,12 @@ type Reply struct {
 	//	*Reply_Latest
 	//	*Reply_Silent
 	//	*Reply_Warning
-	Kind          isReply_Kind `protobuf_oneof:"kind"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Kind isReply_Kind `protobuf_oneof:"kind"`
+	// With `archive`, from edition 3: its size, and whether its parts begin after what the client has.
+	ArchiveSize      int64 `protobuf:"varint,30,opt,name=archive_size,json=archiveSize" json:"archive_size,omitempty"`
+	ArchiveContinues bool  `protobuf:"varint,31,opt,name=archive_continues,json=archiveContinues" json:"archive_continues,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
@@ -1177,6 +1197,20 @@ func (x *Reply) GetWarning() string {
 		}
 	}
 	return ""
+}
+
+func (x *Reply) GetArchiveSize() int64 {
+	if x != nil {
+		return x.ArchiveSize
+	}
+	return 0
+}
+
+func (x *Reply) GetArchiveContinues() bool {
+	if x != nil {
+		return x.ArchiveContinues
+	}
+	return false
 }
 
 type isReply_Kind interface {
@@ -2704,7 +2738,7 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\x03via\x18\x02 \x01(\tR\x03via\x12\x18\n" +
 	"\apreview\x18\x03 \x01(\bR\apreview\"$\n" +
 	"\x06Status\x12\x1a\n" +
-	"\bsubtasks\x18\x01 \x01(\bR\bsubtasks\"\xc1\x02\n" +
+	"\bsubtasks\x18\x01 \x01(\bR\bsubtasks\"\x8d\x03\n" +
 	"\x06Follow\x12\x1b\n" +
 	"\x05index\x18\x01 \x01(\x03B\x05\xaa\x01\x02\b\x01R\x05index\x12\x1b\n" +
 	"\tuntil_end\x18\x02 \x01(\bR\buntilEnd\x12\x16\n" +
@@ -2717,7 +2751,10 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\x04live\x18\t \x01(\bR\x04live\x12:\n" +
 	"\vresume_live\x18\n" +
 	" \x03(\v2\x19.orthant.jobs.v1.PositionR\n" +
-	"resumeLive\"\xee\x05\n" +
+	"resumeLive\x12\x1d\n" +
+	"\n" +
+	"have_index\x18\v \x01(\x03R\thaveIndex\x12+\n" +
+	"\x04have\x18\f \x01(\v2\x17.orthant.jobs.v1.PrefixR\x04have\"\xbe\x06\n" +
 	"\x05Reply\x12.\n" +
 	"\x04done\x18\x01 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x04done\x12.\n" +
 	"\x05fault\x18\x02 \x01(\v2\x16.orthant.jobs.v1.FaultH\x00R\x05fault\x124\n" +
@@ -2735,7 +2772,9 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\bsighting\x18\r \x01(\v2\x19.orthant.jobs.v1.SightingH\x00R\bsighting\x121\n" +
 	"\x06latest\x18\x0e \x01(\v2\x17.orthant.jobs.v1.LatestH\x00R\x06latest\x12\x18\n" +
 	"\x06silent\x18\x0f \x01(\rH\x00R\x06silent\x12\x1a\n" +
-	"\awarning\x18\x10 \x01(\tH\x00R\awarningB\x06\n" +
+	"\awarning\x18\x10 \x01(\tH\x00R\awarning\x12!\n" +
+	"\farchive_size\x18\x1e \x01(\x03R\varchiveSize\x12+\n" +
+	"\x11archive_continues\x18\x1f \x01(\bR\x10archiveContinuesB\x06\n" +
 	"\x04kind\"\x9d\x01\n" +
 	"\x05Fault\x12/\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1b.orthant.jobs.v1.Fault.KindR\x04kind\x12\x12\n" +
@@ -2933,12 +2972,13 @@ var file_node_internal_jobs_wire_control_proto_goTypes = []any{
 	(*Range)(nil),          // 29: orthant.jobs.v1.Range
 	(*Job)(nil),            // 30: orthant.jobs.v1.Job
 	(*Position)(nil),       // 31: orthant.jobs.v1.Position
-	(*Digests)(nil),        // 32: orthant.jobs.v1.Digests
-	(*Output)(nil),         // 33: orthant.jobs.v1.Output
-	(*Waiting)(nil),        // 34: orthant.jobs.v1.Waiting
-	(*Tender)(nil),         // 35: orthant.jobs.v1.Tender
-	(*Product)(nil),        // 36: orthant.jobs.v1.Product
-	(*Enlistment)(nil),     // 37: orthant.jobs.v1.Enlistment
+	(*Prefix)(nil),         // 32: orthant.jobs.v1.Prefix
+	(*Digests)(nil),        // 33: orthant.jobs.v1.Digests
+	(*Output)(nil),         // 34: orthant.jobs.v1.Output
+	(*Waiting)(nil),        // 35: orthant.jobs.v1.Waiting
+	(*Tender)(nil),         // 36: orthant.jobs.v1.Tender
+	(*Product)(nil),        // 37: orthant.jobs.v1.Product
+	(*Enlistment)(nil),     // 38: orthant.jobs.v1.Enlistment
 }
 var file_node_internal_jobs_wire_control_proto_depIdxs = []int32{
 	25, // 0: orthant.jobs.v1.Request.delegation:type_name -> orthant.jobs.v1.Signed
@@ -2968,48 +3008,49 @@ var file_node_internal_jobs_wire_control_proto_depIdxs = []int32{
 	30, // 24: orthant.jobs.v1.Draft.job:type_name -> orthant.jobs.v1.Job
 	31, // 25: orthant.jobs.v1.Follow.resume:type_name -> orthant.jobs.v1.Position
 	31, // 26: orthant.jobs.v1.Follow.resume_live:type_name -> orthant.jobs.v1.Position
-	26, // 27: orthant.jobs.v1.Reply.done:type_name -> orthant.jobs.v1.Nothing
-	12, // 28: orthant.jobs.v1.Reply.fault:type_name -> orthant.jobs.v1.Fault
-	13, // 29: orthant.jobs.v1.Reply.summary:type_name -> orthant.jobs.v1.Summary
-	18, // 30: orthant.jobs.v1.Reply.subtask:type_name -> orthant.jobs.v1.Subtask
-	32, // 31: orthant.jobs.v1.Reply.missing:type_name -> orthant.jobs.v1.Digests
-	33, // 32: orthant.jobs.v1.Reply.output:type_name -> orthant.jobs.v1.Output
-	22, // 33: orthant.jobs.v1.Reply.preview:type_name -> orthant.jobs.v1.Preview
-	26, // 34: orthant.jobs.v1.Reply.heartbeat:type_name -> orthant.jobs.v1.Nothing
-	7,  // 35: orthant.jobs.v1.Reply.redirect:type_name -> orthant.jobs.v1.Redirect
-	6,  // 36: orthant.jobs.v1.Reply.sighting:type_name -> orthant.jobs.v1.Sighting
-	5,  // 37: orthant.jobs.v1.Reply.latest:type_name -> orthant.jobs.v1.Latest
-	1,  // 38: orthant.jobs.v1.Fault.kind:type_name -> orthant.jobs.v1.Fault.Kind
-	0,  // 39: orthant.jobs.v1.Summary.state:type_name -> orthant.jobs.v1.State
-	34, // 40: orthant.jobs.v1.Summary.waiting:type_name -> orthant.jobs.v1.Waiting
-	16, // 41: orthant.jobs.v1.Summary.set_aside:type_name -> orthant.jobs.v1.SetAside
-	17, // 42: orthant.jobs.v1.Summary.usage:type_name -> orthant.jobs.v1.Usage
-	15, // 43: orthant.jobs.v1.Summary.keepers:type_name -> orthant.jobs.v1.Keeper
-	14, // 44: orthant.jobs.v1.Summary.stages:type_name -> orthant.jobs.v1.Stage
-	28, // 45: orthant.jobs.v1.Keeper.peer:type_name -> orthant.jobs.v1.Peer
-	28, // 46: orthant.jobs.v1.SetAside.node:type_name -> orthant.jobs.v1.Peer
-	34, // 47: orthant.jobs.v1.Subtask.waiting:type_name -> orthant.jobs.v1.Waiting
-	0,  // 48: orthant.jobs.v1.Subtask.state:type_name -> orthant.jobs.v1.State
-	28, // 49: orthant.jobs.v1.Subtask.manager:type_name -> orthant.jobs.v1.Peer
-	28, // 50: orthant.jobs.v1.Subtask.node:type_name -> orthant.jobs.v1.Peer
-	35, // 51: orthant.jobs.v1.Subtask.tender:type_name -> orthant.jobs.v1.Tender
-	36, // 52: orthant.jobs.v1.Subtask.product:type_name -> orthant.jobs.v1.Product
-	28, // 53: orthant.jobs.v1.Subtask.holder:type_name -> orthant.jobs.v1.Peer
-	19, // 54: orthant.jobs.v1.Subtask.remake:type_name -> orthant.jobs.v1.Remake
-	20, // 55: orthant.jobs.v1.Subtask.checkpoint:type_name -> orthant.jobs.v1.Checkpoint
-	21, // 56: orthant.jobs.v1.Subtask.cache_key:type_name -> orthant.jobs.v1.CacheKey
-	36, // 57: orthant.jobs.v1.Checkpoint.product:type_name -> orthant.jobs.v1.Product
-	37, // 58: orthant.jobs.v1.Preview.machines:type_name -> orthant.jobs.v1.Enlistment
-	34, // 59: orthant.jobs.v1.Preview.waiting:type_name -> orthant.jobs.v1.Waiting
-	23, // 60: orthant.jobs.v1.Preview.commands:type_name -> orthant.jobs.v1.PlannedCommand
-	25, // 61: orthant.jobs.v1.Header.job:type_name -> orthant.jobs.v1.Signed
-	28, // 62: orthant.jobs.v1.Header.via:type_name -> orthant.jobs.v1.Peer
-	27, // 63: orthant.jobs.v1.Header.annex:type_name -> orthant.jobs.v1.Annex
-	64, // [64:64] is the sub-list for method output_type
-	64, // [64:64] is the sub-list for method input_type
-	64, // [64:64] is the sub-list for extension type_name
-	64, // [64:64] is the sub-list for extension extendee
-	0,  // [0:64] is the sub-list for field type_name
+	32, // 27: orthant.jobs.v1.Follow.have:type_name -> orthant.jobs.v1.Prefix
+	26, // 28: orthant.jobs.v1.Reply.done:type_name -> orthant.jobs.v1.Nothing
+	12, // 29: orthant.jobs.v1.Reply.fault:type_name -> orthant.jobs.v1.Fault
+	13, // 30: orthant.jobs.v1.Reply.summary:type_name -> orthant.jobs.v1.Summary
+	18, // 31: orthant.jobs.v1.Reply.subtask:type_name -> orthant.jobs.v1.Subtask
+	33, // 32: orthant.jobs.v1.Reply.missing:type_name -> orthant.jobs.v1.Digests
+	34, // 33: orthant.jobs.v1.Reply.output:type_name -> orthant.jobs.v1.Output
+	22, // 34: orthant.jobs.v1.Reply.preview:type_name -> orthant.jobs.v1.Preview
+	26, // 35: orthant.jobs.v1.Reply.heartbeat:type_name -> orthant.jobs.v1.Nothing
+	7,  // 36: orthant.jobs.v1.Reply.redirect:type_name -> orthant.jobs.v1.Redirect
+	6,  // 37: orthant.jobs.v1.Reply.sighting:type_name -> orthant.jobs.v1.Sighting
+	5,  // 38: orthant.jobs.v1.Reply.latest:type_name -> orthant.jobs.v1.Latest
+	1,  // 39: orthant.jobs.v1.Fault.kind:type_name -> orthant.jobs.v1.Fault.Kind
+	0,  // 40: orthant.jobs.v1.Summary.state:type_name -> orthant.jobs.v1.State
+	35, // 41: orthant.jobs.v1.Summary.waiting:type_name -> orthant.jobs.v1.Waiting
+	16, // 42: orthant.jobs.v1.Summary.set_aside:type_name -> orthant.jobs.v1.SetAside
+	17, // 43: orthant.jobs.v1.Summary.usage:type_name -> orthant.jobs.v1.Usage
+	15, // 44: orthant.jobs.v1.Summary.keepers:type_name -> orthant.jobs.v1.Keeper
+	14, // 45: orthant.jobs.v1.Summary.stages:type_name -> orthant.jobs.v1.Stage
+	28, // 46: orthant.jobs.v1.Keeper.peer:type_name -> orthant.jobs.v1.Peer
+	28, // 47: orthant.jobs.v1.SetAside.node:type_name -> orthant.jobs.v1.Peer
+	35, // 48: orthant.jobs.v1.Subtask.waiting:type_name -> orthant.jobs.v1.Waiting
+	0,  // 49: orthant.jobs.v1.Subtask.state:type_name -> orthant.jobs.v1.State
+	28, // 50: orthant.jobs.v1.Subtask.manager:type_name -> orthant.jobs.v1.Peer
+	28, // 51: orthant.jobs.v1.Subtask.node:type_name -> orthant.jobs.v1.Peer
+	36, // 52: orthant.jobs.v1.Subtask.tender:type_name -> orthant.jobs.v1.Tender
+	37, // 53: orthant.jobs.v1.Subtask.product:type_name -> orthant.jobs.v1.Product
+	28, // 54: orthant.jobs.v1.Subtask.holder:type_name -> orthant.jobs.v1.Peer
+	19, // 55: orthant.jobs.v1.Subtask.remake:type_name -> orthant.jobs.v1.Remake
+	20, // 56: orthant.jobs.v1.Subtask.checkpoint:type_name -> orthant.jobs.v1.Checkpoint
+	21, // 57: orthant.jobs.v1.Subtask.cache_key:type_name -> orthant.jobs.v1.CacheKey
+	37, // 58: orthant.jobs.v1.Checkpoint.product:type_name -> orthant.jobs.v1.Product
+	38, // 59: orthant.jobs.v1.Preview.machines:type_name -> orthant.jobs.v1.Enlistment
+	35, // 60: orthant.jobs.v1.Preview.waiting:type_name -> orthant.jobs.v1.Waiting
+	23, // 61: orthant.jobs.v1.Preview.commands:type_name -> orthant.jobs.v1.PlannedCommand
+	25, // 62: orthant.jobs.v1.Header.job:type_name -> orthant.jobs.v1.Signed
+	28, // 63: orthant.jobs.v1.Header.via:type_name -> orthant.jobs.v1.Peer
+	27, // 64: orthant.jobs.v1.Header.annex:type_name -> orthant.jobs.v1.Annex
+	65, // [65:65] is the sub-list for method output_type
+	65, // [65:65] is the sub-list for method input_type
+	65, // [65:65] is the sub-list for extension type_name
+	65, // [65:65] is the sub-list for extension extendee
+	0,  // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_node_internal_jobs_wire_control_proto_init() }

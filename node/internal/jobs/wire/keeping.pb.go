@@ -958,9 +958,11 @@ func (x *AttemptOutput) GetOutput() *InlineOutput {
 }
 
 type Archive struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Attempt       *Attempt               `protobuf:"bytes,1,opt,name=attempt" json:"attempt,omitempty"`
-	Checksum      *uint32                `protobuf:"fixed32,2,opt,name=checksum" json:"checksum,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Attempt  *Attempt               `protobuf:"bytes,1,opt,name=attempt" json:"attempt,omitempty"`
+	Checksum *uint32                `protobuf:"fixed32,2,opt,name=checksum" json:"checksum,omitempty"`
+	// Only in a KeepRequest: what the caller has of it.
+	Have          *Prefix `protobuf:"bytes,3,opt,name=have" json:"have,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1007,6 +1009,13 @@ func (x *Archive) GetChecksum() uint32 {
 		return *x.Checksum
 	}
 	return 0
+}
+
+func (x *Archive) GetHave() *Prefix {
+	if x != nil {
+		return x.Have
+	}
+	return nil
 }
 
 // Archives has the field number of Change, and so also reads that part of one.
@@ -1328,10 +1337,11 @@ const file_node_internal_jobs_wire_keeping_proto_rawDesc = "" +
 	"\x06output\x18\x04 \x01(\v2\x1d.orthant.jobs.v1.InlineOutputR\x06output\"z\n" +
 	"\rAttemptOutput\x122\n" +
 	"\aattempt\x18\x01 \x01(\v2\x18.orthant.jobs.v1.AttemptR\aattempt\x125\n" +
-	"\x06output\x18\x02 \x01(\v2\x1d.orthant.jobs.v1.InlineOutputR\x06output\"`\n" +
+	"\x06output\x18\x02 \x01(\v2\x1d.orthant.jobs.v1.InlineOutputR\x06output\"\x8d\x01\n" +
 	"\aArchive\x122\n" +
 	"\aattempt\x18\x01 \x01(\v2\x18.orthant.jobs.v1.AttemptR\aattempt\x12!\n" +
-	"\bchecksum\x18\x02 \x01(\aB\x05\xaa\x01\x02\b\x01R\bchecksum\"@\n" +
+	"\bchecksum\x18\x02 \x01(\aB\x05\xaa\x01\x02\b\x01R\bchecksum\x12+\n" +
+	"\x04have\x18\x03 \x01(\v2\x17.orthant.jobs.v1.PrefixR\x04have\"@\n" +
 	"\bArchives\x124\n" +
 	"\barchives\x18\a \x03(\v2\x18.orthant.jobs.v1.ArchiveR\barchives\"M\n" +
 	"\x04Page\x12\x14\n" +
@@ -1390,6 +1400,7 @@ var file_node_internal_jobs_wire_keeping_proto_goTypes = []any{
 	(*Subtask)(nil),        // 21: orthant.jobs.v1.Subtask
 	(*InlineOutput)(nil),   // 22: orthant.jobs.v1.InlineOutput
 	(*Attempt)(nil),        // 23: orthant.jobs.v1.Attempt
+	(*Prefix)(nil),         // 24: orthant.jobs.v1.Prefix
 }
 var file_node_internal_jobs_wire_keeping_proto_depIdxs = []int32{
 	15, // 0: orthant.jobs.v1.KeepRequest.pulses:type_name -> orthant.jobs.v1.Nothing
@@ -1415,17 +1426,18 @@ var file_node_internal_jobs_wire_keeping_proto_depIdxs = []int32{
 	23, // 20: orthant.jobs.v1.AttemptOutput.attempt:type_name -> orthant.jobs.v1.Attempt
 	22, // 21: orthant.jobs.v1.AttemptOutput.output:type_name -> orthant.jobs.v1.InlineOutput
 	23, // 22: orthant.jobs.v1.Archive.attempt:type_name -> orthant.jobs.v1.Attempt
-	11, // 23: orthant.jobs.v1.Archives.archives:type_name -> orthant.jobs.v1.Archive
-	8,  // 24: orthant.jobs.v1.Page.change:type_name -> orthant.jobs.v1.Change
-	19, // 25: orthant.jobs.v1.KeeperState.rosters:type_name -> orthant.jobs.v1.Signed
-	19, // 26: orthant.jobs.v1.KeeperState.known_rosters:type_name -> orthant.jobs.v1.Signed
-	5,  // 27: orthant.jobs.v1.KeeperState.promise:type_name -> orthant.jobs.v1.Promise
-	20, // 28: orthant.jobs.v1.KeeperState.former:type_name -> orthant.jobs.v1.Peer
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	24, // 23: orthant.jobs.v1.Archive.have:type_name -> orthant.jobs.v1.Prefix
+	11, // 24: orthant.jobs.v1.Archives.archives:type_name -> orthant.jobs.v1.Archive
+	8,  // 25: orthant.jobs.v1.Page.change:type_name -> orthant.jobs.v1.Change
+	19, // 26: orthant.jobs.v1.KeeperState.rosters:type_name -> orthant.jobs.v1.Signed
+	19, // 27: orthant.jobs.v1.KeeperState.known_rosters:type_name -> orthant.jobs.v1.Signed
+	5,  // 28: orthant.jobs.v1.KeeperState.promise:type_name -> orthant.jobs.v1.Promise
+	20, // 29: orthant.jobs.v1.KeeperState.former:type_name -> orthant.jobs.v1.Peer
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_node_internal_jobs_wire_keeping_proto_init() }

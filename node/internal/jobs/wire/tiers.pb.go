@@ -2759,7 +2759,9 @@ type FileRequest struct {
 	//	*FileRequest_Saving
 	Kind isFileRequest_Kind `protobuf_oneof:"kind"`
 	// The caller's. Before edition 2 an archive may hold only regular files.
-	Edition       uint32 `protobuf:"varint,5,opt,name=edition" json:"edition,omitempty"`
+	Edition uint32 `protobuf:"varint,5,opt,name=edition" json:"edition,omitempty"`
+	// What the caller has of the archive that it asks for.
+	Have          *Prefix `protobuf:"bytes,15,opt,name=have" json:"have,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2860,6 +2862,13 @@ func (x *FileRequest) GetEdition() uint32 {
 	return 0
 }
 
+func (x *FileRequest) GetHave() *Prefix {
+	if x != nil {
+		return x.Have
+	}
+	return nil
+}
+
 type isFileRequest_Kind interface {
 	isFileRequest_Kind()
 }
@@ -2899,6 +2908,60 @@ func (*FileRequest_GivenUp) isFileRequest_Kind() {}
 
 func (*FileRequest_Saving) isFileRequest_Kind() {}
 
+// Prefix is the start of an archive, which arrived before a stream broke.
+type Prefix struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Size  int64                  `protobuf:"varint,1,opt,name=size" json:"size,omitempty"`
+	// CRC-32C.
+	Checksum      uint32 `protobuf:"fixed32,2,opt,name=checksum" json:"checksum,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Prefix) Reset() {
+	*x = Prefix{}
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Prefix) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Prefix) ProtoMessage() {}
+
+func (x *Prefix) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Prefix.ProtoReflect.Descriptor instead.
+func (*Prefix) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Prefix) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Prefix) GetChecksum() uint32 {
+	if x != nil {
+		return x.Checksum
+	}
+	return 0
+}
+
 // GivenUp tells a node that was out of reach that its paused commands have been given to others.
 // It concerns only a node whose last greeting was of an older generation, or had a lower epoch.
 type GivenUp struct {
@@ -2911,7 +2974,7 @@ type GivenUp struct {
 
 func (x *GivenUp) Reset() {
 	*x = GivenUp{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[31]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2923,7 +2986,7 @@ func (x *GivenUp) String() string {
 func (*GivenUp) ProtoMessage() {}
 
 func (x *GivenUp) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[31]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2936,7 +2999,7 @@ func (x *GivenUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GivenUp.ProtoReflect.Descriptor instead.
 func (*GivenUp) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{31}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GivenUp) GetEpoch() uint64 {
@@ -2962,7 +3025,7 @@ type Digests struct {
 
 func (x *Digests) Reset() {
 	*x = Digests{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[32]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2974,7 +3037,7 @@ func (x *Digests) String() string {
 func (*Digests) ProtoMessage() {}
 
 func (x *Digests) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[32]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2987,7 +3050,7 @@ func (x *Digests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Digests.ProtoReflect.Descriptor instead.
 func (*Digests) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{32}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Digests) GetDigests() [][]byte {
@@ -3007,7 +3070,7 @@ type Tail struct {
 
 func (x *Tail) Reset() {
 	*x = Tail{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[33]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3019,7 +3082,7 @@ func (x *Tail) String() string {
 func (*Tail) ProtoMessage() {}
 
 func (x *Tail) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[33]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3032,7 +3095,7 @@ func (x *Tail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tail.ProtoReflect.Descriptor instead.
 func (*Tail) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{33}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Tail) GetFrom() *Position {
@@ -3061,7 +3124,7 @@ type Position struct {
 
 func (x *Position) Reset() {
 	*x = Position{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[34]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3073,7 +3136,7 @@ func (x *Position) String() string {
 func (*Position) ProtoMessage() {}
 
 func (x *Position) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[34]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3086,7 +3149,7 @@ func (x *Position) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Position.ProtoReflect.Descriptor instead.
 func (*Position) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{34}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Position) GetAttempt() *Attempt {
@@ -3121,7 +3184,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[35]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3133,7 +3196,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[35]
+	mi := &file_node_internal_jobs_wire_tiers_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3146,7 +3209,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{35}
+	return file_node_internal_jobs_wire_tiers_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Output) GetAttempt() *Attempt {
@@ -3367,7 +3430,7 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\bUPSTREAM\x10\x04\">\n" +
 	"\fInlineOutput\x12\x16\n" +
 	"\x06stdout\x18\x01 \x01(\fR\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xab\x02\n" +
+	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xd8\x02\n" +
 	"\vFileRequest\x12\x19\n" +
 	"\bjob_hash\x18\x01 \x01(\fR\ajobHash\x12\x18\n" +
 	"\x06supply\x18\x02 \x01(\rH\x00R\x06supply\x12.\n" +
@@ -3375,8 +3438,12 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\x04tail\x18\x04 \x01(\v2\x15.orthant.jobs.v1.TailH\x00R\x04tail\x125\n" +
 	"\bgiven_up\x18\x06 \x01(\v2\x18.orthant.jobs.v1.GivenUpH\x00R\agivenUp\x121\n" +
 	"\x06saving\x18\a \x01(\v2\x17.orthant.jobs.v1.SavingH\x00R\x06saving\x12\x18\n" +
-	"\aedition\x18\x05 \x01(\rR\aeditionB\x06\n" +
-	"\x04kind\"R\n" +
+	"\aedition\x18\x05 \x01(\rR\aedition\x12+\n" +
+	"\x04have\x18\x0f \x01(\v2\x17.orthant.jobs.v1.PrefixR\x04haveB\x06\n" +
+	"\x04kind\"8\n" +
+	"\x06Prefix\x12\x12\n" +
+	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x1a\n" +
+	"\bchecksum\x18\x02 \x01(\aR\bchecksum\"R\n" +
 	"\aGivenUp\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x121\n" +
 	"\arosters\x18\x02 \x03(\v2\x17.orthant.jobs.v1.SignedR\arosters\"#\n" +
@@ -3407,7 +3474,7 @@ func file_node_internal_jobs_wire_tiers_proto_rawDescGZIP() []byte {
 }
 
 var file_node_internal_jobs_wire_tiers_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_node_internal_jobs_wire_tiers_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_node_internal_jobs_wire_tiers_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_node_internal_jobs_wire_tiers_proto_goTypes = []any{
 	(Result_Outcome)(0),  // 0: orthant.jobs.v1.Result.Outcome
 	(Result_Blame)(0),    // 1: orthant.jobs.v1.Result.Blame
@@ -3442,27 +3509,28 @@ var file_node_internal_jobs_wire_tiers_proto_goTypes = []any{
 	(*Result)(nil),       // 30: orthant.jobs.v1.Result
 	(*InlineOutput)(nil), // 31: orthant.jobs.v1.InlineOutput
 	(*FileRequest)(nil),  // 32: orthant.jobs.v1.FileRequest
-	(*GivenUp)(nil),      // 33: orthant.jobs.v1.GivenUp
-	(*Digests)(nil),      // 34: orthant.jobs.v1.Digests
-	(*Tail)(nil),         // 35: orthant.jobs.v1.Tail
-	(*Position)(nil),     // 36: orthant.jobs.v1.Position
-	(*Output)(nil),       // 37: orthant.jobs.v1.Output
-	nil,                  // 38: orthant.jobs.v1.Limits.MostWorkEntry
-	(*Signed)(nil),       // 39: orthant.jobs.v1.Signed
-	(*Annex)(nil),        // 40: orthant.jobs.v1.Annex
-	(*Attempts)(nil),     // 41: orthant.jobs.v1.Attempts
-	(*Waiting)(nil),      // 42: orthant.jobs.v1.Waiting
-	(*Nothing)(nil),      // 43: orthant.jobs.v1.Nothing
-	(*Attempt)(nil),      // 44: orthant.jobs.v1.Attempt
-	(*Contract)(nil),     // 45: orthant.jobs.v1.Contract
-	(*Peer)(nil),         // 46: orthant.jobs.v1.Peer
-	(*Product)(nil),      // 47: orthant.jobs.v1.Product
+	(*Prefix)(nil),       // 33: orthant.jobs.v1.Prefix
+	(*GivenUp)(nil),      // 34: orthant.jobs.v1.GivenUp
+	(*Digests)(nil),      // 35: orthant.jobs.v1.Digests
+	(*Tail)(nil),         // 36: orthant.jobs.v1.Tail
+	(*Position)(nil),     // 37: orthant.jobs.v1.Position
+	(*Output)(nil),       // 38: orthant.jobs.v1.Output
+	nil,                  // 39: orthant.jobs.v1.Limits.MostWorkEntry
+	(*Signed)(nil),       // 40: orthant.jobs.v1.Signed
+	(*Annex)(nil),        // 41: orthant.jobs.v1.Annex
+	(*Attempts)(nil),     // 42: orthant.jobs.v1.Attempts
+	(*Waiting)(nil),      // 43: orthant.jobs.v1.Waiting
+	(*Nothing)(nil),      // 44: orthant.jobs.v1.Nothing
+	(*Attempt)(nil),      // 45: orthant.jobs.v1.Attempt
+	(*Contract)(nil),     // 46: orthant.jobs.v1.Contract
+	(*Peer)(nil),         // 47: orthant.jobs.v1.Peer
+	(*Product)(nil),      // 48: orthant.jobs.v1.Product
 }
 var file_node_internal_jobs_wire_tiers_proto_depIdxs = []int32{
-	39, // 0: orthant.jobs.v1.Appointment.job:type_name -> orthant.jobs.v1.Signed
-	40, // 1: orthant.jobs.v1.Appointment.annex:type_name -> orthant.jobs.v1.Annex
-	39, // 2: orthant.jobs.v1.Appointment.rosters:type_name -> orthant.jobs.v1.Signed
-	41, // 3: orthant.jobs.v1.ToManager.lend:type_name -> orthant.jobs.v1.Attempts
+	40, // 0: orthant.jobs.v1.Appointment.job:type_name -> orthant.jobs.v1.Signed
+	41, // 1: orthant.jobs.v1.Appointment.annex:type_name -> orthant.jobs.v1.Annex
+	40, // 2: orthant.jobs.v1.Appointment.rosters:type_name -> orthant.jobs.v1.Signed
+	42, // 3: orthant.jobs.v1.ToManager.lend:type_name -> orthant.jobs.v1.Attempts
 	7,  // 4: orthant.jobs.v1.ToManager.limits:type_name -> orthant.jobs.v1.Limits
 	8,  // 5: orthant.jobs.v1.ToManager.admit:type_name -> orthant.jobs.v1.Admission
 	9,  // 6: orthant.jobs.v1.ToManager.dismiss:type_name -> orthant.jobs.v1.Dismissal
@@ -3470,82 +3538,83 @@ var file_node_internal_jobs_wire_tiers_proto_depIdxs = []int32{
 	6,  // 8: orthant.jobs.v1.ToManager.set_aside:type_name -> orthant.jobs.v1.Nodes
 	4,  // 9: orthant.jobs.v1.ToManager.whereabouts:type_name -> orthant.jobs.v1.Whereabouts
 	6,  // 10: orthant.jobs.v1.Avoidance.nodes:type_name -> orthant.jobs.v1.Nodes
-	38, // 11: orthant.jobs.v1.Limits.most_work:type_name -> orthant.jobs.v1.Limits.MostWorkEntry
-	39, // 12: orthant.jobs.v1.Admission.grant:type_name -> orthant.jobs.v1.Signed
-	42, // 13: orthant.jobs.v1.Dismissal.why:type_name -> orthant.jobs.v1.Waiting
-	42, // 14: orthant.jobs.v1.Answer.refusal:type_name -> orthant.jobs.v1.Waiting
-	41, // 15: orthant.jobs.v1.Answer.held:type_name -> orthant.jobs.v1.Attempts
-	41, // 16: orthant.jobs.v1.Answer.spent:type_name -> orthant.jobs.v1.Attempts
+	39, // 11: orthant.jobs.v1.Limits.most_work:type_name -> orthant.jobs.v1.Limits.MostWorkEntry
+	40, // 12: orthant.jobs.v1.Admission.grant:type_name -> orthant.jobs.v1.Signed
+	43, // 13: orthant.jobs.v1.Dismissal.why:type_name -> orthant.jobs.v1.Waiting
+	43, // 14: orthant.jobs.v1.Answer.refusal:type_name -> orthant.jobs.v1.Waiting
+	42, // 15: orthant.jobs.v1.Answer.held:type_name -> orthant.jobs.v1.Attempts
+	42, // 16: orthant.jobs.v1.Answer.spent:type_name -> orthant.jobs.v1.Attempts
 	14, // 17: orthant.jobs.v1.FromManager.enlist:type_name -> orthant.jobs.v1.Enlistment
 	15, // 18: orthant.jobs.v1.FromManager.doubt:type_name -> orthant.jobs.v1.Doubt
-	41, // 19: orthant.jobs.v1.FromManager.returned:type_name -> orthant.jobs.v1.Attempts
-	43, // 20: orthant.jobs.v1.FromManager.idle:type_name -> orthant.jobs.v1.Nothing
+	42, // 19: orthant.jobs.v1.FromManager.returned:type_name -> orthant.jobs.v1.Attempts
+	44, // 20: orthant.jobs.v1.FromManager.idle:type_name -> orthant.jobs.v1.Nothing
 	16, // 21: orthant.jobs.v1.FromManager.outlook:type_name -> orthant.jobs.v1.Outlook
 	12, // 22: orthant.jobs.v1.FromManager.tendered:type_name -> orthant.jobs.v1.Tendered
 	13, // 23: orthant.jobs.v1.Tendered.lots:type_name -> orthant.jobs.v1.TenderedLot
-	44, // 24: orthant.jobs.v1.TenderedLot.attempt:type_name -> orthant.jobs.v1.Attempt
-	45, // 25: orthant.jobs.v1.TenderedLot.contract:type_name -> orthant.jobs.v1.Contract
-	46, // 26: orthant.jobs.v1.Enlistment.node:type_name -> orthant.jobs.v1.Peer
-	41, // 27: orthant.jobs.v1.Doubt.sent:type_name -> orthant.jobs.v1.Attempts
-	42, // 28: orthant.jobs.v1.Outlook.waiting:type_name -> orthant.jobs.v1.Waiting
-	41, // 29: orthant.jobs.v1.Order.start:type_name -> orthant.jobs.v1.Attempts
-	42, // 30: orthant.jobs.v1.ToOrderer.busy:type_name -> orthant.jobs.v1.Waiting
-	42, // 31: orthant.jobs.v1.ToOrderer.hang_up:type_name -> orthant.jobs.v1.Waiting
-	39, // 32: orthant.jobs.v1.Greeting.job:type_name -> orthant.jobs.v1.Signed
-	40, // 33: orthant.jobs.v1.Greeting.annex:type_name -> orthant.jobs.v1.Annex
-	39, // 34: orthant.jobs.v1.Greeting.rosters:type_name -> orthant.jobs.v1.Signed
-	39, // 35: orthant.jobs.v1.Greeting.pass:type_name -> orthant.jobs.v1.Signed
-	43, // 36: orthant.jobs.v1.ToNode.renew:type_name -> orthant.jobs.v1.Nothing
+	45, // 24: orthant.jobs.v1.TenderedLot.attempt:type_name -> orthant.jobs.v1.Attempt
+	46, // 25: orthant.jobs.v1.TenderedLot.contract:type_name -> orthant.jobs.v1.Contract
+	47, // 26: orthant.jobs.v1.Enlistment.node:type_name -> orthant.jobs.v1.Peer
+	42, // 27: orthant.jobs.v1.Doubt.sent:type_name -> orthant.jobs.v1.Attempts
+	43, // 28: orthant.jobs.v1.Outlook.waiting:type_name -> orthant.jobs.v1.Waiting
+	42, // 29: orthant.jobs.v1.Order.start:type_name -> orthant.jobs.v1.Attempts
+	43, // 30: orthant.jobs.v1.ToOrderer.busy:type_name -> orthant.jobs.v1.Waiting
+	43, // 31: orthant.jobs.v1.ToOrderer.hang_up:type_name -> orthant.jobs.v1.Waiting
+	40, // 32: orthant.jobs.v1.Greeting.job:type_name -> orthant.jobs.v1.Signed
+	41, // 33: orthant.jobs.v1.Greeting.annex:type_name -> orthant.jobs.v1.Annex
+	40, // 34: orthant.jobs.v1.Greeting.rosters:type_name -> orthant.jobs.v1.Signed
+	40, // 35: orthant.jobs.v1.Greeting.pass:type_name -> orthant.jobs.v1.Signed
+	44, // 36: orthant.jobs.v1.ToNode.renew:type_name -> orthant.jobs.v1.Nothing
 	27, // 37: orthant.jobs.v1.ToNode.fence:type_name -> orthant.jobs.v1.Fence
-	41, // 38: orthant.jobs.v1.ToNode.drop:type_name -> orthant.jobs.v1.Attempts
-	43, // 39: orthant.jobs.v1.ToNode.close:type_name -> orthant.jobs.v1.Nothing
-	43, // 40: orthant.jobs.v1.ToNode.halt:type_name -> orthant.jobs.v1.Nothing
-	41, // 41: orthant.jobs.v1.ToNode.thaw:type_name -> orthant.jobs.v1.Attempts
-	41, // 42: orthant.jobs.v1.ToNode.stop:type_name -> orthant.jobs.v1.Attempts
+	42, // 38: orthant.jobs.v1.ToNode.drop:type_name -> orthant.jobs.v1.Attempts
+	44, // 39: orthant.jobs.v1.ToNode.close:type_name -> orthant.jobs.v1.Nothing
+	44, // 40: orthant.jobs.v1.ToNode.halt:type_name -> orthant.jobs.v1.Nothing
+	42, // 41: orthant.jobs.v1.ToNode.thaw:type_name -> orthant.jobs.v1.Attempts
+	42, // 42: orthant.jobs.v1.ToNode.stop:type_name -> orthant.jobs.v1.Attempts
 	21, // 43: orthant.jobs.v1.ToNode.briefing:type_name -> orthant.jobs.v1.Briefing
 	23, // 44: orthant.jobs.v1.ToNode.catalogue:type_name -> orthant.jobs.v1.Catalogue
 	25, // 45: orthant.jobs.v1.ToNode.retain:type_name -> orthant.jobs.v1.Products
 	25, // 46: orthant.jobs.v1.ToNode.release:type_name -> orthant.jobs.v1.Products
-	44, // 47: orthant.jobs.v1.Briefing.attempt:type_name -> orthant.jobs.v1.Attempt
+	45, // 47: orthant.jobs.v1.Briefing.attempt:type_name -> orthant.jobs.v1.Attempt
 	22, // 48: orthant.jobs.v1.Briefing.source:type_name -> orthant.jobs.v1.Source
 	22, // 49: orthant.jobs.v1.Briefing.checkpoint:type_name -> orthant.jobs.v1.Source
-	47, // 50: orthant.jobs.v1.Source.product:type_name -> orthant.jobs.v1.Product
-	46, // 51: orthant.jobs.v1.Source.holders:type_name -> orthant.jobs.v1.Peer
+	48, // 50: orthant.jobs.v1.Source.product:type_name -> orthant.jobs.v1.Product
+	47, // 51: orthant.jobs.v1.Source.holders:type_name -> orthant.jobs.v1.Peer
 	24, // 52: orthant.jobs.v1.Catalogue.shelves:type_name -> orthant.jobs.v1.Shelf
-	46, // 53: orthant.jobs.v1.Shelf.holders:type_name -> orthant.jobs.v1.Peer
+	47, // 53: orthant.jobs.v1.Shelf.holders:type_name -> orthant.jobs.v1.Peer
 	25, // 54: orthant.jobs.v1.Shelf.products:type_name -> orthant.jobs.v1.Products
-	47, // 55: orthant.jobs.v1.Products.products:type_name -> orthant.jobs.v1.Product
-	44, // 56: orthant.jobs.v1.Saving.attempt:type_name -> orthant.jobs.v1.Attempt
-	47, // 57: orthant.jobs.v1.Saving.product:type_name -> orthant.jobs.v1.Product
-	43, // 58: orthant.jobs.v1.FromNode.renewed:type_name -> orthant.jobs.v1.Nothing
+	48, // 55: orthant.jobs.v1.Products.products:type_name -> orthant.jobs.v1.Product
+	45, // 56: orthant.jobs.v1.Saving.attempt:type_name -> orthant.jobs.v1.Attempt
+	48, // 57: orthant.jobs.v1.Saving.product:type_name -> orthant.jobs.v1.Product
+	44, // 58: orthant.jobs.v1.FromNode.renewed:type_name -> orthant.jobs.v1.Nothing
 	29, // 59: orthant.jobs.v1.FromNode.started:type_name -> orthant.jobs.v1.Start
 	30, // 60: orthant.jobs.v1.FromNode.result:type_name -> orthant.jobs.v1.Result
-	43, // 61: orthant.jobs.v1.FromNode.halted:type_name -> orthant.jobs.v1.Nothing
-	41, // 62: orthant.jobs.v1.FromNode.paused:type_name -> orthant.jobs.v1.Attempts
-	44, // 63: orthant.jobs.v1.FromNode.needs_briefing:type_name -> orthant.jobs.v1.Attempt
+	44, // 61: orthant.jobs.v1.FromNode.halted:type_name -> orthant.jobs.v1.Nothing
+	42, // 62: orthant.jobs.v1.FromNode.paused:type_name -> orthant.jobs.v1.Attempts
+	45, // 63: orthant.jobs.v1.FromNode.needs_briefing:type_name -> orthant.jobs.v1.Attempt
 	23, // 64: orthant.jobs.v1.FromNode.needs_catalogue:type_name -> orthant.jobs.v1.Catalogue
 	25, // 65: orthant.jobs.v1.FromNode.lacks:type_name -> orthant.jobs.v1.Products
 	24, // 66: orthant.jobs.v1.FromNode.unfetched:type_name -> orthant.jobs.v1.Shelf
 	26, // 67: orthant.jobs.v1.FromNode.saving:type_name -> orthant.jobs.v1.Saving
-	44, // 68: orthant.jobs.v1.Start.attempt:type_name -> orthant.jobs.v1.Attempt
+	45, // 68: orthant.jobs.v1.Start.attempt:type_name -> orthant.jobs.v1.Attempt
 	29, // 69: orthant.jobs.v1.Result.start:type_name -> orthant.jobs.v1.Start
 	0,  // 70: orthant.jobs.v1.Result.outcome:type_name -> orthant.jobs.v1.Result.Outcome
 	31, // 71: orthant.jobs.v1.Result.output:type_name -> orthant.jobs.v1.InlineOutput
 	1,  // 72: orthant.jobs.v1.Result.blame:type_name -> orthant.jobs.v1.Result.Blame
-	47, // 73: orthant.jobs.v1.Result.product:type_name -> orthant.jobs.v1.Product
-	44, // 74: orthant.jobs.v1.FileRequest.pull:type_name -> orthant.jobs.v1.Attempt
-	35, // 75: orthant.jobs.v1.FileRequest.tail:type_name -> orthant.jobs.v1.Tail
-	33, // 76: orthant.jobs.v1.FileRequest.given_up:type_name -> orthant.jobs.v1.GivenUp
+	48, // 73: orthant.jobs.v1.Result.product:type_name -> orthant.jobs.v1.Product
+	45, // 74: orthant.jobs.v1.FileRequest.pull:type_name -> orthant.jobs.v1.Attempt
+	36, // 75: orthant.jobs.v1.FileRequest.tail:type_name -> orthant.jobs.v1.Tail
+	34, // 76: orthant.jobs.v1.FileRequest.given_up:type_name -> orthant.jobs.v1.GivenUp
 	26, // 77: orthant.jobs.v1.FileRequest.saving:type_name -> orthant.jobs.v1.Saving
-	39, // 78: orthant.jobs.v1.GivenUp.rosters:type_name -> orthant.jobs.v1.Signed
-	36, // 79: orthant.jobs.v1.Tail.from:type_name -> orthant.jobs.v1.Position
-	44, // 80: orthant.jobs.v1.Position.attempt:type_name -> orthant.jobs.v1.Attempt
-	44, // 81: orthant.jobs.v1.Output.attempt:type_name -> orthant.jobs.v1.Attempt
-	82, // [82:82] is the sub-list for method output_type
-	82, // [82:82] is the sub-list for method input_type
-	82, // [82:82] is the sub-list for extension type_name
-	82, // [82:82] is the sub-list for extension extendee
-	0,  // [0:82] is the sub-list for field type_name
+	33, // 78: orthant.jobs.v1.FileRequest.have:type_name -> orthant.jobs.v1.Prefix
+	40, // 79: orthant.jobs.v1.GivenUp.rosters:type_name -> orthant.jobs.v1.Signed
+	37, // 80: orthant.jobs.v1.Tail.from:type_name -> orthant.jobs.v1.Position
+	45, // 81: orthant.jobs.v1.Position.attempt:type_name -> orthant.jobs.v1.Attempt
+	45, // 82: orthant.jobs.v1.Output.attempt:type_name -> orthant.jobs.v1.Attempt
+	83, // [83:83] is the sub-list for method output_type
+	83, // [83:83] is the sub-list for method input_type
+	83, // [83:83] is the sub-list for extension type_name
+	83, // [83:83] is the sub-list for extension extendee
+	0,  // [0:83] is the sub-list for field type_name
 }
 
 func init() { file_node_internal_jobs_wire_tiers_proto_init() }
@@ -3621,7 +3690,7 @@ func file_node_internal_jobs_wire_tiers_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_internal_jobs_wire_tiers_proto_rawDesc), len(file_node_internal_jobs_wire_tiers_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   37,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
