@@ -17,8 +17,9 @@ import (
 const (
 	stdoutName = "stdout"
 	stderrName = "stderr"
+	blockSize  = 512
 	// trailerSize is the two empty blocks that end a tar stream.
-	trailerSize = 2 * 512
+	trailerSize = 2 * blockSize
 )
 
 // An Edition is what the reader of a result advertises.
@@ -128,7 +129,11 @@ func walk(r io.Reader, visit func(member, io.Reader) error) error {
 		if err != nil {
 			return fmt.Errorf("%w: %w", ErrBadResult, err)
 		}
-		members, err := check.admit(header)
+		var members []member
+		m, err := memberOf(header)
+		if err == nil {
+			members, err = check.admit(m)
+		}
 		if err != nil {
 			return fmt.Errorf("%w: %.200q %w", ErrBadResult, header.Name, err)
 		}
@@ -149,12 +154,9 @@ type checker struct {
 	files, notices int
 }
 
-// admit returns the header's member, after any folders above it that the result has not named.
-func (c *checker) admit(header *tar.Header) (members []member, err error) {
-	m, err := memberOf(header)
+// admit returns the member, after any folders above it that the result has not named.
+func (c *checker) admit(m member) (members []member, err error) {
 	switch {
-	case err != nil:
-		return nil, err
 	case c.files < 2 && (m.kind != file || m.name != [...]string{stdoutName, stderrName}[c.files]):
 		return nil, errors.New("stands where stdout and stderr belong")
 	case m.kind == notice && c.notices < 2*MaxEntries:
@@ -193,6 +195,12 @@ func (c *counter) Read(p []byte) (int, error) {
 type stored struct {
 	member
 	content *io.SectionReader
+}
+
+// end is where the next member, or the trailer, begins.
+func (s stored) end() int64 {
+	_, start, size := s.content.Outer()
+	return (start + size + blockSize - 1) / blockSize * blockSize
 }
 
 // index visits the members of a stored result until visit returns false. It reads no content.

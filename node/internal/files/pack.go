@@ -22,26 +22,14 @@ var errShrunk = errors.New("it shrank while it was being read")
 // has gone or is still changing. Only a large file that shrinks while it is read
 // spoils the result, since its size has been written. The next Pack leaves it out.
 func (s *Selection) Pack(w io.Writer, stdoutPath, stderrPath string, edition Edition) error {
-	p := &packer{Selection: s, archive: tar.NewWriter(w), edition: edition, renames: s.renames(), shared: map[fileID]string{}}
+	p := s.newPacker(w, edition)
 	if err := p.packStream(stdoutName, stdoutPath, ""); err != nil {
 		return err
 	}
 	if err := p.packStream(stderrName, stderrPath, edition.apology(s.members)); err != nil {
 		return err
 	}
-	if !s.Empty() {
-		var err error
-		if p.root, err = os.OpenRoot(s.workDir); err != nil {
-			return err
-		}
-		defer p.root.Close()
-	}
-	for _, m := range s.members {
-		if err := p.pack(m); err != nil {
-			return err
-		}
-	}
-	return writeError("write the result", p.archive.Close())
+	return p.packSelection()
 }
 
 // renames finds a free name for each entry that has a stream's.
@@ -68,6 +56,30 @@ type packer struct {
 	renames renames
 	// shared has the first name of each file that has several.
 	shared map[fileID]string
+	// print, if set, takes in each collected entry.
+	print *fingerprinter
+	// unsteady means that some file changed or went after it was selected.
+	unsteady bool
+}
+
+func (s *Selection) newPacker(w io.Writer, edition Edition) *packer {
+	return &packer{Selection: s, archive: tar.NewWriter(w), edition: edition, renames: s.renames(), shared: map[fileID]string{}}
+}
+
+// packSelection writes the collected entries and the trailer.
+func (p *packer) packSelection() (err error) {
+	if !p.Empty() {
+		if p.root, err = os.OpenRoot(p.workDir); err != nil {
+			return err
+		}
+		defer p.root.Close()
+	}
+	for _, m := range p.members {
+		if err := p.pack(m); err != nil {
+			return err
+		}
+	}
+	return writeError("write the result", p.archive.Close())
 }
 
 func (p *packer) packStream(name, source, suffix string) error {
@@ -92,7 +104,7 @@ func (p *packer) pack(m member) error {
 	case len(renamed.name) > MaxPath || len(renamed.target) > MaxPath:
 		return p.notice(m, "was left out: it "+errLongPath.Error())
 	case shrunk:
-		return p.notice(m, "was left out: "+errShrunk.Error())
+		return p.noticeChange(m, "was left out: "+errShrunk.Error())
 	case m.kind == file:
 		return p.packFile(m)
 	}
@@ -105,7 +117,7 @@ func (p *packer) packFile(m member) error {
 		return err
 	}
 	if err != nil {
-		return p.notice(m, "was left out: it "+unreadable(err))
+		return p.noticeChange(m, "was left out: it "+unreadable(err))
 	}
 	defer f.Close()
 	m.size, m.Attributes = info.Size(), attributesOf(info)
@@ -119,9 +131,9 @@ func (p *packer) packFile(m member) error {
 	defer buffers.Put(head)
 	n, err := io.ReadFull(f, head[:min(m.size, int64(len(head)))])
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		m.size = int64(n)
+		m.size, p.unsteady = int64(n), true
 	} else if err != nil {
-		return p.notice(m, "was left out: it "+unreadable(err))
+		return p.noticeChange(m, "was left out: it "+unreadable(err))
 	}
 	if err := p.write(m, io.MultiReader(bytes.NewReader(head[:n]), f)); err != nil {
 		if errors.Is(err, errShrunk) {
@@ -133,7 +145,7 @@ func (p *packer) packFile(m member) error {
 		p.shared[id] = m.name
 	}
 	if now, err := f.Stat(); err == nil && (now.Size() != m.size || !now.ModTime().Equal(m.ModTime)) {
-		return p.notice(m, "changed while it was being collected")
+		return p.noticeChange(m, "changed while it was being collected")
 	}
 	return nil
 }
@@ -142,7 +154,15 @@ func (p *packer) write(m member, content io.Reader) error {
 	if _, renamed := p.renames[m.name]; renamed {
 		m.ownName = m.name
 	}
-	return writeMember(p.archive, p.renames.apply(m), content)
+	if m = p.renames.apply(m); p.print != nil {
+		content = p.print.add(m, content)
+	}
+	return writeMember(p.archive, m, content)
+}
+
+func (p *packer) noticeChange(m member, what string) error {
+	p.unsteady = true
+	return p.notice(m, what)
 }
 
 func (p *packer) notice(m member, what string) error {

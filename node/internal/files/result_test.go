@@ -136,9 +136,9 @@ func TestCollectedFilesAreLimited(t *testing.T) {
 
 	// A result begins with stdout and stderr.
 	check := checker{layout: tree{}, files: MaxEntries + 1}
-	_, err := check.admit(&tar.Header{Typeflag: tar.TypeReg, Name: "last"})
+	_, err := check.admit(member{name: "last", kind: file})
 	must(t, err)
-	_, err = check.admit(&tar.Header{Typeflag: tar.TypeReg, Name: "more"})
+	_, err = check.admit(member{name: "more", kind: file})
 	wantError(t, err, "limit of 100000")
 }
 
