@@ -1,72 +1,123 @@
 package files
 
 import (
-	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 )
 
 // ErrMismatch marks content that does not have the digest or size claimed for it.
 var ErrMismatch = errors.New("its content does not match its digest; was the file changed after the job was submitted?")
 
-// A Cache keeps inputs by digest, and drops the least recently held when it
+// A Cache keeps blobs by digest, and drops the least recently held when it
 // needs room. Several processes may use one folder at once.
 //
-// In the folder, "v1/blobs/DIGEST" is a whole input, "v1/blobs/DIGEST.N" one
-// that is arriving, and "v1/holds/N" lists what some callers of Hold in one process need.
+//	v1/blobs/DIGEST         a whole blob. Its access time says when it was last held; its mode and other times mean nothing
+//	v1/blobs/DIGEST.marks1  its marks, if it has several chunks
+//	v1/blobs/DIGEST.part1   its first chunks, from which a transfer resumes
+//	v1/blobs/DIGEST.N       what one process is writing, and nobody resumes
+//	v1/holds/N              what one process holds
+//	v1/used1                at least the bytes that are stored or held
 type Cache struct {
 	dir   string
 	limit int64
+	// diskSpace returns the free and the total bytes of the disk.
+	diskSpace func(dir string) (free, total int64)
 
-	// page takes the next hold. pages guards every page.
-	pages sync.Mutex
-	page  *holdPage
+	// holding guards the holds, and what is known of the room.
+	holding   sync.Mutex
+	holds     map[Digest]*hold
+	heldBytes int64
+	page      *holdPage
+	swept     time.Time
+	disk      diskGauge
+
+	arriving sync.Mutex
+	arrivals map[Digest]*Arrival
 }
+
+const (
+	marksSuffix = ".marks1"
+	partSuffix  = ".part1"
+)
 
 // OpenCache returns the cache of at most limit bytes in dir. It touches no file.
 func OpenCache(dir string, limit int64) *Cache {
-	return &Cache{dir: filepath.Join(dir, "v1"), limit: limit}
+	return &Cache{dir: filepath.Join(dir, "v1"), limit: limit, diskSpace: diskSpace, holds: map[Digest]*hold{}, arrivals: map[Digest]*Arrival{}}
 }
 
-func (c *Cache) blobs() string { return filepath.Join(c.dir, "blobs") }
-func (c *Cache) holds() string { return filepath.Join(c.dir, "holds") }
+func (c *Cache) blobs() string     { return filepath.Join(c.dir, "blobs") }
+func (c *Cache) holdPages() string { return filepath.Join(c.dir, "holds") }
 
-func (c *Cache) blob(digest Digest) string { return filepath.Join(c.blobs(), blobName(digest)) }
+func (c *Cache) blob(digest Digest) string { return filepath.Join(c.dir, "blobs", blobName(digest)) }
 
 func blobName(digest Digest) string { return hex.EncodeToString(digest[:]) }
+
+// Path is where a held blob lies, for a program that only reads it.
+func (c *Cache) Path(digest Digest) string { return c.blob(digest) }
+
+// Open reads a stored blob. The error is fs.ErrNotExist if there is none.
+func (c *Cache) Open(digest Digest) (*os.File, error) { return os.Open(c.blob(digest)) }
+
+// Has reports whether a blob is stored. One of the wrong size, such as a power cut leaves, is not.
+func (c *Cache) Has(digest Digest, size int64) bool {
+	info, err := os.Stat(c.blob(digest))
+	return err == nil && info.Size() == size
+}
 
 // Put stores the next size bytes of r, if they have that digest. It reads no
 // further. The caller holds the entry, which is what made room for it.
 func (c *Cache) Put(digest Digest, size int64, r io.Reader) error {
-	return writeError("store an input in "+c.dir, c.put(digest, size, r))
-}
-
-func (c *Cache) put(digest Digest, size int64, r io.Reader) error {
-	if err := os.MkdirAll(c.blobs(), 0o700); err != nil {
-		return err
-	}
-	part, err := os.CreateTemp(c.blobs(), blobName(digest)+".")
+	arrival, err := c.Begin(Entry{Digest: digest, Size: size})
 	if err != nil {
 		return err
 	}
-	defer os.Remove(part.Name())
-	hash := sha256.New()
-	n, err := stream(io.MultiWriter(part, hash), io.LimitReader(r, size))
-	switch err = errors.Join(err, part.Close()); {
-	case err != nil:
-		return err
-	case n < size:
-		return fmt.Errorf("got %d of its %d bytes: %w", n, size, io.ErrUnexpectedEOF)
-	case n != size || Digest(hash.Sum(nil)) != digest:
-		return ErrMismatch
+	defer arrival.Close()
+	buffer, free := ChunkBuffer(size)
+	defer free()
+	for offset := int64(0); offset == 0 || offset < size; offset += ChunkSize {
+		chunk := buffer[:min(ChunkSize, size-offset)]
+		if n, err := io.ReadFull(r, chunk); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return fmt.Errorf("got %d of its %d bytes: %w", offset+int64(n), size, io.ErrUnexpectedEOF)
+		} else if err != nil {
+			return err
+		}
+		if err := arrival.Append(offset, chunk, nil); err != nil {
+			return err
+		}
 	}
-	return os.Rename(part.Name(), c.blob(digest))
+	return nil
 }
 
-// Open reads a stored input. The error is fs.ErrNotExist if there is none.
-func (c *Cache) Open(digest Digest) (*os.File, error) { return os.Open(c.blob(digest)) }
+// createTemp makes a file that no sweep removes while the digest is held.
+func (c *Cache) createTemp(digest Digest) (*os.File, error) {
+	file, err := os.CreateTemp(c.blobs(), blobName(digest)+".")
+	if errors.Is(err, fs.ErrNotExist) && os.MkdirAll(c.blobs(), 0o700) == nil {
+		return os.CreateTemp(c.blobs(), blobName(digest)+".")
+	}
+	return file, err
+}
+
+// putChecked stores content that is known to have the digest.
+func (c *Cache) putChecked(digest Digest, content []byte) error {
+	file, err := c.createTemp(digest)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	if err = errors.Join(err, file.Close()); err == nil {
+		err = os.Rename(file.Name(), c.blob(digest))
+	}
+	if err != nil {
+		os.Remove(file.Name())
+	}
+	return err
+}
+
+func (c *Cache) storeError(err error) error { return writeError("store an input in "+c.dir, err) }

@@ -4,12 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -33,129 +31,117 @@ func (e *NoRoomError) Error() string {
 	return text
 }
 
-// sizes gives the bytes of blobs by name.
-type sizes map[string]int64
+// A hold is a blob that some callers in this process need.
+type hold struct {
+	size  int64
+	users int
+	line  int
+}
 
-func (s sizes) total() (sum int64) {
-	for _, size := range s {
-		sum += size
+// Distinct returns the first entry for each content.
+func Distinct(entries []Entry) (distinct []Entry) {
+	seen := map[Digest]bool{}
+	for _, e := range entries {
+		if e.HasContent() && !seen[e.Digest] {
+			seen[e.Digest], distinct = true, append(distinct, e)
+		}
+	}
+	return distinct
+}
+
+// TotalSize is the sum of the entries' sizes.
+func TotalSize(entries []Entry) (sum int64) {
+	for _, e := range entries {
+		sum += e.Size
 	}
 	return sum
 }
 
 // Hold makes room for the entries, and keeps them in the cache until release is
 // called or the process ends. It returns one entry for each digest that is yet
-// to be Put. The error is a *NoRoomError if they do not fit.
+// to be stored. The error is a *NoRoomError if they do not fit.
 func (c *Cache) Hold(entries []Entry) (missing []Entry, release func(), err error) {
-	wanted := sizes{}
-	var distinct []Entry
-	for _, e := range entries {
-		if _, seen := wanted[blobName(e.Digest)]; !seen && e.HasContent() {
-			wanted[blobName(e.Digest)] = e.Size
-			distinct = append(distinct, e)
-		}
-	}
+	wanted := Distinct(entries)
 	if len(wanted) == 0 {
 		return nil, func() {}, nil
 	}
-	if need := wanted.total(); need > c.limit {
+	if need := TotalSize(wanted); need > c.limit {
 		return nil, nil, &NoRoomError{Need: need, Limit: c.limit}
 	}
-	guard, err := c.lock()
-	if err != nil {
-		return nil, nil, writeError("open the input cache", err)
-	}
-	defer guard.Close()
-	if missing = slices.DeleteFunc(distinct, c.touch); len(missing) > 0 {
-		if err := c.makeRoom(wanted); err != nil {
-			return nil, nil, err
-		}
-	}
-	if release, err = c.record(wanted); err != nil {
-		return nil, nil, writeError("reserve room in the input cache", err)
-	}
-	return missing, release, nil
-}
-
-// lock keeps out every other Hold, in this process or another.
-func (c *Cache) lock() (*flock.Flock, error) {
-	if err := errors.Join(os.MkdirAll(c.blobs(), 0o700), os.MkdirAll(c.holds(), 0o700)); err != nil {
-		return nil, err
-	}
-	guard := flock.New(filepath.Join(c.dir, "lock"))
-	return guard, guard.Lock()
-}
-
-// touch reports whether the entry is stored, and marks it as just used. A blob
-// of the wrong size, such as a power cut leaves, counts as missing.
-func (c *Cache) touch(e Entry) bool {
-	info, err := os.Stat(c.blob(e.Digest))
-	return err == nil && info.Size() == e.Size && os.Chtimes(c.blob(e.Digest), time.Time{}, time.Now()) == nil
-}
-
-// held returns what live holds need, and forgets the holds of dead processes.
-func (c *Cache) held() (sizes, error) {
-	holds, err := os.ReadDir(c.holds())
-	if err != nil {
-		return nil, err
-	}
-	held := sizes{}
-	for _, hold := range holds {
-		name := filepath.Join(c.holds(), hold.Name())
-		lock := flock.New(name)
-		dead, _ := lock.TryLock()
-		lock.Close()
-		if dead {
-			os.Remove(name)
-			continue
-		}
-		list, err := os.ReadFile(name)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
-		}
-		for line := range strings.Lines(string(list)) {
-			blob, size, _ := strings.Cut(strings.TrimSpace(line), " ")
-			held[blob], _ = strconv.ParseInt(size, 10, 64)
-		}
-	}
-	return held, nil
-}
-
-// makeRoom evicts until all that is held or wanted, stored yet or not, fits.
-func (c *Cache) makeRoom(wanted sizes) error {
-	keep, err := c.held()
-	if err != nil {
-		return err
-	}
-	maps.Copy(keep, wanted)
-	room := c.limit - keep.total()
-	if need := wanted.total(); room < 0 {
-		return &NoRoomError{Need: need, Held: keep.total() - need, Limit: c.limit}
-	}
-	stored, err := os.ReadDir(c.blobs())
-	if err != nil {
-		return err
-	}
-	var loose []fs.FileInfo
-	for _, entry := range stored {
-		blob, _, _ := strings.Cut(entry.Name(), ".")
-		if _, kept := keep[blob]; kept {
-			continue
-		}
-		if info, err := entry.Info(); err == nil {
-			loose = append(loose, info)
-		}
-	}
-	slices.SortFunc(loose, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
-	for _, info := range loose {
-		if unfinished := strings.Contains(info.Name(), "."); !unfinished {
-			if room -= info.Size(); room >= 0 {
-				continue
+	release, err = c.take(wanted, func() error {
+		var growth int64
+		for _, e := range wanted {
+			held := c.holds[e.Digest] != nil
+			if c.Has(e.Digest, e.Size) {
+				if !held {
+					_ = os.Chtimes(c.blob(e.Digest), time.Now(), time.Time{}) // It is then dropped early, which is safe.
+				}
+			} else if missing = append(missing, e); !held {
+				growth += e.Size
 			}
 		}
-		if err := os.Remove(filepath.Join(c.blobs(), info.Name())); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+		return c.makeRoom(wanted, growth)
+	})
+	return missing, release, err
+}
+
+// holdReserved holds an entry for which the caller holds room under other digests.
+func (c *Cache) holdReserved(e Entry) (release func(), err error) {
+	return c.take([]Entry{e}, func() error { return nil })
+}
+
+// take records a hold, if admit allows it. No process sweeps between the two.
+func (c *Cache) take(wanted []Entry, admit func() error) (release func(), err error) {
+	c.holding.Lock()
+	defer c.holding.Unlock()
+	fresh := slices.DeleteFunc(slices.Clone(wanted), func(e Entry) bool { return c.holds[e.Digest] != nil })
+	if len(fresh) > 0 {
+		guard, err := c.lock()
+		if err != nil {
+			return nil, writeError("open the input cache", err)
+		}
+		defer guard.Close()
+		defer c.retirePageSoon()
+	}
+	if err := admit(); err != nil {
+		return nil, err
+	}
+	if err := c.record(fresh); err != nil {
+		return nil, writeError("reserve room in the input cache", err)
+	}
+	digests := make([]Digest, len(wanted))
+	for i, e := range wanted {
+		digests[i] = e.Digest
+		c.holds[e.Digest].users++
+	}
+	return sync.OnceFunc(func() { c.release(digests) }), nil
+}
+
+func (c *Cache) release(digests []Digest) {
+	c.holding.Lock()
+	defer c.holding.Unlock()
+	c.erase(slices.DeleteFunc(digests, func(digest Digest) bool {
+		c.holds[digest].users--
+		return c.holds[digest].users > 0
+	}))
+	c.retirePageSoon()
+}
+
+// lock keeps out the new holds and the sweeps of other processes, and sees that this one has a page.
+func (c *Cache) lock() (*flock.Flock, error) {
+	guard := flock.New(filepath.Join(c.dir, "lock"))
+	err := guard.Lock()
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = os.MkdirAll(c.dir, 0o700); err == nil {
+			err = guard.Lock()
 		}
 	}
-	return nil
+	if err == nil {
+		err = c.openPage()
+	}
+	if err != nil {
+		guard.Close()
+		return nil, err
+	}
+	return guard, nil
 }

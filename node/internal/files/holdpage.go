@@ -3,90 +3,212 @@ package files
 import (
 	"bytes"
 	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
-	"sync"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/gofrs/flock"
 )
 
-// fullPage is the size from which a page takes no more holds.
-const fullPage = 64 << 10
+const (
+	// lineLength fits a digest in hex, a space, a size and a newline.
+	lineLength = 64 + 1 + 19 + 1
+	// pageLingers keeps a run of short holds from making a page each.
+	pageLingers = 2 * time.Second
+)
 
-// holdPage is a file with a line for each blob of some holds. Holds share it, so that hundreds of jobs that wait need few descriptors.
-// It stays locked while any of them lasts, so that those of a killed process can be told from live ones.
+// holdPage is a file with a line for each blob that this process holds, and blank ones where it held others.
+// It stays locked, so that the page of a killed process can be told from a live one.
 type holdPage struct {
 	lock  *flock.Flock
-	size  int64
-	holds int
+	file  *os.File
+	lines int
+	blank []int
+	// used has the count that all processes share.
+	used   *os.File
+	retire *time.Timer
 }
 
-// record writes down a hold. Its release blanks those lines, and moves no other.
-func (c *Cache) record(wanted sizes) (release func(), err error) {
-	var list bytes.Buffer
-	for name, size := range wanted {
-		fmt.Fprintln(&list, name, size)
-	}
-	c.pages.Lock()
-	defer c.pages.Unlock()
-	if c.page == nil || c.page.size >= fullPage || !c.page.exists() {
-		if c.page, err = newHoldPage(filepath.Join(c.holds(), rand.Text())); err != nil {
-			return nil, err
+// openPage also writes the holds down again if the owner has emptied the cache.
+func (c *Cache) openPage() (err error) {
+	if c.page != nil {
+		if _, err := os.Stat(c.page.file.Name()); err == nil {
+			return nil
 		}
 	}
-	page, at, length := c.page, c.page.size, list.Len()
-	page.size, page.holds = at+int64(length), page.holds+1
-	if err := page.write(list.Bytes(), at); err != nil {
-		// A later line must not follow a gap.
-		c.page = nil
-		c.erase(page, at, length)
-		return nil, err
+	if err := errors.Join(os.MkdirAll(c.blobs(), 0o700), os.MkdirAll(c.holdPages(), 0o700)); err != nil {
+		return err
 	}
-	return sync.OnceFunc(func() {
-		c.pages.Lock()
-		defer c.pages.Unlock()
-		c.erase(page, at, length)
-	}), nil
-}
-
-func newHoldPage(name string) (*holdPage, error) {
-	// On Windows the first byte, which the lock covers, cannot be written again.
-	page := &holdPage{lock: flock.New(name), size: 1}
-	err := os.WriteFile(name, []byte{'\n'}, 0o600)
+	page := &holdPage{lock: flock.New(filepath.Join(c.holdPages(), rand.Text()))}
+	if page.file, err = os.OpenFile(page.lock.Path(), os.O_WRONLY|os.O_CREATE, 0o600); err == nil {
+		// On Windows the first byte, which the lock covers, cannot be written again.
+		_, err = page.file.WriteString("\n")
+	}
 	if err == nil {
 		err = page.lock.RLock()
 	}
-	if err != nil {
-		os.Remove(name)
-		return nil, err
+	if err == nil {
+		page.used, err = os.OpenFile(filepath.Join(c.dir, "used1"), os.O_RDWR|os.O_CREATE, 0o600)
 	}
-	return page, nil
-}
-
-// exists is false once the owner has emptied the cache.
-func (p *holdPage) exists() bool {
-	_, err := os.Stat(p.lock.Path())
-	return err == nil
-}
-
-func (p *holdPage) write(lines []byte, at int64) error {
-	file, err := os.OpenFile(p.lock.Path(), os.O_WRONLY, 0)
+	held := slices.Collect(maps.Keys(c.holds))
+	lines := page.takeLines(len(held))
+	if err == nil {
+		err = page.write(lines, func(text []byte, i int) []byte { return appendLine(text, held[i], c.holds[held[i]].size) })
+	}
 	if err != nil {
+		page.close()
 		return err
 	}
-	_, err = file.WriteAt(lines, at)
-	return errors.Join(err, file.Close())
+	for i, digest := range held {
+		c.holds[digest].line = lines[i]
+	}
+	if c.page != nil {
+		c.page.close()
+		c.swept = time.Time{}
+	}
+	c.page = page
+	return nil
 }
 
-func (c *Cache) erase(page *holdPage, at int64, length int) {
-	if page.holds--; page.holds > 0 {
-		_ = page.write(append(bytes.Repeat([]byte{' '}, length-1), '\n'), at) // Otherwise the blobs stay held for as long as the page lasts.
-		return
+func (p *holdPage) close() {
+	if p.retire != nil {
+		p.retire.Stop()
 	}
-	page.lock.Close()
-	if os.Remove(page.lock.Path()); c.page == page {
-		c.page = nil
+	p.file.Close()
+	p.used.Close()
+	p.lock.Close()
+	os.Remove(p.lock.Path())
+}
+
+// retirePageSoon leaves an idle cache with no open file.
+func (c *Cache) retirePageSoon() {
+	switch page := c.page; {
+	case len(c.holds) > 0 || page == nil:
+	case page.retire != nil:
+		page.retire.Reset(pageLingers)
+	default:
+		page.retire = time.AfterFunc(pageLingers, func() {
+			c.holding.Lock()
+			defer c.holding.Unlock()
+			if len(c.holds) == 0 && c.page == page {
+				page.close()
+				c.page = nil
+			}
+		})
 	}
+}
+
+// record writes down blobs that were not held.
+func (c *Cache) record(fresh []Entry) error {
+	lines := c.page.takeLines(len(fresh))
+	if err := c.page.write(lines, func(text []byte, i int) []byte { return appendLine(text, fresh[i].Digest, fresh[i].Size) }); err != nil {
+		c.page.giveBack(lines)
+		return err
+	}
+	for i, e := range fresh {
+		c.holds[e.Digest], c.heldBytes = &hold{size: e.Size, line: lines[i]}, c.heldBytes+e.Size
+	}
+	return nil
+}
+
+// erase undoes record.
+func (c *Cache) erase(digests []Digest) {
+	lines := make([]int, len(digests))
+	for i, digest := range digests {
+		lines[i], c.heldBytes = c.holds[digest].line, c.heldBytes-c.holds[digest].size
+		delete(c.holds, digest)
+	}
+	slices.Sort(lines)
+	c.page.giveBack(lines)
+}
+
+// takeLines returns them in order, so that neighbours share a write.
+func (p *holdPage) takeLines(count int) []int {
+	kept := max(len(p.blank)-count, 0)
+	lines := slices.Clone(p.blank[kept:])
+	for p.blank = p.blank[:kept]; len(lines) < count; p.lines++ {
+		lines = append(lines, p.lines)
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+var blankLine = append(bytes.Repeat([]byte{' '}, lineLength-1), '\n')
+
+func (p *holdPage) giveBack(lines []int) {
+	// If this fails, other processes spare those blobs until the lines are used again.
+	_ = p.write(lines, func(text []byte, _ int) []byte { return append(text, blankLine...) })
+	p.blank = append(p.blank, lines...)
+}
+
+func appendLine(text []byte, digest Digest, size int64) []byte {
+	return fmt.Appendf(text, "%x %-19d\n", digest[:], size)
+}
+
+func (p *holdPage) write(lines []int, appendText func(text []byte, i int) []byte) error {
+	var text []byte
+	for i, line := range lines {
+		if text = appendText(text, i); i+1 < len(lines) && lines[i+1] == line+1 {
+			continue
+		}
+		if _, err := p.file.WriteAt(text, 1+int64(line+1)*lineLength-int64(len(text))); err != nil {
+			return err
+		}
+		text = text[:0]
+	}
+	return nil
+}
+
+// readUsed reports whether the count is known.
+func (p *holdPage) readUsed() (used int64, known bool) {
+	var packed [8]byte
+	_, err := p.used.ReadAt(packed[:], 0)
+	used = int64(binary.BigEndian.Uint64(packed[:]))
+	return used, err == nil && used >= 0
+}
+
+func (p *holdPage) writeUsed(used int64) {
+	_, _ = p.used.WriteAt(binary.BigEndian.AppendUint64(nil, uint64(used)), 0) // The next sweep counts again.
+}
+
+// heldByAll returns the sizes, by name, of what any live process holds. It removes the pages of dead ones.
+func (c *Cache) heldByAll() (map[string]int64, error) {
+	pages, err := os.ReadDir(c.holdPages())
+	if err != nil {
+		return nil, err
+	}
+	held := map[string]int64{}
+	for digest, hold := range c.holds {
+		held[blobName(digest)] = hold.size
+	}
+	for _, page := range pages {
+		name := filepath.Join(c.holdPages(), page.Name())
+		if name == c.page.file.Name() {
+			continue
+		}
+		lock := flock.New(name)
+		dead, _ := lock.TryLock()
+		lock.Close()
+		if dead {
+			os.Remove(name)
+			continue
+		}
+		list, err := os.ReadFile(name)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		for line := range strings.Lines(string(list)) {
+			blob, size, _ := strings.Cut(strings.TrimSpace(line), " ")
+			held[blob], _ = strconv.ParseInt(size, 10, 64)
+		}
+	}
+	return held, nil
 }

@@ -208,6 +208,9 @@ func wantStored(t *testing.T, c *Cache, contents ...string) {
 
 func TestPutVerifies(t *testing.T) {
 	c, e := OpenCache(t.TempDir(), 100), entryOf("right")
+	_, release, err := c.Hold([]Entry{e})
+	must(t, err)
+	defer release()
 	for content, want := range map[string]error{"wrong": ErrMismatch, "rig": io.ErrUnexpectedEOF} {
 		if err := c.Put(e.Digest, e.Size, strings.NewReader(content)); !errors.Is(err, want) {
 			t.Errorf("%s: got %v, want %v", content, err, want)
@@ -231,7 +234,7 @@ func TestEvictionSparesWhatAnyProcessHolds(t *testing.T) {
 	store(t, ours, "used")()
 	store(t, ours, "cold")()
 	for i, content := range []string{"held", "used", "cold"} {
-		must(t, os.Chtimes(ours.blob(entryOf(content).Digest), time.Time{}, time.Unix(int64(i+1), 0)))
+		must(t, os.Chtimes(ours.blob(entryOf(content).Digest), time.Unix(int64(i+1), 0), time.Unix(int64(9-i), 0)))
 	}
 	store(t, ours, "used")()
 	store(t, ours, "next")()
@@ -254,7 +257,9 @@ func TestLeftoversOfAKilledProcessGo(t *testing.T) {
 	c := OpenCache(folder{"v1/holds/dead": name + " 4\n", "v1/blobs/" + name + ".123": "lo"}.make(t), 4)
 	store(t, c, "next")()
 	wantStored(t, c, "next")
-	wantFolder(t, c.holds(), folder{})
+	if _, err := os.Stat(filepath.Join(c.holdPages(), "dead")); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("the holds of the killed process: %v", err)
+	}
 }
 
 // send takes inputs through a cache to a new work folder.
