@@ -23,23 +23,29 @@ const (
 	MaxSubtasks = 1_000_000
 	MaxTasks    = 256
 	MaxRetries  = 100
+	MaxColumns  = 256
 	maxGrace    = 24 * time.Hour
 )
 
 // IDPattern keeps an ID safe as the name of a folder.
 var IDPattern = regexp.MustCompile(`^[0-9a-f]{12}$`)
 
+// Outline arranges a job that has not been completed yet. It has no signature, and no requirements.
+func Outline(draft *wire.Job) (*Job, error) {
+	return arrange(draft, nil, func(text string) (space.Requirement, error) { return space.Requirement{}, space.CheckRequirement(text) })
+}
+
 // Check reports the first fault of a job that has not been completed yet.
 func Check(draft *wire.Job) error {
-	j, err := arrange(draft, nil, func(text string) (space.Requirement, error) { return space.Requirement{}, space.CheckRequirement(text) })
+	j, err := Outline(draft)
 	if err != nil {
 		return err
 	}
 	for _, g := range j.Groups {
 		// An array's items are digits, which cannot spoil a pattern.
-		for s := g.First; g.GetFillsPatterns() && s < g.First+len(g.GetItems()); s++ {
+		for s := g.First; (g.fillsPatterns() || len(g.GetCheckpoints()) > 0) && s < g.First+len(g.listed.GetItems()); s++ {
 			optional, required := j.Patterns(s)
-			if err := files.CheckGlobs(slices.Concat(optional, required)); err != nil {
+			if err := files.CheckGlobs(slices.Concat(optional, required, j.CheckpointPatterns(s))); err != nil {
 				return fmt.Errorf("item %d: %w", s-g.First+1, err)
 			}
 		}
@@ -96,12 +102,18 @@ func arrange(message *wire.Job, annex *wire.Annex, parse requirementParser) (*Jo
 		return nil, err
 	}
 	j := &Job{ID: message.GetId(), RequestManager: peer.ID(message.GetRequestManager()), Policy: policy, Queue: message.GetQueue(), message: message}
+	links, order, err := link(tasks)
+	if err != nil {
+		return nil, err
+	}
+	j.Order, j.MaxRunning = order, int(message.GetMaxRunning())
 	for i, task := range tasks {
-		var attributes *wire.InputAttributes
-		if i < len(annex.GetInputs()) {
-			attributes = annex.GetInputs()[i]
+		listed := i
+		for links[listed].Source != NoGroup {
+			listed = links[listed].Source
 		}
-		g, err := arrangeGroup(task, attributes, MaxSubtasks-j.Subtasks, parse)
+		g := Group{Task: task, Links: links[i], listed: tasks[listed]}
+		err := g.arrange(attributesOf(annex, i), MaxSubtasks-j.Subtasks, parse)
 		if err != nil && len(tasks) > 1 {
 			err = fmt.Errorf("task %s: %w", cmp.Or(space.Printable(task.GetName()), fmt.Sprint(i+1)), err)
 		}
@@ -118,60 +130,81 @@ func arrange(message *wire.Job, annex *wire.Annex, parse requirementParser) (*Jo
 	if err := j.cut(annex.GetCuts()); err != nil {
 		return nil, err
 	}
-	j.Annex = &wire.Annex{Cuts: packCuts(j.Tasks), Inputs: annex.GetInputs(), Keepers: annex.GetKeepers(), KeepAtOnce: annex.GetKeepAtOnce()}
+	j.Annex = &wire.Annex{
+		Cuts: packCuts(j.Tasks), Keepers: annex.GetKeepers(), KeepAtOnce: annex.GetKeepAtOnce(),
+		Inputs: annex.GetInputs(), Shared: annex.GetShared(), OwnInputs: annex.GetOwnInputs(),
+	}
 	j.Name = wire.Clip(cmp.Or(message.GetName(), strings.Join(tasks[0].GetCommand(), " "), tasks[0].GetName(), strings.Join(j.Command(0), " ")))
 	return j, nil
 }
 
 var errTooManySubtasks = fmt.Errorf("the job has more subtasks than the limit of %d; split it", MaxSubtasks)
 
-// arrangeGroup takes the room that the job has left for subtasks.
-func arrangeGroup(task *wire.Task, attributes *wire.InputAttributes, room int, parse requirementParser) (g Group, err error) {
-	g.Task, g.Count = task, max(len(task.GetItems()), 1)
-	switch g.array, err = newArray(task, room); {
+// arrange takes the room that the job has left for subtasks.
+func (g *Group) arrange(with attributes, room int, parse requirementParser) (err error) {
+	g.Count = max(len(g.listed.GetItems()), 1)
+	switch g.array, err = newArray(g.listed, room); {
 	case err != nil:
-		return g, err
-	case g.array != nil && len(task.GetItems()) > 0:
-		return g, errors.New("it has both an array and items; keep one")
+		return err
+	case g.array != nil && len(g.listed.GetItems()) > 0:
+		return errors.New("it has both an array and items; keep one")
+	case g.Source != NoGroup && (g.GetArray() != nil || len(g.GetMoreArrays())+len(g.GetItems())+len(g.GetColumns()) > 0):
+		return errors.New("for_each gives it the items of another task, so it can have none of its own")
 	case g.array != nil:
 		g.Count = g.array.count
 	}
-	if g.Requirement, err = parse(task.GetNeed()); err != nil {
-		return g, err
+	if g.Requirement, err = parse(g.GetNeed()); err != nil {
+		return err
 	}
-	if g.ManagerThreshold, err = parse(task.GetManagerNeed()); err != nil {
-		return g, err
+	if g.ManagerThreshold, err = parse(g.GetManagerNeed()); err != nil {
+		return err
 	}
 	if g.Demand = g.Requirement.Demand(); g.Demand[space.CPU] == 0 {
 		// A requirement such as cpu<=8 names cpu without saying how much a command takes.
 		g.Demand[space.CPU] = 1
 	}
-	g.Files = unpackInputs(task.GetInputs(), attributes)
-	g.Needed = g.Files
-	if task.GetStdin() != nil {
-		g.StdinFile = new(unpackInput(task.GetStdin()))
-		g.Needed = append(slices.Clip(g.Files), *g.StdinFile)
-		err = checkStdin(task.GetStdin())
-	}
-	for _, entry := range g.Needed {
-		g.InputBytes += entry.Size
-	}
-	return g, errors.Join(err, checkCommands(task), checkSettings(task), checkFolder(task),
-		files.CheckEntries(g.Files), files.CheckGlobs(slices.Concat(task.GetOutputs(), task.GetRequired())))
-}
-
-func checkStdin(stdin *wire.Input) error {
-	if stdin.GetDir() || stdin.GetLink() != "" || stdin.GetSameAs() != "" {
-		return errors.New("the standard input must be a file")
-	}
-	return files.CheckEntries([]files.Entry{unpackInput(stdin)})
+	return errors.Join(g.layOut(with), checkCommands(g.Task), checkSettings(g.Task), checkFolder(g.Task), checkColumns(g.Task),
+		files.CheckGlobs(slices.Concat(g.GetOutputs(), g.GetRequired(), g.GetCheckpoints())))
 }
 
 func checkFolder(task *wire.Task) error {
-	if task.GetChdir() != "" && len(task.GetInputs()) > 0 {
-		return errors.New("--chdir runs in a folder that the machine already has, and Orthant writes nothing there; leave out --input, or --chdir")
+	const writesNothing = "--chdir runs in a folder that the machine already has, and Orthant writes nothing there; leave out %s, or --chdir"
+	switch {
+	case task.GetChdir() == "":
+	case len(task.GetInputs())+len(task.GetOwnInputs()) > 0:
+		return fmt.Errorf(writesNothing, "--input")
+	case len(task.GetShared()) > 0:
+		return fmt.Errorf(writesNothing, "--shared")
+	case len(task.GetCheckpoints()) > 0:
+		return fmt.Errorf(writesNothing, "--checkpoint")
 	}
 	return checkText(task.GetChdir(), task.GetPlaceholder())
+}
+
+func checkColumns(task *wire.Task) error {
+	columns := task.GetColumns()
+	if len(columns) > MaxColumns {
+		return fmt.Errorf("it has %d columns, and the limit is %d", len(columns), MaxColumns)
+	}
+	for i, name := range columns {
+		switch {
+		case name == "":
+			return fmt.Errorf("column %d has no name", i+1)
+		case slices.Contains(columns[:i], name):
+			return fmt.Errorf("the column %.80q is repeated; rename one", name)
+		case len(task.GetItems()) == 0:
+			return errors.New("it has columns, and no row")
+		}
+	}
+	for i, item := range task.GetItems() {
+		if len(item.GetValues()) != len(columns) {
+			return fmt.Errorf("row %d has %d values for %d columns", i+1, len(item.GetValues()), len(columns))
+		}
+		if err := checkText(item.GetValues()...); err != nil {
+			return fmt.Errorf("row %d: %w", i+1, err)
+		}
+	}
+	return nil
 }
 
 func checkCommands(task *wire.Task) error {
@@ -214,6 +247,9 @@ func checkSettings(task *wire.Task) error {
 	}
 	if grace := time.Duration(task.GetGraceNanos()); grace > maxGrace {
 		return fmt.Errorf("a --grace of %v is over the limit of %v", grace, maxGrace)
+	}
+	if every := task.GetCheckpointEveryNanos(); every < 0 || every > 0 && len(task.GetCheckpoints()) == 0 {
+		return errors.New("--checkpoint-every needs a time above 0, and a --checkpoint that says which files to save")
 	}
 	for _, variable := range task.GetEnv() {
 		if strings.IndexByte(variable, '=') < 1 {

@@ -14,28 +14,40 @@ const firstFormat = 1
 
 // lowestFormat returns the oldest format that says all that a job asks, and the first thing that rules out an older one.
 func lowestFormat(message *wire.Job) (format uint32, because string) {
+	if format = firstFormat; message.GetMaxRunning() > 0 {
+		return 3, "--max-running"
+	}
 	for _, task := range message.GetTasks() {
 		for _, feature := range [...]struct {
-			name string
-			used bool
+			format uint32
+			name   string
+			used   bool
 		}{
-			{"a list of ranges", len(task.GetMoreArrays()) > 0},
-			{"a padded range", task.GetArray().GetWidth() > 0},
-			{"an empty item", slices.ContainsFunc(task.GetItems(), (*wire.Item).GetBlank)},
-			{"--replace", task.GetPlaceholder() != ""},
-			{"--require", len(task.GetRequired()) > 0},
-			{"the item in --output", task.GetFillsPatterns()},
-			{"--stdin", task.GetStdin() != nil},
-			{"--chdir", task.GetChdir() != ""},
-			{"--grace", task.GetGraceNanos() != 0},
-			{"a link or an unusual name among its inputs", slices.ContainsFunc(task.GetInputs(), needsSecondFormat)},
+			{2, "a list of ranges", len(task.GetMoreArrays()) > 0},
+			{2, "a padded range", task.GetArray().GetWidth() > 0},
+			{2, "an empty item", slices.ContainsFunc(task.GetItems(), (*wire.Item).GetBlank)},
+			{2, "--replace", task.GetPlaceholder() != ""},
+			{2, "--require", len(task.GetRequired()) > 0},
+			{2, "the item in --output", task.GetFillsPatterns()},
+			{2, "--stdin", task.GetStdin() != nil},
+			{2, "--chdir", task.GetChdir() != ""},
+			{2, "--grace", task.GetGraceNanos() != 0},
+			{2, "a link or an unusual name among its inputs", slices.ContainsFunc(task.GetInputs(), needsSecondFormat)},
+			{3, "a table or a grid", len(task.GetColumns()) > 0},
+			{3, "for_each", task.GetForEach() != ""},
+			{3, "after", len(task.GetAfter()) > 0},
+			{3, "temporary files", task.GetTemporary()},
+			{3, "--shared", len(task.GetShared()) > 0},
+			{3, "the item in --input", len(task.GetOwnInputs()) > 0},
+			{3, "--checkpoint", len(task.GetCheckpoints()) > 0},
+			{3, "--cache", task.GetCache()},
 		} {
-			if feature.used {
-				return 2, feature.name
+			if feature.used && feature.format > format {
+				format, because = feature.format, feature.name
 			}
 		}
 	}
-	return firstFormat, ""
+	return format, because
 }
 
 const tooOld = "its release of Orthant is too old for a job that has "

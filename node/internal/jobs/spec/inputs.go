@@ -47,8 +47,10 @@ func PackInput(entry files.Entry) *wire.Input {
 }
 
 // unpackInputs is the inverse of PackInputs. The attributes are unsigned, and may be absent or of any length.
-func unpackInputs(inputs []*wire.Input, attributes *wire.InputAttributes) (entries []files.Entry) {
+// Those of the inputs begin at first.
+func unpackInputs(inputs []*wire.Input, attributes *wire.InputAttributes, first int) (entries []files.Entry) {
 	modes, times := attributes.GetModes(), attributes.GetModifiedUnixNanos()
+	modes, times = modes[min(first, len(modes)):], times[min(first, len(times)):]
 	for i, input := range inputs {
 		entry := unpackInput(input)
 		if i < len(modes) {

@@ -24,7 +24,7 @@ func TestInputsSurviveTheWire(t *testing.T) {
 	if _, err := proto.Marshal(&wire.Task{Inputs: inputs}); err != nil {
 		t.Fatal(err)
 	}
-	if got := unpackInputs(inputs, attributes); !reflect.DeepEqual(got, entries) {
+	if got := unpackInputs(inputs, attributes, 0); !reflect.DeepEqual(got, entries) {
 		t.Errorf("got %+v", got)
 	}
 	for i, input := range inputs {
@@ -32,7 +32,7 @@ func TestInputsSurviveTheWire(t *testing.T) {
 			t.Errorf("%q needs the second format: %v", entries[i].Path, got)
 		}
 	}
-	if got := unpackInputs(inputs, &wire.InputAttributes{Modes: []uint32{0o7755}}); got[0].Mode != 0o755 || got[1].Attributes != (files.Attributes{}) {
+	if got := unpackInputs(inputs, &wire.InputAttributes{Modes: []uint32{0o7755}}, 0); got[0].Mode != 0o755 || got[1].Attributes != (files.Attributes{}) {
 		t.Errorf("a short annex gave %+v", got)
 	}
 }

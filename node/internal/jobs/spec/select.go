@@ -39,7 +39,7 @@ func (j *Job) Select(indexes *wire.Indexes) (subtasks []int, err error) {
 // GroupsOf returns the places in Groups of some subtasks, which are in order.
 func (j *Job) GroupsOf(subtasks []int) (groups []uint32) {
 	for _, s := range subtasks {
-		if g := uint32(j.groupNumberOf(s)); len(groups) == 0 || groups[len(groups)-1] != g {
+		if g := uint32(j.GroupNumberOf(s)); len(groups) == 0 || groups[len(groups)-1] != g {
 			groups = append(groups, g)
 		}
 	}

@@ -2,12 +2,10 @@
 package spec
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"sort"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -37,6 +35,10 @@ type Job struct {
 	Groups   []Group
 	Tasks    []job.Task
 	Subtasks int
+	// Order has each place in Groups after those of the tasks that it waits for.
+	Order []int
+	// MaxRunning is the most commands that run at once, or 0.
+	MaxRunning int
 
 	message *wire.Job
 	// leader is set by LedBy.
@@ -50,12 +52,18 @@ type Group struct {
 	Requirement      space.Requirement
 	ManagerThreshold space.Requirement
 	Demand           space.Amounts
-	// Files are laid out in each work folder. Needed adds the standard input to them.
-	Files, Needed []files.Entry
-	StdinFile     *files.Entry
-	InputBytes    int64
+	Links
+	// Files are laid out in each work folder, and SharedFiles once on each machine. Needed has both, and the standard input.
+	Files, SharedFiles, Needed []files.Entry
+	StdinFile                  *files.Entry
+	InputBytes                 int64
+	// OwnInputs is nil, or has what each subtask gets besides.
+	OwnInputs [][]files.Entry
 
-	array *array
+	// listed is the task that lists the items: this one, or the one that its for_each leads back to.
+	listed       *wire.Task
+	array        *array
+	commonDigest func() string
 }
 
 // Trusts reports whether the submitter lets the job go to a peer.
@@ -67,9 +75,10 @@ func (j *Job) Names(id peer.ID) bool {
 }
 
 // GroupOf returns the group that holds a subtask.
-func (j *Job) GroupOf(subtask int) *Group { return &j.Groups[j.groupNumberOf(subtask)] }
+func (j *Job) GroupOf(subtask int) *Group { return &j.Groups[j.GroupNumberOf(subtask)] }
 
-func (j *Job) groupNumberOf(subtask int) int {
+// GroupNumberOf returns its place in Groups.
+func (j *Job) GroupNumberOf(subtask int) int {
 	return sort.Search(len(j.Groups)-1, func(g int) bool { return subtask < j.Groups[g+1].First })
 }
 
@@ -83,7 +92,7 @@ func (j *Job) GroupOfTask(task int) *Group {
 
 // FirstTaskOf returns the task that a subtask begins in.
 func (j *Job) FirstTaskOf(subtask int) int {
-	group := j.groupNumberOf(subtask)
+	group := j.GroupNumberOf(subtask)
 	t := sort.Search(len(j.Tasks), func(t int) bool { return j.Tasks[t].Group >= group })
 	for j.Tasks[t].Count == 0 || subtask >= j.Tasks[t].First+j.Tasks[t].Count {
 		t++
@@ -134,82 +143,28 @@ func (g *Group) item(subtask int) *wire.Item {
 	return g.GetItems()[subtask-g.First]
 }
 
+// row is as item, and follows for_each. Only its text and values concern this task.
+func (g *Group) row(subtask int) *wire.Item {
+	if len(g.listed.GetItems()) == 0 {
+		return nil
+	}
+	return g.listed.GetItems()[subtask-g.First]
+}
+
 // Item is the text that takes the place of the placeholder.
 func (j *Job) Item(subtask int) string {
 	g := j.GroupOf(subtask)
 	if g.array != nil {
 		return g.array.at(subtask - g.First).String()
 	}
-	return g.item(subtask).GetText()
+	return g.row(subtask).GetText()
 }
 
-func placeholderOf(task *wire.Task) string { return cmp.Or(task.GetPlaceholder(), "{}") }
+// Values returns a subtask's value of each column.
+func (j *Job) Values(subtask int) []string { return j.GroupOf(subtask).row(subtask).GetValues() }
 
-// fill puts a subtask's item into texts, after quote. A lone command has no item, so its texts stay as they are.
-func (j *Job) fill(subtask int, texts []string, quote func(item string) string) []string {
-	g := j.GroupOf(subtask)
-	if item := g.item(subtask); len(texts) == 0 || g.array == nil && item.GetText() == "" && !item.GetBlank() {
-		return texts
-	}
-	item, filled := quote(j.Item(subtask)), make([]string, len(texts))
-	for i, text := range texts {
-		filled[i] = strings.ReplaceAll(text, placeholderOf(g.Task), item)
-	}
-	return filled
-}
-
-func asItIs(item string) string { return item }
-
-// Command returns a subtask's arguments.
-func (j *Job) Command(subtask int) []string {
-	g := j.GroupOf(subtask)
-	command := g.GetCommand()
-	if own := g.item(subtask).GetCommand(); len(own) > 0 {
-		command = own
-	}
-	return j.fill(subtask, command, asItIs)
-}
-
-// Patterns returns the globs of a subtask's outputs: those that may match nothing, and those that must match.
-func (j *Job) Patterns(subtask int) (optional, required []string) {
-	g := j.GroupOf(subtask)
-	optional, required = g.withPlainBraces(g.GetOutputs()), g.withPlainBraces(g.GetRequired())
-	if !g.GetFillsPatterns() {
-		return optional, required
-	}
-	return j.fill(subtask, optional, files.Plain), j.fill(subtask, required, files.Plain)
-}
-
-// withPlainBraces escapes {} if there is another placeholder. As a pattern it would match the empty text.
-func (g *Group) withPlainBraces(globs []string) []string {
-	own := g.GetPlaceholder()
-	if own == "" {
-		return globs
-	}
-	escape, plain := strings.NewReplacer(own, own, `\{`, `\{`, "{}", `\{\}`), make([]string, len(globs))
-	for i, glob := range globs {
-		plain[i] = escape.Replace(glob)
-	}
-	return plain
-}
-
-// Environment returns what an attempt adds to the clean environment.
-func (j *Job) Environment(a job.Attempt, peerName string) []string {
-	g := j.GroupOf(a.Subtask)
-	// The first release left this name to the user, whose value comes later and wins.
-	env := append([]string{"ORTHANT_JOB=" + j.ID}, g.GetEnv()...)
-	if g.GetPlaceholder() != "" {
-		for i, variable := range g.GetEnv() {
-			key, value, _ := strings.Cut(variable, "=")
-			env[1+i] = key + "=" + j.fill(a.Subtask, []string{value}, asItIs)[0]
-		}
-	}
-	return append(env,
-		"ORTHANT_ITEM="+j.Item(a.Subtask),
-		"ORTHANT_INDEX="+strconv.FormatInt(j.Index(a.Subtask), 10),
-		"ORTHANT_ATTEMPT="+strconv.Itoa(a.Number),
-		"ORTHANT_PEER_NAME="+peerName)
-}
+// Columns names the values that each of the task's subtasks has.
+func (g *Group) Columns() []string { return g.listed.GetColumns() }
 
 // Work is a subtask's estimate in seconds, or 1.
 func (j *Job) Work(subtask int) float64 {
@@ -235,6 +190,9 @@ func (j *Job) Deadline(subtask int) time.Duration {
 func (j *Job) Inputs() (entries []files.Entry) {
 	for _, g := range j.Groups {
 		entries = append(entries, g.Needed...)
+		for _, own := range g.OwnInputs {
+			entries = append(entries, own...)
+		}
 	}
 	return entries
 }

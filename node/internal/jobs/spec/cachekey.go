@@ -1,0 +1,66 @@
+package spec
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+
+	"github.com/orthant/orthant/node/internal/files"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+)
+
+// keyParts name the parts of a cache key. Keys are stored, so a new part goes at the end.
+var keyParts = [...]string{"command", "item", "environment", "requirement", "outputs", "inputs", "upstream"}
+
+// CacheKey stands for all that a subtask's result is taken to depend on. Basis stands for the files that it gets from other subtasks.
+func (j *Job) CacheKey(subtask int, basis []byte) *wire.CacheKey {
+	g := j.GroupOf(subtask)
+	optional, required := j.Patterns(subtask)
+	key, whole := &wire.CacheKey{Identity: j.CacheIdentity(subtask)}, sha256.New()
+	fmt.Fprintf(whole, "orthant cache key 1 %q", string(j.Submitter))
+	for _, text := range [len(keyParts)]string{
+		fmt.Sprintf("%q %q", j.Command(subtask), g.GetChdir()),
+		j.itemText(subtask),
+		fmt.Sprintf("%q", j.ownEnvironment(subtask)),
+		g.GetNeed(),
+		fmt.Sprintf("%q %q %t", optional, required, g.GetTemporary()),
+		g.commonDigest() + digestOfEntries(g.InputsOf(subtask)),
+		string(basis),
+	} {
+		part := sha256.Sum256([]byte(text))
+		whole.Write(part[:])
+		key.Parts = append(key.Parts, binary.BigEndian.Uint64(part[:]))
+	}
+	key.Digest = whole.Sum(nil)
+	return key
+}
+
+func (j *Job) itemText(subtask int) string {
+	return fmt.Sprintf("%q %q %q", j.Item(subtask), j.GroupOf(subtask).Columns(), j.Values(subtask))
+}
+
+// CacheIdentity is the same for the subtasks of two jobs if they have the same item, in tasks of the same name.
+// Its low half is the item's alone: a result can be reused under another task's name, but not for another item.
+func (j *Job) CacheIdentity(subtask int) uint64 {
+	name, item := sha256.Sum256([]byte(j.GroupOf(subtask).GetName())), sha256.Sum256([]byte(j.itemText(subtask)))
+	return uint64(binary.BigEndian.Uint32(name[:]))<<32 | uint64(binary.BigEndian.Uint32(item[:]))
+}
+
+// ChangedParts names what differs between two keys.
+func ChangedParts(before, now *wire.CacheKey) (changed []string) {
+	for i := range min(len(keyParts), len(before.GetParts()), len(now.GetParts())) {
+		if before.GetParts()[i] != now.GetParts()[i] {
+			changed = append(changed, keyParts[i])
+		}
+	}
+	return changed
+}
+
+// digestOfEntries leaves out times.
+func digestOfEntries(entries []files.Entry) string {
+	hash := sha256.New()
+	for _, e := range entries {
+		fmt.Fprintf(hash, "%q %x %t %t %o %q\n", e.Path, e.Digest, e.Dir, e.Executable, uint32(e.Mode), e.Link)
+	}
+	return string(hash.Sum(nil))
+}
