@@ -59,6 +59,8 @@ type Command struct {
 	// Dir, if set, is the absolute path of an existing folder to run in, in
 	// place of the workspace's. Nothing there is ever removed.
 	Dir string
+	// Mounts are seen by this command alone. They need a runner that CanMount.
+	Mounts []Mount
 }
 
 // A Runner runs any number of commands at once. It does not decide whether
@@ -71,6 +73,7 @@ type Runner struct {
 	gpus     *devices
 	home     string
 	homeMade atomic.Bool
+	mounting mounting
 }
 
 // New removes the work folders that dead processes left in config.Dir. It
@@ -160,6 +163,7 @@ func (r *Runner) Run(ctx context.Context, w *Workspace, command Command) Exit {
 		Dir: dir, Stdout: w.StdoutPath(), Stderr: w.StderrPath(),
 		Args: command.Args, Env: environment(r.env, command, dir, r.gpus.namesOf(gpus)),
 		Timeout: command.Timeout, Grace: cmp.Or(command.Grace, KillGrace), DiskPatience: command.DiskPatience,
+		Mounts: command.Mounts,
 	}
 	group, _ := delegation() // without a cgroup a command is trusted to keep to its share
 	request.Cgroup = group.Dir
@@ -176,7 +180,7 @@ func (r *Runner) Run(ctx context.Context, w *Workspace, command Command) Exit {
 		}
 	}
 	var found bool
-	if request.Program, found = r.programs.find(command.Args[0], lookUp(request.Env, "PATH"), request.Dir); !found {
+	if request.Program, found = r.programs.find(command.Args[0], lookUp(request.Env, "PATH"), viewOf(request)); !found {
 		return notOnPath(request)
 	}
 	start := time.Now()

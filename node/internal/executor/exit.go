@@ -73,6 +73,8 @@ func explain(request *supervisor.Request, reply supervisor.Reply, err error) Exi
 		return notStarted(request, err)
 	case supervisor.NoSetUp:
 		return notSetUp(err)
+	case supervisor.NoMount:
+		return notSetUp(fmt.Errorf("cannot mount its shared inputs: %w", err))
 	case supervisor.NoOutput:
 		return stopped(MachineTrouble, fmt.Sprintf("cannot store its output in %s: %v", filepath.Dir(request.Stdout), err))
 	case supervisor.TimedOut:
@@ -133,7 +135,7 @@ func notStarted(request *supervisor.Request, err error) Exit {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		exit.Code = codeMissing
-		if _, err := os.Stat(request.Program); err == nil {
+		if _, err := os.Stat(viewOf(request).behind(request.Program)); err == nil {
 			exit.Detail = fmt.Sprintf("cannot run %q: its interpreter is missing; check its #! line, also for a Windows line ending", name)
 		} else {
 			exit.Detail = fmt.Sprintf("program %q not found; to send it with the job, name it as an input", name)

@@ -28,7 +28,7 @@ var inherited = []string{"PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "T
 // launch runs one request to its end.
 func launch(ctx context.Context, request *supervisor.Request, lease *Lease) (supervisor.Reply, error) {
 	request.Lease = lease.current()
-	s, err := supervisors.send(request.Encode())
+	s, err := supervisors.send(request.Encode(), len(request.Mounts) > 0)
 	if err != nil {
 		return supervisor.Reply{Ending: supervisor.NoSetUp}, fmt.Errorf("cannot start a supervisor process: %w", err)
 	}
@@ -62,13 +62,14 @@ type child struct {
 	pid       int // not given to another process until retire has reaped it
 	socket    *os.File
 	up        bool // its first byte has been read
+	mounts    bool // it has a mount namespace, and runs only commands that need one
 	idleSince time.Time
 }
 
 // spawning lets one supervisor start at a time, as each takes four more descriptors meanwhile.
 var spawning sync.Mutex
 
-func spawn() (*child, error) {
+func spawn(toMount bool) (*child, error) {
 	spawning.Lock()
 	defer spawning.Unlock()
 	ours, theirs, err := socketPair()
@@ -76,12 +77,12 @@ func spawn() (*child, error) {
 		return nil, err
 	}
 	defer syscall.Close(theirs)
-	pid, err := supervisor.Spawn(theirs)
+	pid, err := supervisor.Spawn(theirs, toMount)
 	if err != nil {
 		ours.Close()
 		return nil, err
 	}
-	return &child{pid: pid, socket: ours}, nil
+	return &child{pid: pid, socket: ours, mounts: toMount}, nil
 }
 
 func socketPair() (ours *os.File, theirs int, err error) {

@@ -29,6 +29,9 @@ func launch(ctx context.Context, request *supervisor.Request, lease *Lease) (sup
 		return supervisor.Reply{Ending: supervisor.LeaseOver}, nil
 	}
 	unready := supervisor.Reply{Ending: supervisor.NoSetUp}
+	if len(request.Mounts) > 0 {
+		return unready, errors.ErrUnsupported
+	}
 	job, err := newJob()
 	if err != nil {
 		return unready, err

@@ -27,8 +27,8 @@ type pool struct {
 }
 
 // send hands a request to an idle supervisor, or else to a new one.
-func (p *pool) send(request []byte) (*child, error) {
-	for s := p.take(); s != nil; s = p.take() {
+func (p *pool) send(request []byte, mounts bool) (*child, error) {
+	for s := p.take(mounts); s != nil; s = p.take(mounts) {
 		if _, err := s.socket.Write(request); err == nil {
 			return s, nil
 		}
@@ -37,7 +37,7 @@ func (p *pool) send(request []byte) (*child, error) {
 	p.mu.Lock()
 	p.maxIdle = max(1, maxCommands()/2)
 	p.mu.Unlock()
-	s, err := spawn()
+	s, err := spawn(mounts)
 	if err != nil {
 		return nil, err
 	}
@@ -48,15 +48,16 @@ func (p *pool) send(request []byte) (*child, error) {
 	return s, nil
 }
 
-func (p *pool) take() *child {
+func (p *pool) take(mounts bool) *child {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.idle) == 0 {
-		return nil
+	for i, s := range slices.Backward(p.idle) {
+		if s.mounts == mounts {
+			p.idle = slices.Delete(p.idle, i, i+1)
+			return s
+		}
 	}
-	s := p.idle[len(p.idle)-1]
-	p.idle = p.idle[:len(p.idle)-1]
-	return s
+	return nil
 }
 
 func (p *pool) put(s *child) {

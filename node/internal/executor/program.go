@@ -20,14 +20,14 @@ type programs struct {
 
 type search struct{ name, path string }
 
-// find returns the absolute path of the program that name means in workDir.
+// find returns the absolute path of the program that name means in the command's folder.
 // Only a bare name is searched for; whether any other exists shows at its start.
-func (p *programs) find(name, path, workDir string) (program string, ok bool) {
+func (p *programs) find(name, path string, seen view) (program string, ok bool) {
 	switch {
 	case filepath.IsAbs(name):
 		return name, true
 	case filepath.Base(name) != name:
-		return filepath.Join(workDir, name), true
+		return filepath.Join(seen.dir, name), true
 	}
 	key := search{name, path}
 	if program, ok := p.recall(key); ok {
@@ -36,9 +36,14 @@ func (p *programs) find(name, path, workDir string) (program string, ok bool) {
 	sameEverywhere := true
 	for _, dir := range filepath.SplitList(path) {
 		if !filepath.IsAbs(dir) {
-			dir, sameEverywhere = filepath.Join(workDir, dir), false
+			dir, sameEverywhere = filepath.Join(seen.dir, dir), false
 		}
-		if program, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+		inside := filepath.Join(dir, name)
+		outside := seen.behind(inside)
+		if program, err := exec.LookPath(outside); err == nil {
+			if outside != inside {
+				return inside, true
+			}
 			if sameEverywhere {
 				p.remember(key, program)
 			}

@@ -89,7 +89,7 @@ func (w *Workspace) Remove() error {
 	if isEmptyDir(w.Dir()) && renew(w.StdoutPath()) && renew(w.StderrPath()) && w.folders.keep(w.home) {
 		return nil
 	}
-	return removeTree(w.home)
+	return RemoveTree(w.home)
 }
 
 func isEmptyDir(path string) bool {
@@ -115,8 +115,8 @@ func renew(path string) bool {
 	return os.Remove(path) == nil && os.WriteFile(path, nil, 0o600) == nil
 }
 
-// removeTree also removes folders that a command made read-only.
-func removeTree(path string) error {
+// RemoveTree is os.RemoveAll that also removes folders that a command made read-only.
+func RemoveTree(path string) error {
 	if os.RemoveAll(path) == nil {
 		return nil
 	}
@@ -194,7 +194,7 @@ func (f *folders) claim() error {
 func (f *folders) sweep() error {
 	dead, err := f.abandoned()
 	for _, run := range dead {
-		err = errors.Join(err, removeTree(run))
+		err = errors.Join(err, RemoveTree(run))
 	}
 	return err
 }
@@ -232,7 +232,7 @@ func (f *folders) close() error {
 	}
 	run := f.run
 	f.run, f.spare = "", nil
-	return errors.Join(f.lock.Close(), removeTree(run))
+	return errors.Join(f.lock.Close(), RemoveTree(run))
 }
 
 func lockIn(dir string) *flock.Flock { return flock.New(filepath.Join(dir, lockName)) }

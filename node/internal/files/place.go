@@ -19,6 +19,11 @@ var ErrDamaged = errors.New("its copy in the input cache is damaged or gone")
 // which shares its blocks where the file system can: through a link to the
 // cache, a command could spoil the input for all that follow.
 func (c *Cache) Place(entries []Entry, workDir string) error {
+	return layOut(entries, workDir, c.copyTo)
+}
+
+// layOut makes the entries in a folder, and has makeFile give each file its content and attributes.
+func layOut(entries []Entry, workDir string, makeFile func(*os.Root, Digest, member) error) error {
 	if len(entries) == 0 {
 		return nil
 	}
@@ -28,11 +33,12 @@ func (c *Cache) Place(entries []Entry, workDir string) error {
 	}
 	defer root.Close()
 	var links, dirs []member
+	lastParent := "."
 	for _, e := range entries {
 		m := e.member()
 		err := holdable(m.name)
-		if parent := path.Dir(m.name); err == nil && parent != "." {
-			err = root.MkdirAll(parent, 0o755)
+		if parent := path.Dir(m.name); err == nil && parent != "." && parent != lastParent {
+			lastParent, err = parent, root.MkdirAll(parent, 0o755)
 		}
 		switch {
 		case err != nil:
@@ -41,7 +47,7 @@ func (c *Cache) Place(entries []Entry, workDir string) error {
 		case m.kind == dir:
 			dirs, err = append(dirs, m), root.MkdirAll(m.name, 0o700)
 		case m.kind == file || root.Link(m.target, m.name) != nil:
-			err = c.copyTo(root, e.Digest, m)
+			err = makeFile(root, e.Digest, m)
 		}
 		if err != nil {
 			return placeError(m, err)

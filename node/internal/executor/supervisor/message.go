@@ -37,7 +37,12 @@ type Request struct {
 	Grace          time.Duration // after a timeout or a Stop
 	DiskPatience   time.Duration // how long output may wait for room on a full disk
 	Lease          Lease
+	Mounts         []Mount // only for a supervisor that was spawned to mount
 }
+
+// A Mount shows the file or folder Source, read-only, in place of Target, which is of
+// the same kind. Both paths are absolute. The mount lasts until Target is removed.
+type Mount struct{ Source, Target string }
 
 // A Note is a message from the peer. One that arrives after its command has ended is ignored.
 type Note struct {
@@ -67,6 +72,7 @@ const (
 	OutOfMemory               // the kernel killed it
 	NoStart                   // the program could not be run; see Errno
 	NoSetUp                   // its input, pipes or cgroup could not be had; see Errno
+	NoMount                   // a mount could not be made; see Errno
 	NoOutput                  // its output could not be stored; see Errno
 )
 
@@ -86,7 +92,7 @@ type Reply struct {
 // followed by its strings, with NULs between them.
 const (
 	noteWords    = 4
-	requestWords = 10
+	requestWords = 11
 	replyWords   = 8
 	fixedStrings = 6
 )
@@ -132,10 +138,13 @@ func ReadNote(from io.Reader) (Note, error) {
 // Encode returns a Start note and the request.
 func (r *Request) Encode() []byte {
 	all := append([]string{r.Program, r.Dir, r.Stdin, r.Stdout, r.Stderr, r.Cgroup}, r.Args...)
+	for _, m := range r.Mounts {
+		all = append(all, m.Source, m.Target)
+	}
 	body := strings.Join(append(all, r.Env...), "\x00")
 	data := append(make([]byte, 0, 8*(noteWords+requestWords)+len(body)), Note{Kind: Start}.Encode()...)
 	data = appendWords(data, uint64(len(body)), uint64(len(r.Args)), math.Float64bits(r.CPU), math.Float64bits(r.Mem),
-		uint64(r.Timeout), uint64(r.Grace), uint64(r.DiskPatience))
+		uint64(r.Timeout), uint64(r.Grace), uint64(r.DiskPatience), uint64(len(r.Mounts)))
 	return append(appendLease(data, r.Lease), body...)
 }
 
@@ -151,13 +160,17 @@ func ReadRequest(from io.Reader) (*Request, error) {
 		return nil, err
 	}
 	s := strings.Split(string(body), "\x00")
-	env := fixedStrings + w[1]
+	args, rest := s[fixedStrings:][:w[1]], s[fixedStrings+w[1]:]
+	mounts := make([]Mount, w[7])
+	for i := range mounts {
+		mounts[i], rest = Mount{Source: rest[0], Target: rest[1]}, rest[2:]
+	}
 	return &Request{
 		Program: s[0], Dir: s[1], Stdin: s[2], Stdout: s[3], Stderr: s[4], Cgroup: s[5],
-		Args: s[fixedStrings:env], Env: s[env:],
+		Args: args, Env: rest, Mounts: mounts,
 		CPU: math.Float64frombits(w[2]), Mem: math.Float64frombits(w[3]),
 		Timeout: time.Duration(w[4]), Grace: time.Duration(w[5]), DiskPatience: time.Duration(w[6]),
-		Lease: leaseFrom(w[7:]),
+		Lease: leaseFrom(w[8:]),
 	}, nil
 }
 

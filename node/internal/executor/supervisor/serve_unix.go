@@ -18,14 +18,15 @@ const (
 	Name = "subtask-supervisor"
 
 	marker  = "ORTHANT_SUPERVISOR"
-	version = "3"
+	version = "4"
 
 	// socket is the descriptor of the connection to the peer.
 	socket = 3
 )
 
 // Spawn starts a supervisor, which talks to its peer through the descriptor peerSocket.
-func Spawn(peerSocket int) (pid int, err error) {
+// One that is to mount gets a mount namespace of its own, which its commands share.
+func Spawn(peerSocket int, toMount bool) (pid int, err error) {
 	program, err := executable()
 	if err != nil {
 		return 0, err
@@ -35,12 +36,18 @@ func Spawn(peerSocket int) (pid int, err error) {
 		return 0, err
 	}
 	defer syscall.Close(null)
-	return forkExec(program, []string{Name}, &syscall.ProcAttr{
+	attributes := &syscall.ProcAttr{
 		Dir: "/", Env: []string{marker + "=" + version, "GOMAXPROCS=1"},
 		Files: []uintptr{uintptr(null), uintptr(null), uintptr(null), socket: uintptr(peerSocket)},
 		// In a session of its own it outlives signals to the peer's process group.
 		Sys: &syscall.SysProcAttr{Setsid: true},
-	})
+	}
+	if toMount {
+		if err := giveNamespace(attributes); err != nil {
+			return 0, err
+		}
+	}
+	return forkExec(program, []string{Name}, attributes)
 }
 
 // Taking over during initialisation means that a program which embeds a peer

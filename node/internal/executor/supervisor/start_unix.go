@@ -18,6 +18,11 @@ func run(request *Request, notes *bufio.Reader, buffer []byte) Reply {
 		exitFD: -1, notes: notes, buffer: buffer,
 		grace: request.Grace, patience: request.DiskPatience, lease: request.Lease,
 	}
+	for _, m := range request.Mounts {
+		if err := m.make(); err != nil {
+			return Reply{Ending: NoMount, Errno: errno(err)}
+		}
+	}
 	stdin := 0 // the supervisor's own, which is the null device
 	if request.Stdin != "" {
 		var err error
