@@ -64,8 +64,12 @@ type Task struct {
 	// Inputs are files and folders to put in each work folder. A path below the
 	// current folder keeps its place; any other goes at the top. In "a/./b/c",
 	// what follows the marker is the place.
+	// A path with {} or {COLUMN} is filled in for each subtask, which gets only its own.
 	Inputs []string
-	// Exclude holds globs of what to leave out of Inputs.
+	// InputFolder is a folder whose name is plain text: as far as a path of Inputs or Shared
+	// runs along it, nothing is filled in.
+	InputFolder string
+	// Exclude holds globs of what to leave out of Inputs and Shared.
 	Exclude []string
 	// Outputs are globs inside the work folder. {} becomes the item, as plain text.
 	Outputs []string

@@ -31,11 +31,14 @@ func newRunCommand(a *app) *cobra.Command {
 		Long: `Run a command, or a batch of them, on machines that fit.
 
 Each command runs in an empty work folder of its own, with no shell. In a batch, {} inside an
-argument becomes the item, which is also in $ORTHANT_ITEM. Ctrl-C cancels the job.`,
+argument becomes the item, which is also in $ORTHANT_ITEM, and {COLUMN} becomes the value of a
+column of --table or --grid. Ctrl-C cancels the job.`,
 		Example: `  orthant run --need gpu=1 -- nvidia-smi
   orthant run --array 1-1000 --input train.py --results out -- python train.py --seed {}
   ls *.csv | orthant run --each - --input . -- wc -l {}
   find . -name '*.log' -print0 | orthant run -0 --each - --input . --output '{}.gz' --into . -- gzip {}
+  orthant run --table samples.csv --input 'reads/{sample}.txt' --shared reference --cache -- ./count {sample}
+  orthant run --grid rate=0.1,0.01 --grid depth=2,4,8 --input train.py -- python train.py {rate} {depth}
   orthant run -f job.yaml --detach`,
 		Args: func(*cobra.Command, []string) error { return options.takeTerms() },
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.run(cmd.Context(), &options, cmd.Flags().Args()) },
@@ -72,6 +75,9 @@ func (a *app) newJob(options *runOptions, command []string) (node.Job, error) {
 	for _, path := range options.jobFile.Lists {
 		files = append(files, fileFlag{"the job file's each", path})
 	}
+	for _, path := range options.jobFile.Tables {
+		files = append(files, fileFlag{"the job file's table", path})
+	}
 	if err := a.checkStdin(files); err != nil {
 		return job, err
 	}
@@ -89,7 +95,7 @@ func (a *app) run(ctx context.Context, options *runOptions, command []string) er
 	if err != nil {
 		return usageError(err)
 	}
-	single := len(options.batchFlags()) == 0
+	single := !options.isBatch()
 	err = a.submit(ctx, job, options, single)
 	if neverStarted, is := errors.AsType[notStarted](err); is && a.json && !errors.Is(err, node.ErrInvalid) {
 		err = errors.Join(err, a.printStatusJSON(node.JobStatus{State: node.Failed, Problem: neverStarted.Error()}))
@@ -140,7 +146,7 @@ func (a *app) submit(ctx context.Context, job node.Job, options *runOptions, sin
 	if err != nil && status.ID == "" {
 		return notStarted{err}
 	}
-	collects := slices.ContainsFunc(job.Tasks, func(task node.Task) bool { return len(task.Outputs)+len(task.Required) > 0 })
+	collects := slices.ContainsFunc(job.Tasks, func(task node.Task) bool { return !task.Temporary && len(task.Outputs)+len(task.Required) > 0 })
 	if options.destination == (destination{}) && collects && status.Counts.Done > 0 {
 		a.notef("fetch the collected files with: %s", a.waitCommand(status.ID, destination{results: "results-" + status.ID}))
 	}

@@ -38,7 +38,10 @@ type jobFlags struct {
 	outputs, required           []string
 	retries                     uint
 	timeout, estimate, deadline durationFlag
-	grace                       durationFlag
+	grace, checkpointEvery      durationFlag
+	table, maxRunning           string
+	grid, shared, checkpoints   []string
+	cache                       bool
 }
 
 func (f *jobFlags) addTo(cmd *cobra.Command) {
@@ -46,10 +49,13 @@ func (f *jobFlags) addTo(cmd *cobra.Command) {
 	f.set.StringArrayVar(&f.need, "need", nil, "the `REQUIREMENT` of each command; cpu is 1 unless it names it")
 	f.set.StringArrayVar(&f.arrays, "array", nil, "one command for each number of `RANGES`, like 1-1000, 0-100:5, 001-100 or 1,5,7-9; repeatable")
 	f.set.StringArrayVar(&f.each, "each", nil, "one command for each line of `FILE`; - is standard input; repeatable")
+	f.set.StringVar(&f.table, "table", "", "one command for each row of the CSV `FILE`, with each {COLUMN} filled in; - is standard input")
+	f.set.StringArrayVar(&f.grid, "grid", nil, "one command for each value of `NAME=A,B,C`, with {NAME} filled in; repeat it for every combination")
 	f.set.BoolVarP(&f.null, "null", "0", false, "the items of --each end with NUL, and are kept exactly")
 	f.set.StringVar(&f.replace, "replace", "", "the item takes the place of `TEXT`, not of {}, and in --env values too")
 	f.set.StringVarP(&f.file, "file", "f", "", "read the job from a YAML `FILE`; - is standard input")
-	f.set.StringArrayVar(&f.inputs, "input", nil, "send a file or folder at `PATH` to each work folder; repeatable")
+	f.set.StringArrayVar(&f.inputs, "input", nil, "send a file or folder at `PATH` to each work folder, or with {} or {COLUMN} to one; repeatable")
+	f.set.StringArrayVar(&f.shared, "shared", nil, "as --input, but `PATH` is read-only, and is stored once on each machine; repeatable")
 	f.set.StringArrayVar(&f.exclude, "exclude", nil, "leave the files that match `GLOB` out of the inputs; repeatable")
 	f.set.StringVar(&f.stdin, "stdin", "", "give each command `FILE` as its standard input; - is yours")
 	f.set.StringArrayVar(&f.outputs, "output", nil, "collect the files that match `GLOB` in the work folder; repeatable")
@@ -57,6 +63,10 @@ func (f *jobFlags) addTo(cmd *cobra.Command) {
 	f.set.StringVar(&f.chdir, "chdir", "", "run in the folder at `PATH`, which the machines already have")
 	f.set.StringArrayVar(&f.env, "env", nil, "set `KEY=VALUE` for each command, or pass on your own KEY; repeatable")
 	f.set.UintVar(&f.retries, "retries", 0, "run a failed command up to `N` more times")
+	f.set.BoolVar(&f.cache, "cache", false, "take a result from an earlier job of yours if the command and its inputs are the same")
+	f.set.StringArrayVar(&f.checkpoints, "checkpoint", nil, "save the files that match `GLOB` off the machine, and start the next attempt with them; repeatable")
+	f.set.Var(&f.checkpointEvery, "checkpoint-every", "time between two savings of the checkpoint (default 5m)")
+	f.set.StringVar(&f.maxRunning, "max-running", "", "run at most `N` of the job's commands at once")
 	f.set.Var(&f.timeout, "timeout", "kill a command after this long, like 90, 10m or 2h")
 	f.set.Var(&f.grace, "grace", "time between SIGTERM and SIGKILL when a command is stopped (default 2s)")
 	f.set.Var(&f.estimate, "estimate", "a command's run time on a 3 GHz machine, for planning")
@@ -100,28 +110,31 @@ func (f *jobFlags) takeTerms() error {
 	return nil
 }
 
-func (f *jobFlags) batchFlags() []string {
-	return slices.DeleteFunc([]string{"array", "each", "file"}, func(name string) bool { return !f.set.Changed(name) })
+// listFlags returns the flags given that list the commands. A grid multiplies any such list.
+func (f *jobFlags) listFlags() []string {
+	return slices.DeleteFunc([]string{"array", "each", "table", "file"}, func(name string) bool { return !f.set.Changed(name) })
 }
+
+func (f *jobFlags) isBatch() bool { return len(f.listFlags()) > 0 || f.grid != nil }
 
 // job builds the job. Flags act on every task of a job file, and win over it.
 func (f *jobFlags) job(command []string, stdin io.Reader) (node.Job, error) {
-	if err := refuseEmpty(f.set, "replace", "stdin", "chdir"); err != nil {
+	if err := refuseEmpty(f.set, "replace", "stdin", "chdir", "table"); err != nil {
 		return node.Job{}, err
+	}
+	if f.checkpointEvery.given && f.checkpointEvery.value == 0 {
+		return node.Job{}, fmt.Errorf("--checkpoint-every: %w", notation.ErrNoInterval)
 	}
 	job, err := f.subtasks(command, stdin)
 	if err != nil {
 		return job, err
 	}
-	job.Name, job.Policy = cmp.Or(f.name, job.Name), cmp.Or(strings.ToLower(f.policy), job.Policy)
-	job.Via, job.Queue = f.via, f.queue || job.Queue && !f.set.Changed("queue")
-	if _, err := scheduler.ByName(job.Policy); err != nil {
+	if err := f.applyToJob(&job); err != nil {
 		return job, err
 	}
-	if f.set.Changed("keepers") {
-		if job.Keepers, err = notation.Keepers(f.keepers); err != nil {
-			return job, fmt.Errorf("--keepers: %w", err)
-		}
+	grid, err := notation.Grid(f.grid)
+	if err != nil {
+		return job, fmt.Errorf("--grid: %w", err)
 	}
 	env, err := notation.Environment(f.env)
 	if err != nil {
@@ -129,15 +142,49 @@ func (f *jobFlags) job(command []string, stdin io.Reader) (node.Job, error) {
 	}
 	for i := range job.Tasks {
 		task := &job.Tasks[i]
-		f.apply(task, env)
+		f.apply(task, env, grid)
 		if err := cmp.Or(checkRequirement(task.Need), checkRequirement(task.ManagerNeed)); err != nil {
 			return job, err
+		}
+	}
+	if f.table != "" {
+		if job.Tasks[0].Table, err = readInput(f.table, stdin, items.TableReader(job.Tasks)); err != nil {
+			return job, fmt.Errorf("--table: %w", err)
 		}
 	}
 	return job, nil
 }
 
-func (f *jobFlags) apply(task *node.Task, env []string) {
+func (f *jobFlags) applyToJob(job *node.Job) (err error) {
+	job.Name, job.Policy = cmp.Or(f.name, job.Name), cmp.Or(strings.ToLower(f.policy), job.Policy)
+	job.Via, job.Queue = f.via, f.queue || job.Queue && !f.set.Changed("queue")
+	if _, err := scheduler.ByName(job.Policy); err != nil {
+		return err
+	}
+	if f.set.Changed("keepers") {
+		if job.Keepers, err = notation.Keepers(f.keepers); err != nil {
+			return fmt.Errorf("--keepers: %w", err)
+		}
+	}
+	if f.set.Changed("max-running") {
+		if job.MaxRunning, err = notation.MaxRunning(f.maxRunning); err != nil {
+			return fmt.Errorf("--max-running: %w", err)
+		}
+	}
+	return nil
+}
+
+func (f *jobFlags) apply(task *node.Task, env []string, grid []node.Parameter) {
+	// A task that follows another for each subtask has that one's grid already.
+	if task.ForEach == "" {
+		task.Grid = overrideGrid(task.Grid, grid)
+	}
+	task.Shared = slices.Concat(task.Shared, f.shared)
+	task.Checkpoints = slices.Concat(task.Checkpoints, f.checkpoints)
+	f.checkpointEvery.override(&task.CheckpointEvery)
+	if f.set.Changed("cache") {
+		task.Cache = f.cache
+	}
 	task.Need = cmp.Or(strings.Join(f.need, " "), task.Need)
 	task.ManagerNeed = cmp.Or(strings.Join(f.managerNeed, " "), task.ManagerNeed)
 	task.Env = slices.Concat(task.Env, env)
@@ -159,9 +206,22 @@ func (f *jobFlags) apply(task *node.Task, env []string) {
 	f.deadline.override(&task.Deadline)
 }
 
+// overrideGrid replaces the parameters that a job file has too, and adds the others after them.
+func overrideGrid(file, flags []node.Parameter) []node.Parameter {
+	grid := slices.Clone(file)
+	for _, given := range flags {
+		if i := slices.IndexFunc(file, func(p node.Parameter) bool { return p.Name == given.Name }); i >= 0 {
+			grid[i] = given
+		} else {
+			grid = append(grid, given)
+		}
+	}
+	return grid
+}
+
 func (f *jobFlags) subtasks(command []string, stdin io.Reader) (job node.Job, err error) {
 	task := node.Task{Command: command}
-	switch given := f.batchFlags(); {
+	switch given := f.listFlags(); {
 	case len(given) > 1:
 		return job, fmt.Errorf("--%s and --%s both list the commands; keep one", given[0], given[1])
 	case f.set.Changed("file") && len(command) > 0:
@@ -194,7 +254,7 @@ func (f *jobFlags) subtasks(command []string, stdin io.Reader) (job node.Job, er
 }
 
 func (f *jobFlags) readJobFile(stdin io.Reader) (job node.Job, err error) {
-	options := jobfile.Options{Dir: filepath.Dir(f.file)}
+	options := jobfile.Options{Dir: filepath.Dir(f.file), Replace: f.replace, Stdin: stdin}
 	if f.set.Changed("null") {
 		options.Null = &f.null
 	}
@@ -204,7 +264,7 @@ func (f *jobFlags) readJobFile(stdin io.Reader) (job node.Job, err error) {
 
 // files lists the files that the flags name for reading.
 func (f *jobFlags) files() []fileFlag {
-	files := []fileFlag{{"--file", f.file}, {"--stdin", f.stdin}}
+	files := []fileFlag{{"--file", f.file}, {"--stdin", f.stdin}, {"--table", f.table}}
 	for _, path := range f.each {
 		files = append(files, fileFlag{"--each", path})
 	}

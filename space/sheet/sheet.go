@@ -21,6 +21,8 @@ const (
 	maxBytes = 256 << 20
 	// sampleRows is how many rows decide the separator.
 	sampleRows = 100
+	// A comma comes after the other common separators, since it may also be a decimal mark.
+	separators = "\t;,|│"
 )
 
 // Row is one row that has something in it. Its cells are trimmed.
@@ -57,22 +59,34 @@ var lineEndings = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 func Read(r io.Reader) (*Sheet, error) { return read(r, maxBytes) }
 
 func read(r io.Reader, limit int) (*Sheet, error) {
-	data, err := io.ReadAll(io.LimitReader(Text(r), int64(limit)+1))
+	text, err := decode(r, limit)
 	if err != nil {
 		return nil, err
 	}
+	return parse(text)
+}
+
+func decode(r io.Reader, limit int) (string, error) {
+	data, err := io.ReadAll(io.LimitReader(Text(r), int64(limit)+1))
+	if err != nil {
+		return "", err
+	}
 	if len(data) > limit {
-		return nil, fmt.Errorf("the file is larger than the limit of %d MiB", limit>>20)
+		return "", fmt.Errorf("the file is larger than the limit of %d MiB", limit>>20)
 	}
 	text := lineEndings.Replace(string(data))
 	if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
-		return nil, errors.New("the file is not UTF-8 text; save it as CSV in UTF-8")
+		return "", errors.New("the file is not UTF-8 text; save it as CSV in UTF-8")
 	}
+	return text, nil
+}
+
+func parse(text string) (_ *Sheet, err error) {
 	separator := separatorOf(text)
 	rows := readAligned(text, separator)
 	if rows == nil {
 		if rows, err = readRows(text, separator, -1); err != nil {
-			return nil, fmt.Errorf("%w; check the quotes there", err)
+			return nil, err
 		}
 	}
 	if len(rows) == 0 {
@@ -81,16 +95,19 @@ func read(r io.Reader, limit int) (*Sheet, error) {
 	rows = dropEmptyMargins(rows)
 	// A title has text in its first cell alone; so has every row of a one-column table.
 	rows = rows[max(0, slices.IndexFunc(rows, func(row Row) bool { return filledWidth(row) > 1 })):]
-	table := &Sheet{Header: rows[0], Rows: rows[1:]}
-	table.trimToHeader()
-	return table, nil
+	return newSheet(rows), nil
 }
 
-// separatorOf picks the separator that cuts the most rows to one width. A comma
-// comes last, since it may also be a decimal mark.
+func newSheet(rows []Row) *Sheet {
+	table := &Sheet{Header: rows[0], Rows: rows[1:]}
+	table.trimToHeader()
+	return table
+}
+
+// separatorOf picks the separator that cuts the most rows to one width.
 func separatorOf(text string) rune {
 	best, bestRows := ',', 0
-	for _, separator := range "\t;,|│" {
+	for _, separator := range separators {
 		rows, _ := readRows(text, separator, sampleRows)
 		rowsOfWidth := map[int]int{}
 		for _, row := range rows {
@@ -104,6 +121,10 @@ func separatorOf(text string) rune {
 }
 
 func readRows(text string, separator rune, most int) ([]Row, error) {
+	return readRecords(text, separator, most, func(row Row) bool { return filledWidth(row) > 0 && !row.isRule(separator) })
+}
+
+func readRecords(text string, separator rune, most int, keep func(Row) bool) ([]Row, error) {
 	reader := csv.NewReader(strings.NewReader(text))
 	reader.Comma, reader.FieldsPerRecord = separator, -1
 	reader.TrimLeadingSpace = separator != '\t'
@@ -114,13 +135,13 @@ func readRows(text string, separator rune, most int) ([]Row, error) {
 			break
 		}
 		if err != nil {
-			return rows, err
+			return rows, fmt.Errorf("%w; check the quotes there", err)
 		}
 		for i := range cells {
 			cells[i] = strings.TrimSpace(cells[i])
 		}
 		line, _ := reader.FieldPos(0)
-		if row := (Row{Line: line, Cells: cells}); filledWidth(row) > 0 && !row.isRule(separator) {
+		if row := (Row{Line: line, Cells: cells}); keep(row) {
 			rows = append(rows, row)
 		}
 	}

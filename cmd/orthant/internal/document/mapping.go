@@ -76,19 +76,27 @@ func (v Value) Entries(join func(key, value string) string) ([]string, error) {
 	if v.node.Kind != yaml.MappingNode {
 		return v.Texts()
 	}
+	var texts []string
+	err := v.Each(func(key string, value Value) error {
+		text, err := value.Text()
+		texts = append(texts, join(key, text))
+		return err
+	})
+	return texts, err
+}
+
+// Each visits a mapping's pairs in order, with the keys as they are written.
+func (v Value) Each(visit func(key string, value Value) error) error {
 	pairs, err := v.pairs(func(key string) string { return key })
 	if err != nil {
-		return nil, err
+		return err
 	}
-	var texts []string
 	for _, p := range pairs {
-		text, err := p.value.Text()
-		if err != nil {
-			return nil, err
+		if err := visit(p.name, p.value); err != nil {
+			return err
 		}
-		texts = append(texts, join(p.name, text))
 	}
-	return texts, nil
+	return nil
 }
 
 // Fields holds a reader for each key that a mapping may have.

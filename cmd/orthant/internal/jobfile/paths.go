@@ -11,11 +11,7 @@ import (
 	"github.com/orthant/orthant/cmd/orthant/internal/document"
 )
 
-func (r *reader) inputs(v document.Value) ([]string, error) {
-	entries, err := v.Flat()
-	if err != nil {
-		return nil, err
-	}
+func (r *reader) inputs(entries []document.Value, placeholder string) ([]string, error) {
 	var paths []string
 	for _, entry := range entries {
 		text, err := entry.Text()
@@ -26,7 +22,9 @@ func (r *reader) inputs(v document.Value) ([]string, error) {
 			return nil, entry.Errorf("an input is empty; name a file or a folder")
 		}
 		path := document.Path(r.Dir, text)
-		if _, err := os.Stat(path); err != nil {
+		// A path that may be filled in is looked for later, for each subtask.
+		mayVary := strings.Contains(text, "{") || strings.Contains(text, placeholder)
+		if _, err := os.Stat(path); err != nil && !mayVary {
 			return nil, entry.Errorf("input %s: %w; paths start from the job file's folder", path, errors.Unwrap(err))
 		}
 		if filepath.IsLocal(text) && !strings.HasPrefix(text, "~/") {
