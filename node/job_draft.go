@@ -1,12 +1,11 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -14,7 +13,7 @@ import (
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
-	"github.com/orthant/orthant/node/internal/state"
+	"github.com/orthant/orthant/space"
 )
 
 // draft is a job that has been checked, with its inputs hashed.
@@ -28,6 +27,9 @@ type draft struct {
 	copiesLinks bool
 	// skipped has a sentence for each input that was left out.
 	skipped map[string]bool
+	// doubts has a sentence for each thing that will run, but is seldom meant.
+	doubts []string
+	hashes files.Hashes
 }
 
 // maxSkippedNotes bounds the inputs that are named as left out.
@@ -43,6 +45,9 @@ func (c *Client) offer(ctx context.Context, job Job, send func(*draft) error) er
 	note := job.OnNote
 	if note == nil {
 		note = func(string) {}
+	}
+	for _, doubt := range d.doubts {
+		note(doubt)
 	}
 	d.noteSkipped(note)
 	if job.Keepers > 1 && errors.Is(c.checkKeeps(ctx, ""), ErrInvalid) {
@@ -80,8 +85,12 @@ func newDraft(job Job, copiesLinks bool) (*draft, error) {
 	if err := CheckKeepers(job.Keepers); err != nil {
 		return nil, err
 	}
+	if job.MaxRunning < 0 {
+		return nil, invalid(fmt.Errorf("a job cannot run at most %d commands at once; use 1 or more, or 0 for no limit", job.MaxRunning))
+	}
 	d := &draft{
-		job: &wire.Job{Name: job.Name, Policy: job.Policy, Queue: job.Queue}, annex: &wire.Annex{Keepers: uint32(job.Keepers)}, via: job.Via,
+		job:   &wire.Job{Name: job.Name, Policy: job.Policy, Queue: job.Queue, MaxRunning: uint32(min(job.MaxRunning, spec.MaxSubtasks))},
+		annex: &wire.Annex{Keepers: uint32(job.Keepers)}, via: job.Via,
 		sources: map[files.Digest]string{}, copiesLinks: copiesLinks, skipped: map[string]bool{},
 	}
 	trusted, err := parseEach("trusted peer", job.Trust, parsePeerID)
@@ -91,10 +100,8 @@ func newDraft(job Job, copiesLinks bool) (*draft, error) {
 	for _, id := range trusted {
 		d.job.Trusted = append(d.job.Trusted, string(id))
 	}
-	for _, task := range job.Tasks {
-		if err := d.add(task); err != nil {
-			return nil, invalid(err)
-		}
+	if err := d.addTasks(job.Tasks); err != nil {
+		return nil, invalid(err)
 	}
 	if err := errors.Join(spec.Check(d.job), spec.CheckSize(proto.Size(d.job)+proto.Size(d.annex))); err != nil {
 		return nil, invalid(err)
@@ -112,53 +119,43 @@ func (d *draft) noteSkipped(note func(string)) {
 	}
 }
 
-// avoidStateFolder says why a folder inside an input is not sent. One that is named as an input itself always is.
-func avoidStateFolder(source string) string {
-	if state.Folder(source).HasIdentity() {
-		return "is a state folder of Orthant, and holds a private key"
-	}
-	return ""
-}
-
-func (d *draft) add(task Task) (err error) {
-	// A path from the root may be meant for another system than this one, and stays as it is.
-	if task.Chdir != "" && !os.IsPathSeparator(task.Chdir[0]) && filepath.VolumeName(task.Chdir) == "" {
-		if task.Chdir, err = filepath.Abs(task.Chdir); err != nil {
-			return err
+// addTasks checks all that it can before it reads any input, which may take long.
+func (d *draft) addTasks(tasks []Task) error {
+	room := spec.MaxSubtasks
+	for i, task := range tasks {
+		message, err := task.message(room)
+		if err != nil {
+			return fmt.Errorf("%s%w", aboutTask(tasks, i), err)
 		}
+		d.job.Tasks, room = append(d.job.Tasks, message), room-len(message.GetItems())
 	}
-	message := task.message()
-	inputs, err := files.Scan(task.Inputs, files.ScanOptions{Exclude: task.Exclude, Avoid: avoidStateFolder, CopyLinks: d.copiesLinks})
+	outline, err := spec.Outline(d.job)
 	if err != nil {
 		return err
 	}
-	maps.Copy(d.sources, inputs.Sources)
-	for _, omission := range inputs.Skipped {
-		d.skipped[omission.String()] = true
-	}
-	signed, attributes := spec.PackInputs(inputs.Entries)
-	message.Inputs, d.annex.Inputs, d.inputs = signed, append(d.annex.Inputs, attributes), append(d.inputs, inputs.Entries...)
-	if task.Stdin != "" {
-		if message.Stdin, err = d.addStdin(task.Stdin); err != nil {
-			return fmt.Errorf("--stdin: %w", err)
+	for i, task := range tasks {
+		if err := task.checkSpelling(outline.Groups[i].Columns()); err != nil {
+			return fmt.Errorf("%s%w", aboutTask(tasks, i), err)
 		}
 	}
-	d.job.Tasks = append(d.job.Tasks, message)
+	for i, task := range tasks {
+		if err := d.addInputs(task, outline, i); err != nil {
+			return fmt.Errorf("%s%w", aboutTask(tasks, i), err)
+		}
+	}
+	if !slices.ContainsFunc(d.job.GetTasks(), func(t *wire.Task) bool { return len(t.GetShared())+len(t.GetOwnInputs()) > 0 }) {
+		d.annex.Shared, d.annex.OwnInputs = nil, nil
+	}
+	d.doubts = doubts(tasks, outline)
 	return nil
 }
 
-func (d *draft) addStdin(path string) (*wire.Input, error) {
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		return nil, fmt.Errorf("%s is a folder; name a file", path)
+// aboutTask begins a sentence about one of several tasks.
+func aboutTask(tasks []Task, i int) string {
+	if len(tasks) == 1 {
+		return ""
 	}
-	found, err := files.Scan([]string{path}, files.ScanOptions{})
-	if err != nil {
-		return nil, err
-	}
-	maps.Copy(d.sources, found.Sources)
-	entry := files.Entry{Path: "standard input", Digest: found.Entries[0].Digest, Size: found.Entries[0].Size}
-	d.inputs = append(d.inputs, entry)
-	return spec.PackInput(entry), nil
+	return "task " + cmp.Or(space.Printable(tasks[i].Name), fmt.Sprint(i+1)) + ": "
 }
 
 func (d *draft) request(preview bool) *wire.Request {

@@ -2,6 +2,8 @@ package node
 
 import (
 	"math"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -12,7 +14,14 @@ import (
 )
 
 // message leaves out the inputs and the standard input, which have to be read.
-func (t Task) message() *wire.Task {
+// Room is how many subtasks the job may still have.
+func (t Task) message(room int) (_ *wire.Task, err error) {
+	// A path from the root may be meant for another system than this one, and stays as it is.
+	if t.Chdir != "" && !os.IsPathSeparator(t.Chdir[0]) && filepath.VolumeName(t.Chdir) == "" {
+		if t.Chdir, err = filepath.Abs(t.Chdir); err != nil {
+			return nil, err
+		}
+	}
 	task := &wire.Task{
 		Name: t.Name, Need: t.Need, ManagerNeed: t.ManagerNeed, Command: t.Command, Env: t.Env, Outputs: t.Outputs,
 		Retries: int64(t.Retries), TimeoutNanos: int64(t.Timeout), EstimateNanos: int64(t.Estimate), DeadlineNanos: int64(t.Deadline),
@@ -31,7 +40,8 @@ func (t Task) message() *wire.Task {
 			Text: item.Text, Blank: item.Blank, Command: item.Command, EstimateNanos: int64(item.Estimate), DeadlineNanos: int64(item.Deadline),
 		})
 	}
-	return spec.Simplify(task)
+	err = t.spellOut(task, room)
+	return spec.Simplify(task), err
 }
 
 func (r Range) message() *wire.Range {

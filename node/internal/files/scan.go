@@ -28,6 +28,8 @@ type ScanOptions struct {
 	Avoid func(source string) (why string)
 	// CopyLinks follows every symbolic link, and gives each hard link a file of its own.
 	CopyLinks bool
+	// Hashes, if set, has the files that other scans have read.
+	Hashes *Hashes
 }
 
 // Scan lists and hashes what is at paths. A path below the current folder keeps
@@ -209,7 +211,7 @@ func (s *scanner) addFile(at spot, info fs.FileInfo) error {
 		first.Path, first.SameAs = at.name, first.Path
 		return s.keep(at, first)
 	}
-	digest, size, err := hashFile(at.source)
+	digest, size, err := s.Hashes.of(at.source)
 	if err != nil {
 		return s.cannotRead(at, err)
 	}

@@ -145,7 +145,9 @@ func (r *reader) addTask(v document.Value, task draft) (err error) {
 	case task.ForEach != "" && task.Grid != nil:
 		return v.Errorf("the task has both for_each and grid, but its subtasks are those of %q; move the grid there", task.ForEach)
 	}
-	task.InputFolder = r.Dir
+	if len(task.Inputs)+len(task.Shared) > 0 {
+		task.InputFolder = r.Dir
+	}
 	r.file.Job.Tasks, r.tables = append(r.file.Job.Tasks, task.Task), append(r.tables, task.table)
 	return checkCommands(v, task.Task)
 }

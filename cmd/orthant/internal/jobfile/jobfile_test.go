@@ -25,16 +25,16 @@ func TestSeveralTasks(t *testing.T) {
 	env, inputs := []string{"LANG=C"}, []string{"testdata/./regions.txt"}
 	want := node.Job{Name: "nightly", Policy: "min-min", Tasks: []node.Task{{
 		Name: "train", Need: "gpu=1 mem=16GiB", ManagerNeed: "cpu=2", Command: []string{"python", "train.py", "--seed", "{}"},
-		Arrays: []node.Range{{First: 1, Last: 100, Step: 3}}, Env: []string{"LANG=C", "EPOCHS=007"}, Inputs: inputs,
+		Arrays: []node.Range{{First: 1, Last: 100, Step: 3}}, Env: []string{"LANG=C", "EPOCHS=007"}, Inputs: inputs, InputFolder: "testdata",
 		Outputs: []string{"*.pt"}, Retries: 2, Timeout: 2 * time.Hour,
 	}, {
 		Name: "task-2", Need: `cpu=4,mem<=64 GiB,gpu_model="Tesla T4"`, Command: []string{"sh", "-c", `wc -l "$1" > count`, "-", "{}"},
-		Items: []node.Item{{Text: "north.csv"}, {Text: "south.csv"}}, Env: env, Inputs: inputs, Timeout: 90 * time.Second,
+		Items: []node.Item{{Text: "north.csv"}, {Text: "south.csv"}}, Env: env, Inputs: inputs, InputFolder: "testdata", Timeout: 90 * time.Second,
 	}, {
-		Name: "task-3", Command: []string{"render", "{}"}, Env: env, Inputs: inputs, Timeout: 2 * time.Hour,
+		Name: "task-3", Command: []string{"render", "{}"}, Env: env, Inputs: inputs, InputFolder: "testdata", Timeout: 2 * time.Hour,
 		Items: []node.Item{{Text: "1.10"}, {Text: "finale", Estimate: 10 * time.Minute}},
 	}, {
-		Name: "task-4", Env: env, Inputs: inputs, Timeout: 2 * time.Hour, Items: []node.Item{
+		Name: "task-4", Env: env, Inputs: inputs, InputFolder: "testdata", Timeout: 2 * time.Hour, Items: []node.Item{
 			{Command: []string{"make", "all"}},
 			{Command: []string{"make", "check"}, Estimate: 1500 * time.Millisecond, Deadline: time.Hour},
 		},
