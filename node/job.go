@@ -31,6 +31,8 @@ type Job struct {
 	Keepers int
 	// MaxRunning is the most of the job's commands that run at once. 0 means no limit.
 	MaxRunning int
+	// OnUpload is called as the inputs that the request manager lacks are sent to it. It may be nil.
+	OnUpload func(Transfer)
 }
 
 // CheckKeepers says why a job cannot have that many keepers, if it cannot.
@@ -318,7 +320,13 @@ type WaitOptions struct {
 	OnProgress func(JobStatus)
 	// OnSubtask is called as each subtask ends, after its output has been delivered.
 	OnSubtask func(SubtaskStatus)
+	// OnDownload is called as the bytes of a result arrive for Results or Into. Results arrive one at a time.
+	OnDownload func(Transfer)
 }
+
+// A Transfer counts the bytes that have moved. At its end, even an early one, Done equals Total.
+// Until then Total is 0 if the sender is of a release that does not tell it.
+type Transfer struct{ Done, Total int64 }
 
 // LogOptions selects a job's output.
 type LogOptions struct {

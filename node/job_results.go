@@ -11,7 +11,6 @@ import (
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/files/launch"
 	"github.com/orthant/orthant/node/internal/jobs/base"
-	"github.com/orthant/orthant/node/internal/jobs/wire"
 )
 
 const (
@@ -33,6 +32,8 @@ func began(submitted time.Time) time.Time {
 // delivery is what a follower knows of the folders that it writes to.
 type delivery struct {
 	receiver *files.Receiver
+	// download is the archive in hand, from its announcement to its subtask's status. It outlasts a broken stream.
+	download *download
 	// problems are the results that could not be written. They wait for the end, so that they cost no others.
 	problems []error
 	// pause is how long the last wait for room was, or 0 if a result has been written since.
@@ -65,28 +66,6 @@ func (f *follower) receiver() *files.Receiver {
 	return f.delivery.receiver
 }
 
-func (f *follower) unpack(x *exchange, index int64) error {
-	if f.Results == "" && f.Into == "" {
-		return nil
-	}
-	parts := &archiveReader{follower: f, exchange: x}
-	switch err := f.receiver().Receive(f.status.ID, index, parts); {
-	case parts.err != nil && parts.next == nil:
-		return parts.err
-	case files.Exhausted(err):
-		return noRoomError{err}
-	case err != nil:
-		f.delivery.problems = append(f.delivery.problems, fmt.Errorf("the result of index %d, which job %s still has: %w", index, f.status.ID, err))
-	}
-	if f.delivery.pause = 0; parts.next != nil {
-		return f.take(x, parts.next)
-	}
-	return nil
-}
-
-// delivered follows each subtask's archive. It is also called for a subtask that has none.
-func (f *follower) delivered(SubtaskStatus) error { return nil }
-
 // awaitRoom reports whether a stream ended for want of room on this machine, and is worth opening again.
 func (f *follower) awaitRoom(ctx context.Context, err error) bool {
 	_, full := errors.AsType[noRoomError](err)
@@ -106,7 +85,7 @@ func (f *follower) awaitRoom(ctx context.Context, err error) bool {
 
 // finishDelivery follows the last stream, and returns the error of the whole wait.
 func (f *follower) finishDelivery(err error) error {
-	if (f.Results != "" || f.Into != "") && !f.heard.IsZero() {
+	if f.dropDownload(); (f.Results != "" || f.Into != "") && !f.heard.IsZero() {
 		f.receiver().Finish(f.status.ID)
 		lastDelivery.Store(int64(time.Since(launch.Time)))
 	}
@@ -118,34 +97,4 @@ func (f *follower) finishDelivery(err error) error {
 		problems = append(problems[:maxProblems], fmt.Errorf("and %d more results could not be written whole", more))
 	}
 	return errors.Join(append(problems, err)...)
-}
-
-// archiveReader reads an archive's parts out of the replies, among which progress goes on.
-type archiveReader struct {
-	*follower
-	exchange *exchange
-	part     []byte
-	err      error
-	// next is the subtask's status, if that came in place of the rest of the archive.
-	next *wire.Reply
-}
-
-func (r *archiveReader) Read(b []byte) (int, error) {
-	for len(r.part) == 0 && r.err == nil {
-		reply, _, err := r.exchange.Next()
-		switch r.part, r.err = reply.GetArchivePart(), err; {
-		case reply.GetSummary() != nil || reply.GetOutput() != nil || reply.GetHeartbeat() != nil:
-			r.err = r.take(r.exchange, reply)
-		case err == nil && r.part == nil:
-			if r.err = fmt.Errorf("%w: it was cut short", files.ErrBadResult); reply.GetSubtask() != nil {
-				r.next = reply
-			}
-		}
-	}
-	if len(r.part) == 0 {
-		return 0, r.err
-	}
-	n := copy(b, r.part)
-	r.part = r.part[n:]
-	return n, nil
 }

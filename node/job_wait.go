@@ -81,6 +81,7 @@ func (l *line) follow(ctx context.Context, id string, options WaitOptions, reque
 	request.Edition = wire.Edition
 	for {
 		request.Skip, request.Resume, request.ResumeLive = slices.Collect(maps.Keys(f.ended)), f.written, slices.Collect(maps.Values(f.begun))
+		request.HaveIndex, request.Have = f.delivery.download.prefix()
 		err := l.ask(ctx, &wire.Request{Job: f.status.ID, Kind: &wire.Request_Follow{Follow: request}}, f.take)
 		if f.awaitRoom(ctx, err) {
 			continue
@@ -148,12 +149,12 @@ func (f *follower) take(x *exchange, reply *wire.Reply) error {
 	case *wire.Reply_Output:
 		return f.write(kind.Output)
 	case *wire.Reply_Archive:
-		return f.unpack(x, kind.Archive)
+		f.beginDownload(reply)
+	case *wire.Reply_ArchivePart:
+		return f.unpack(kind.ArchivePart)
 	case *wire.Reply_Subtask:
 		subtask := newSubtaskStatus(kind.Subtask)
-		if err := f.delivered(subtask); err != nil {
-			return err
-		}
+		f.endDownload(subtask.Index)
 		if f.ended[subtask.Index] = subtask; f.OnSubtask != nil {
 			f.OnSubtask(subtask)
 		}

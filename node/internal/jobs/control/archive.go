@@ -63,14 +63,18 @@ func (f *follower) sendResult(a job.Attempt, stdout, stderr, archive content) er
 	if !f.asked.GetArchives() {
 		return nil
 	}
-	if err := f.to.Reply(&wire.Reply{Kind: &wire.Reply_Archive{Archive: f.job.Spec.Index(a.Subtask)}}); err != nil {
+	index, have := f.job.Spec.Index(a.Subtask), int64(0)
+	if index == f.asked.GetHaveIndex() && f.asked.GetHave().Begins(io.NewSectionReader(archive, 0, archive.Size())) {
+		have = f.asked.GetHave().GetSize()
+	}
+	if err := f.to.Reply(&wire.Reply{Kind: &wire.Reply_Archive{Archive: index}, ArchiveSize: archive.Size(), ArchiveContinues: have > 0}); err != nil {
 		return err
 	}
 	parts := partWriter(func(part []byte) error {
 		return f.to.Reply(&wire.Reply{Kind: &wire.Reply_ArchivePart{ArchivePart: part}})
 	})
 	if files.Edition(f.asked.GetEdition()) >= files.WholeTrees {
-		return inChunks(archive, 0, parts)
+		return inChunks(archive, have, parts)
 	}
 	buffered := bufio.NewWriterSize(parts, int(min(archive.Size(), wire.ChunkSize)))
 	if err := files.Downgrade(buffered, io.NewSectionReader(archive, 0, archive.Size())); err != nil {

@@ -110,19 +110,24 @@ func (f *follower) sendAsTheyEnd(ctx context.Context, send func(context.Context,
 	}
 }
 
-// finishResumed sends first the result that a broken stream left half sent, since only one position is kept.
+// finishResumed sends first the result that a broken stream left half sent, since the client keeps only one.
 func (f *follower) finishResumed(ctx context.Context) error {
-	a := f.sent.GetAttempt().Unpack()
-	if a.Number == 0 || a.Subtask >= f.job.Spec.Subtasks {
-		return nil
+	var begun []int
+	if a := f.sent.GetAttempt().Unpack(); a.Number > 0 && a.Subtask < f.job.Spec.Subtasks {
+		begun = append(begun, a.Subtask)
 	}
-	subtask := f.job.Look(a.Subtask).Subtask
-	if !subtask.GetState().Ended() {
-		return nil
+	if s, err := f.job.Spec.Find(f.asked.GetHaveIndex()); err == nil && f.asked.GetHave() != nil {
+		begun = append(begun, s)
 	}
-	err := f.sendEnded(ctx, a.Subtask, subtask)
-	f.skip[subtask.GetIndex()] = true
-	return err
+	for _, s := range begun {
+		if subtask := f.job.Look(s).Subtask; subtask.GetState().Ended() {
+			if err := f.sendEnded(ctx, s, subtask); err != nil {
+				return err
+			}
+			f.skip[subtask.GetIndex()] = true
+		}
+	}
+	return nil
 }
 
 // await returns when the job may have changed since a moment.

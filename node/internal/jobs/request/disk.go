@@ -57,6 +57,7 @@ func (d *disk) TakeUp(header *wire.Header, done func(error)) {
 	d.try(func() error {
 		err := errors.Join(d.Record.MarkUnfinished(), d.Record.Commit(ledger.Change{Header: header}))
 		if err == nil {
+			d.dropPartials()
 			d.Record.DiscardDrafts()
 		}
 		return err

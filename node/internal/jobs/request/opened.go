@@ -30,10 +30,11 @@ type opened struct {
 	// handedOn is set in a copy of a job that this peer's owner gave to another peer.
 	handedOn bool
 	// drafted is set once an archive has been received.
-	drafted atomic.Bool
-	loop    *loop
-	disk    *disk
-	network *network
+	drafted  atomic.Bool
+	partials partials
+	loop     *loop
+	disk     *disk
+	network  *network
 
 	// The rest belongs to the loop.
 	keeper *keeper.Keeper
@@ -159,7 +160,7 @@ func (o *opened) close() {
 		o.network.close()
 		o.disk.drain()
 	}
-	if o.drafted.Load() {
+	if o.dropPartials(); o.drafted.Load() {
 		// A leader that was replaced, or an entry that was, may have left some.
 		o.Record.DiscardDrafts()
 	}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
+	"sync"
 
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
@@ -57,18 +59,41 @@ func (p *parcelReader) Read(buffer []byte) (int, error) {
 
 // sendParcels sends a file in frames, and then an empty one. A file that is gone or unreadable is cut short, which its receiver can tell.
 func sendParcels(to io.Writer, open func() (*os.File, error)) error {
+	if err := copyReadable(parcelWriter{to}, open); err != nil {
+		return err
+	}
+	return mesh.WriteFrame(to, nil)
+}
+
+var chunks = sync.Pool{New: func() any { return new([wire.ChunkSize]byte) }}
+
+// copyReadable writes as much of a file as can be read.
+func copyReadable(to io.Writer, open func() (*os.File, error)) error {
 	file, err := open()
 	if files.Exhausted(err) {
 		return err
 	}
 	if err == nil {
 		defer file.Close()
-		buffer := make([]byte, wire.ChunkSize)
-		for n, _ := file.Read(buffer); n > 0; n, _ = file.Read(buffer) {
-			if err := mesh.WriteFrame(to, buffer[:n]); err != nil {
+		chunk := chunks.Get().(*[wire.ChunkSize]byte)
+		defer chunks.Put(chunk)
+		for n, _ := file.Read(chunk[:]); n > 0; n, _ = file.Read(chunk[:]) {
+			if _, err := to.Write(chunk[:n]); err != nil {
 				return err
 			}
 		}
 	}
-	return mesh.WriteFrame(to, nil)
+	return nil
+}
+
+// parcelWriter sends the frames of one file, but for the empty one that ends it.
+type parcelWriter struct{ stream io.Writer }
+
+func (p parcelWriter) Write(data []byte) (int, error) {
+	for frame := range slices.Chunk(data, wire.ChunkSize) {
+		if err := mesh.WriteFrame(p.stream, frame); err != nil {
+			return 0, err
+		}
+	}
+	return len(data), nil
 }

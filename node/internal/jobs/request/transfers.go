@@ -3,13 +3,13 @@ package request
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
-	"github.com/orthant/orthant/node/internal/jobs/store"
+	"github.com/orthant/orthant/node/internal/jobs/request/decide"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/scheduler/job"
@@ -49,19 +49,29 @@ func (l *nodeLine) supply(group int) error {
 
 func (l *nodeLine) Pull(a job.Attempt, done func(archive ledger.Archive, noRoom bool, err error)) {
 	l.fleet.goroutines.Go(func() {
-		archive, err := l.pull(a)
-		_, unwritable := errors.AsType[*store.WriteError](err)
-		l.fleet.loop.post(func() { done(archive, unwritable || files.Exhausted(err), err) })
+		archive, err := l.pull(&wire.FileRequest{Kind: &wire.FileRequest_Pull{Pull: wire.PackAttempt(a)}}, a)
+		l.fleet.loop.post(func() { done(archive, lacksRoom(err), err) })
 	})
 }
 
-func (l *nodeLine) pull(a job.Attempt) (ledger.Archive, error) {
-	stream, err := l.fleet.openFiles(l.ctx, l.address, &wire.FileRequest{Kind: &wire.FileRequest_Pull{Pull: wire.PackAttempt(a)}})
-	if err != nil {
-		return ledger.Archive{}, err
+// pull tries once to fetch an archive into a draft of an attempt, going on from what earlier tries left, on any line.
+func (l *nodeLine) pull(request *wire.FileRequest, as job.Attempt) (ledger.Archive, error) {
+	o := l.fleet.opened
+	draft := o.takeDraft(as)
+	had := draft.Have.Size
+	request.Have = draft.Have
+	stream, err := l.fleet.openFiles(l.ctx, l.address, request)
+	if err == nil {
+		defer stream.Close()
+		if err = o.receiveDraft(draft, wire.Transfer(stream), false); err == nil {
+			return draft.Archive, nil
+		}
 	}
-	defer stream.Close()
-	return l.fleet.opened.receiveDraft(a, wire.Transfer(stream), false)
+	if draft.Have.Size > had {
+		err = fmt.Errorf("%w: %w", decide.ErrAdvanced, err)
+	}
+	o.setAside(draft)
+	return ledger.Archive{}, err
 }
 
 // Command is an attempt that was seen running.

@@ -27,25 +27,76 @@ type WriteError struct{ Err error }
 func (e *WriteError) Error() string { return "cannot store a result: " + e.Err.Error() }
 func (e *WriteError) Unwrap() error { return e.Err }
 
-// Receive writes an attempt's archive to a draft, refusing one that could not be unpacked safely.
-// The caller either commits the draft or discards it.
-func (r *Record) Receive(a job.Attempt, archive io.Reader) (ledger.Archive, error) {
-	file, err := os.CreateTemp(r.folder.path(r.id), draftPattern)
+// A Draft is an archive on its way in, of which Have has arrived. Only a whole one has been synced.
+type Draft struct {
+	ledger.Archive
+	Have *wire.Prefix
+}
+
+// ErrCutShort means that a draft has only the start of its archive, and can be continued.
+var ErrCutShort = errors.New("the transfer was cut short")
+
+// NewDraft touches no file.
+func NewDraft(a job.Attempt) *Draft {
+	return &Draft{Archive: ledger.Archive{Attempt: a}, Have: &wire.Prefix{}}
+}
+
+// Receive adds the rest of an archive to a draft, refusing one that could not be unpacked safely.
+// Whatever the error, the caller commits, continues or discards the draft.
+func (r *Record) Receive(draft *Draft, rest io.Reader) error {
+	file, err := r.appendTo(draft)
 	if err != nil {
-		return ledger.Archive{}, &WriteError{err}
+		return &WriteError{err}
 	}
-	sum := crc32.New(castagnoli)
-	buffered := bufio.NewWriterSize(io.MultiWriter(file, sum), wire.ChunkSize)
-	refusal := files.Verify(io.TeeReader(bufio.NewReaderSize(archive, wire.ChunkSize), buffered))
-	// A failed write also stops Verify; the buffer remembers it.
-	if err = errors.Join(buffered.Flush(), file.Sync(), file.Close()); err != nil {
-		refusal = &WriteError{err}
+	defer file.Close()
+	buffered := bufio.NewWriterSize(io.MultiWriter(file, draft.Have), wire.ChunkSize)
+	continued := draft.Have.Size > 0
+	var refusal error
+	if continued {
+		// It is checked afterwards, since the sender would not wait while a large prefix is read.
+		_, refusal = io.Copy(buffered, cutMarker{rest})
+	} else {
+		refusal = files.Verify(io.TeeReader(cutMarker{rest}, buffered))
 	}
-	if refusal != nil {
-		os.Remove(file.Name())
-		return ledger.Archive{}, refusal
+	// A failed write also stops the reading; the buffer remembers it.
+	if err := buffered.Flush(); err != nil {
+		return &WriteError{err}
 	}
-	return ledger.Archive{Attempt: a, Draft: filepath.Base(file.Name()), Checksum: sum.Sum32()}, nil
+	if continued && refusal == nil {
+		refusal = files.Verify(bufio.NewReaderSize(io.NewSectionReader(file, 0, draft.Have.Size), wire.ChunkSize))
+	}
+	if errors.Is(refusal, io.ErrUnexpectedEOF) && !errors.Is(refusal, ErrCutShort) {
+		return fmt.Errorf("%w: %w", ErrCutShort, refusal)
+	} else if refusal != nil {
+		return refusal
+	}
+	if err := errors.Join(file.Sync(), file.Close()); err != nil {
+		return &WriteError{err}
+	}
+	draft.Checksum = draft.Have.Checksum
+	return nil
+}
+
+func (r *Record) appendTo(draft *Draft) (*os.File, error) {
+	if draft.Draft != "" {
+		return os.OpenFile(r.folder.path(r.id, draft.Draft), os.O_RDWR|os.O_APPEND, 0)
+	}
+	file, err := os.CreateTemp(r.folder.path(r.id), draftPattern)
+	if err == nil {
+		draft.Draft = filepath.Base(file.Name())
+	}
+	return file, err
+}
+
+// cutMarker tells the failures of a stream from those of its content.
+type cutMarker struct{ stream io.Reader }
+
+func (c cutMarker) Read(buffer []byte) (int, error) {
+	n, err := c.stream.Read(buffer)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = fmt.Errorf("%w: %w", ErrCutShort, err)
+	}
+	return n, err
 }
 
 // keep gives drafts the names of their attempts. One that is gone was renamed by a commit that then failed.

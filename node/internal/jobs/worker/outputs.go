@@ -47,8 +47,7 @@ func (w *Worker) serveFiles(from peer.ID, s mesh.Stream) {
 	case *wire.FileRequest_Supply:
 		wanted.lend(s)
 	case *wire.FileRequest_Pull:
-		base.CloseWithReader(s)
-		if err = run.pack(wire.Transfer(s), request.GetEdition()); err == nil {
+		if err = sendArchive(s, request, func(to io.Writer) error { return run.pack(to, request.GetEdition()) }); err == nil {
 			w.update(func() { w.fetched(t, run) })
 		}
 	case *wire.FileRequest_Tail:
@@ -57,6 +56,18 @@ func (w *Worker) serveFiles(from peer.ID, s mesh.Stream) {
 	if err != nil {
 		w.peer.Log.Debug("sending output failed", "job", t.ID, "error", err)
 	}
+}
+
+// sendArchive answers a pull with what its caller lacks of the archive that pack writes. Pack may be called twice.
+func sendArchive(s mesh.Stream, request *wire.FileRequest, pack func(io.Writer) error) error {
+	base.CloseWithReader(s)
+	return request.GetHave().SendAfter(wire.Transfer(s), func(to io.Writer) error {
+		buffered := bufio.NewWriterSize(to, wire.ChunkSize)
+		if err := pack(buffered); err != nil {
+			return err
+		}
+		return buffered.Flush()
+	})
 }
 
 var errNotHeld = errors.New("no such attempt")
@@ -70,11 +81,7 @@ func (run *attempt) pack(to io.Writer, edition uint32) error {
 	if run.workspace == nil || !run.exited {
 		return errNotHeld
 	}
-	buffered := bufio.NewWriterSize(to, wire.ChunkSize)
-	if err := run.collected.pack(buffered, run.workspace, edition); err != nil {
-		return err
-	}
-	return buffered.Flush()
+	return run.collected.pack(to, run.workspace, edition)
 }
 
 // tail sends output as it grows. It stops when the command exits, since the result has the rest.

@@ -20,6 +20,9 @@ const (
 	pullTries = 5
 )
 
+// ErrAdvanced marks a pull that failed, but left more of its archive for the next to go on from.
+var ErrAdvanced = errors.New("part of it has arrived")
+
 // pull is a result that is taken in once its archive has arrived.
 type pull struct {
 	result *wire.Result
@@ -71,6 +74,9 @@ func (s *NodeSession) tryPull(p *pull) {
 				r.m.cannotStore(err)
 			}
 			again(DiskPatience)
+		case errors.Is(err, ErrAdvanced) && !noRoom:
+			p.failures = 0
+			again(base.Tick)
 		case err != nil && !noRoom && p.failures+1 < pullTries:
 			p.failures++
 			again(time.Duration(p.failures) * base.Tick)
