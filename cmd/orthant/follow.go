@@ -26,6 +26,8 @@ type following struct {
 	destination
 	// single stands for the command: its output and its exit code are passed on.
 	single bool
+	// submits is the job, if waiting for it begins with its submission.
+	submits *node.Job
 }
 
 // destination says where a job's results go.
@@ -62,6 +64,11 @@ func (a *app) follow(ctx context.Context, how following, wait func(context.Conte
 		Results: how.results, Into: how.into, OnProgress: reporter.Update,
 		OnNote: func(note string) { reporter.Say("note: " + a.completeCommands(note)) },
 	}
+	if isTerminal(a.stderr) {
+		if options.OnDownload = reporter.Download; how.submits != nil {
+			how.submits.OnUpload = reporter.Upload
+		}
+	}
 	a.routeOutput(&options, how, reporter, cancel)
 	warnings, failures := fileWarnings{single: how.single}, 0
 	options.OnSubtask = func(subtask node.SubtaskStatus) {
@@ -94,6 +101,17 @@ func (a *app) follow(ctx context.Context, how following, wait func(context.Conte
 		return status, singleOutcome(status)
 	}
 	return status, a.batchOutcome(status, how)
+}
+
+// showSubmission tells of a job that is slow to be submitted, when nobody is going to follow it.
+func (a *app) showSubmission(job *node.Job) (done func()) {
+	if !isTerminal(a.stderr) {
+		stop := a.noteIfSlow("sending the job and its inputs")
+		return func() { stop() }
+	}
+	reporter := progress.Start(a.stderr, progress.Attached)
+	job.OnUpload = reporter.Upload
+	return reporter.Stop
 }
 
 func (a *app) progressStyle(how following) progress.Style {

@@ -139,7 +139,7 @@ func (a *app) submit(ctx context.Context, job node.Job, options *runOptions, sin
 	case options.detach:
 		return a.detach(ctx, fleet, job, options.destination)
 	}
-	status, err := a.follow(ctx, following{options.destination, single},
+	status, err := a.follow(ctx, following{options.destination, single, &job},
 		func(ctx context.Context, wait node.WaitOptions) (node.JobStatus, error) {
 			return fleet.Run(ctx, job, wait)
 		})
@@ -154,7 +154,7 @@ func (a *app) submit(ctx context.Context, job node.Job, options *runOptions, sin
 }
 
 func (a *app) detach(ctx context.Context, fleet *session, job node.Job, to destination) error {
-	done := a.noteIfSlow("sending the job and its inputs")
+	done := a.showSubmission(&job)
 	id, err := fleet.Submit(ctx, job)
 	done()
 	if err != nil {

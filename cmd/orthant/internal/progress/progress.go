@@ -1,4 +1,4 @@
-// Package progress tells a user how a job is going: a bar on a terminal, and
+// Package progress tells a user how a job is going: a bar and its transfers on a terminal, and
 // anywhere the reason when it stalls.
 package progress
 
@@ -50,6 +50,9 @@ type Reporter struct {
 	announced map[string]bool
 	bar       *progressbar.ProgressBar
 	midLine   bool
+	transfers spell
+	// drawn is the width of the line about transfers, while that stands in the bar's place.
+	drawn int
 }
 
 type saying struct {
@@ -100,6 +103,19 @@ func (r *Reporter) Update(status node.JobStatus) {
 	r.status = status
 }
 
+// Upload takes the latest count of the inputs. Only a reporter on a terminal may be given one.
+func (r *Reporter) Upload(transfer node.Transfer) { r.transfer("uploading", transfer) }
+
+// Download is as Upload, for a result.
+func (r *Reporter) Download(transfer node.Transfer) { r.transfer("downloading", transfer) }
+
+func (r *Reporter) transfer(verb string, transfer node.Transfer) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.moved = time.Now()
+	r.transfers.add(verb, transfer, r.moved)
+}
+
 // announce says a thing once, however often it comes and goes.
 func (r *Reporter) announce(subject, line string) {
 	if !r.announced[subject] {
@@ -140,7 +156,10 @@ func (r *Reporter) say(line string) {
 }
 
 func (r *Reporter) clear() {
-	if r.bar != nil && !r.midLine {
+	if r.drawn > 0 {
+		fmt.Fprintf(r.out, "\r%*s\r", r.drawn, "")
+		r.drawn = 0
+	} else if r.bar != nil && !r.midLine {
 		_ = r.bar.Clear()
 	}
 }
@@ -151,9 +170,36 @@ func (r *Reporter) refresh() {
 	if time.Since(r.moved) >= patience {
 		r.explain()
 	}
-	if r.style == Bar && r.status.ID != "" && !r.midLine {
+	if r.midLine {
+		return
+	}
+	if text := r.transfers.describe(time.Now()); text != "" {
+		r.drawTransfer(text)
+		return
+	}
+	if r.drawn > 0 {
+		r.clear()
+	}
+	if r.style == Bar && r.status.ID != "" {
 		r.draw()
 	}
+}
+
+func (r *Reporter) drawTransfer(text string) {
+	if ended, all := r.ended(); r.style == Bar && all > 0 {
+		text += fmt.Sprintf("; %d of %d ended", ended, all)
+	}
+	if r.drawn == 0 {
+		r.clear()
+	}
+	r.drawn = max(r.drawn, len(text))
+	fmt.Fprintf(r.out, "\r%-*s", r.drawn, text)
+}
+
+func (r *Reporter) ended() (ended, all int) {
+	c := r.status.Counts
+	ended = c.Done + c.Failed + c.Cancelled
+	return ended, ended + c.Running + c.Queued
 }
 
 func (r *Reporter) explain() {
@@ -179,13 +225,12 @@ func (r *Reporter) sayOnce(reason node.WaitReason, text string) {
 }
 
 func (r *Reporter) draw() {
-	c := r.status.Counts
-	ended := c.Done + c.Failed + c.Cancelled
+	ended, all := r.ended()
 	if r.bar == nil {
-		r.bar = progressbar.NewOptions(max(1, ended+c.Running+c.Queued), progressbar.OptionSetWriter(r.out),
+		r.bar = progressbar.NewOptions(max(1, all), progressbar.OptionSetWriter(r.out),
 			progressbar.OptionSetWidth(20), progressbar.OptionShowDescriptionAtLineEnd(), progressbar.OptionClearOnFinish())
 	}
 	// Drawing is a courtesy: a terminal that has gone must not fail the job.
 	_ = r.bar.Set(ended)
-	r.bar.Describe(format.Counts(c))
+	r.bar.Describe(format.Counts(r.status.Counts))
 }

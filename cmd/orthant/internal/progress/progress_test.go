@@ -75,3 +75,54 @@ func TestTheBarLeavesAnUnfinishedLineAlone(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+// move reports a transfer of so many MiB, one each 50 ms.
+func move(report func(node.Transfer), mebibytes int64) {
+	for done := int64(1); done <= mebibytes; done++ {
+		time.Sleep(50 * time.Millisecond)
+		report(node.Transfer{Done: done << 20, Total: mebibytes << 20})
+	}
+}
+
+func TestQuickTransfersAreSilent(t *testing.T) {
+	got := report(t, Attached, func(r *Reporter, _ io.Writer) {
+		r.Update(node.JobStatus{ID: "j"})
+		move(r.Upload, 7)
+		time.Sleep(time.Second)
+		move(r.Download, 7)
+		time.Sleep(time.Second)
+		for range 100 {
+			move(r.Download, 1)
+		}
+	})
+	if got != "" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestASlowTransferShowsItsBytesAndRateAndLeavesNothing(t *testing.T) {
+	got := report(t, Attached, func(r *Reporter, out io.Writer) {
+		time.Sleep(tick / 4)
+		move(r.Upload, 60)
+		time.Sleep(time.Second)
+		fmt.Fprint(r.Around(out), "output")
+	})
+	if !strings.Contains(got, "\ruploading 19MiB of 60MiB, 19.46MiB/s") || !strings.HasSuffix(got, "  \routput") || strings.Contains(got, "\n") {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestResultsThatFollowEachOtherShowInPlaceOfTheBar(t *testing.T) {
+	got := report(t, Bar, func(r *Reporter, _ io.Writer) {
+		r.Update(busy(50, "x"))
+		time.Sleep(tick / 4)
+		for range 10 {
+			move(r.Download, 4)
+		}
+		time.Sleep(time.Second)
+	})
+	_, after, shown := strings.Cut(got, "\rdownloading 3MiB of 4MiB, 19.46MiB/s; 50 of 100 ended")
+	if !shown || !strings.Contains(after, "50 done, 50 queued") {
+		t.Errorf("got %q", got)
+	}
+}
