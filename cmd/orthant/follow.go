@@ -191,10 +191,12 @@ func singleOutcome(status node.JobStatus) error {
 func (a *app) batchOutcome(status node.JobStatus, how following) error {
 	peers := map[string]bool{}
 	for _, subtask := range status.Subtasks {
-		peers[subtask.Peer] = true
+		if !subtask.Cached {
+			peers[subtask.Peer] = true
+		}
 	}
 	delete(peers, "")
-	summary := fmt.Sprintf("job %s: %s in %s on %s", status.ID, format.Counts(status.Counts), format.Seconds(status.Seconds), format.Count(len(peers), "machine"))
+	summary := fmt.Sprintf("job %s: %s in %s on %s", status.ID, format.Outcome(status), format.Seconds(status.Seconds), format.Count(len(peers), "machine"))
 	if how.results != "" {
 		summary += "; results are in " + how.results
 	}
@@ -216,8 +218,8 @@ func (a *app) batchOutcome(status node.JobStatus, how following) error {
 
 func describeSubtask(subtask node.SubtaskStatus) string {
 	text := fmt.Sprintf("subtask %d", subtask.Index)
-	if subtask.Item != "" && subtask.Item != fmt.Sprint(subtask.Index) {
-		text += " (" + subtask.Item + ")"
+	if item := format.Item(subtask); item != "" && item != fmt.Sprint(subtask.Index) {
+		text += " (" + item + ")"
 	}
 	return text
 }

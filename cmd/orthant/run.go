@@ -6,15 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
-	"github.com/kballard/go-shellquote"
 	"github.com/spf13/cobra"
 
-	"github.com/orthant/orthant/cmd/orthant/internal/format"
 	"github.com/orthant/orthant/node"
-	"github.com/orthant/orthant/space"
 )
 
 type runOptions struct {
@@ -48,7 +43,7 @@ column of --table or --grid. Ctrl-C cancels the job.`,
 	flags.SetInterspersed(false)
 	options.destination.addTo(cmd)
 	flags.BoolVar(&options.detach, "detach", false, "print the job's ID and return at once")
-	flags.BoolVar(&options.dryRun, "dry-run", false, "show what would run and where, and run nothing")
+	flags.BoolVar(&options.dryRun, "dry-run", false, "show the commands, where they fit, the bytes to move and what is cached, and run nothing")
 	addTrustFlag(flags)
 	return cmd
 }
@@ -172,53 +167,4 @@ func (a *app) detach(ctx context.Context, fleet *session, job node.Job, to desti
 		status = node.JobStatus{ID: id, State: node.Queued}
 	}
 	return a.printStatusJSON(status)
-}
-
-func (a *app) preview(ctx context.Context, fleet *session, job node.Job) error {
-	tasks, err := fleet.Preview(ctx, job)
-	if err != nil {
-		return err
-	}
-	if a.json {
-		err = a.printJSON(struct {
-			Tasks []node.TaskPreview `json:"tasks"`
-		}{tasks})
-	}
-	for _, task := range tasks {
-		if !a.json {
-			err = errors.Join(err, a.printPreview(task))
-		}
-		if len(task.Machines) == 0 && !job.Queue {
-			err = errors.Join(err, errors.New("no machine can run task "+task.Task))
-		}
-	}
-	return err
-}
-
-func (a *app) printPreview(task node.TaskPreview) error {
-	const machinesShown = 8
-	a.printf("task %s: %s", task.Task, format.Count(task.Subtasks, "subtask"))
-	t := a.table().Indent(2)
-	t.Row("first command", shellquote.Join(task.Command...))
-	t.Row("each needs", task.Need)
-	if task.InputBytes > 0 {
-		t.Row("inputs", space.FormatQuantity(space.Mem, float64(task.InputBytes)))
-	}
-	var names []string
-	slots := 0
-	for i, machine := range task.Machines {
-		if slots += machine.Slots; i < machinesShown {
-			names = append(names, format.Peer(machine.Name, machine.ID))
-		}
-	}
-	if more := len(task.Machines) - len(names); more > 0 {
-		names = append(names, "and "+strconv.Itoa(more)+" more")
-	}
-	if len(names) > 0 {
-		t.Row("fits", format.Count(slots, "slot")+" on "+strings.Join(names, ", "))
-	}
-	if task.Waiting != nil {
-		t.Row("fits nowhere", task.Waiting.Detail)
-	}
-	return t.Flush()
 }

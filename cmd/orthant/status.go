@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -12,18 +14,17 @@ import (
 
 	"github.com/orthant/orthant/cmd/orthant/internal/format"
 	"github.com/orthant/orthant/node"
-	"github.com/orthant/orthant/space"
 )
 
 // subtasksShown is as many rows as fit a screen or two.
 const subtasksShown = 40
 
 func newStatusCommand(a *app) *cobra.Command {
-	var all bool
+	var all, asCSV bool
 	cmd := a.onJobs(&cobra.Command{
 		Use:     "status JOB",
 		Short:   "Show where each command of a job is, and why it waits",
-		Example: "  orthant status 3f9a\n  orthant status 3f9a --json",
+		Example: "  orthant status 3f9a\n  orthant status 3f9a --json\n  orthant status 3f9a --csv > runs.csv",
 		Args:    wantsJob(1),
 	}, func(ctx context.Context, fleet *session, args []string) error {
 		status, err := fleet.Status(ctx, args[0])
@@ -32,10 +33,19 @@ func newStatusCommand(a *app) *cobra.Command {
 			return err
 		case a.json:
 			return a.printStatusJSON(status)
+		case asCSV:
+			return writeCSV(a.stdout, status.Subtasks)
 		}
 		return a.printStatus(status, all)
 	})
 	cmd.Flags().BoolVar(&all, "all", false, "list every subtask of a large job")
+	cmd.Flags().BoolVar(&asCSV, "csv", false, "print a row of CSV for every subtask, with its parameters and what it used")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if asCSV && a.json {
+			return usageErrorf("--csv and --json are two forms of the status; keep one")
+		}
+		return nil
+	}
 	return cmd
 }
 
@@ -52,13 +62,13 @@ func (a *app) printBrief(ctx context.Context, fleet *session, id string) error {
 	case a.json:
 		return a.printStatusJSON(status)
 	}
-	a.printf("job %s is %s: %s", status.ID, status.State, format.Counts(status.Counts))
+	a.printf("job %s is %s: %s", status.ID, status.State, format.Outcome(status))
 	return nil
 }
 
 func (a *app) printStatus(status node.JobStatus, all bool) error {
 	a.printf("job %s: %s", status.ID, status.Name)
-	a.printf("%s after %s: %s", status.State, format.Seconds(status.Seconds), format.Counts(status.Counts))
+	a.printf("%s after %s: %s", status.State, format.Seconds(status.Seconds), format.Outcome(status))
 	a.printf("%s", format.Keepers(status))
 	if status.Problem != "" {
 		a.printf("problem: %s", status.Problem)
@@ -76,13 +86,30 @@ func (a *app) printStatus(status node.JobStatus, all bool) error {
 		}
 	}
 	a.printf("")
-	shown := status.Subtasks
+	return errors.Join(a.printStages(status.Stages), a.printSubtasks(status.Subtasks, all))
+}
+
+func (a *app) printStages(stages []node.Stage) error {
+	// The counts of a lone task are those of the job.
+	if len(stages) < 2 {
+		return nil
+	}
+	t := a.table("STAGE", "WAITS FOR", "SUBTASKS")
+	for _, stage := range stages {
+		t.Row(stage.Task, cmp.Or(format.Upstream(stage.ForEach, stage.After), "-"), format.Stage(stage))
+	}
+	defer a.printf("")
+	return t.Flush()
+}
+
+func (a *app) printSubtasks(subtasks []node.SubtaskStatus, all bool) error {
+	shown := subtasks
 	if !all {
 		shown = mostTelling(shown)
 	}
 	t := a.table("INDEX", "ITEM", "TASK", "STATE", "MANAGER", "PEER", "ATTEMPTS", "EXIT", "TIME", "CPU", "MEM", "WHY")
 	for _, s := range shown {
-		exit, took, cpu, mem, why := "-", "-", "-", "-", s.Cause
+		exit, took, cpu, mem := "-", "-", "-", "-"
 		if s.ExitCode != nil {
 			exit = strconv.Itoa(*s.ExitCode)
 		}
@@ -90,22 +117,42 @@ func (a *app) printStatus(status node.JobStatus, all bool) error {
 			took = format.Seconds(s.Seconds)
 		}
 		if s.PeakMem > 0 {
-			cpu, mem = format.Seconds(s.CPUSeconds), space.FormatQuantity(space.Mem, float64(s.PeakMem))
+			cpu, mem = format.Seconds(s.CPUSeconds), inBytes(s.PeakMem)
 		}
-		if missing := s.Missing.List(); why == "" && len(missing) > 0 {
-			why = "no file matched " + strings.Join(missing, ", ")
-		}
-		if s.Waiting != nil {
-			why = string(s.Waiting.Reason)
-		}
-		t.Row(fmt.Sprint(s.Index), s.Item, s.Task, string(s.State), format.Peer(s.ManagerName, s.Manager),
-			format.Peer(s.PeerName, s.Peer), strconv.Itoa(s.Attempts), exit, took, cpu, mem, why)
+		t.Row(fmt.Sprint(s.Index), format.Item(s), s.Task, string(s.State), format.Peer(s.ManagerName, s.Manager),
+			format.Peer(s.PeerName, s.Peer), strconv.Itoa(s.Attempts), exit, took, cpu, mem, why(s))
 	}
 	err := t.Flush()
-	if hidden := len(status.Subtasks) - len(shown); hidden > 0 {
+	if hidden := len(subtasks) - len(shown); hidden > 0 {
 		a.printf("and %d more; --all lists them", hidden)
 	}
 	return err
+}
+
+// why says what explains a subtask's state, if anything does.
+func why(s node.SubtaskStatus) string {
+	switch {
+	case s.Waiting != nil && s.Waiting.Reason == node.WaitUpstream:
+		// Unlike the other reasons, this one has a detail of its own for each subtask.
+		return string(s.Waiting.Reason) + ": " + s.Waiting.Detail
+	case s.Waiting != nil:
+		return string(s.Waiting.Reason)
+	case s.Cause != "":
+		return s.Cause
+	}
+	var facts []string
+	switch changed := s.Changed.List(); {
+	case s.Cached:
+		facts = append(facts, "cached")
+	case len(changed) > 0 && s.State == node.Done:
+		facts = append(facts, "ran again, as "+format.Changed(changed))
+	case len(changed) > 0:
+		facts = append(facts, "runs again, as "+format.Changed(changed))
+	}
+	if missing := s.Missing.List(); len(missing) > 0 {
+		facts = append(facts, "no file matched "+strings.Join(missing, ", "))
+	}
+	return strings.Join(facts, "; ")
 }
 
 // mostTelling cuts a long list down, keeping first what failed and what runs.

@@ -10,7 +10,9 @@ import (
 )
 
 // Counts writes "3 done, 1 running", leaving out the states that no subtask is in.
-func Counts(c node.Counts) string {
+func Counts(c node.Counts) string { return countsOf(c, 0) }
+
+func countsOf(c node.Counts, cached int) string {
 	var parts []string
 	for _, part := range []struct {
 		n     int
@@ -19,6 +21,9 @@ func Counts(c node.Counts) string {
 		if part.n > 0 {
 			parts = append(parts, fmt.Sprintf("%d %s", part.n, part.state))
 		}
+	}
+	if cached > 0 && c.Done > 0 {
+		parts[0] += fmt.Sprintf(" (%d cached)", cached)
 	}
 	return strings.Join(parts, ", ")
 }
