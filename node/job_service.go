@@ -11,6 +11,7 @@ import (
 
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/blobs"
 	"github.com/orthant/orthant/node/internal/jobs/control"
 	"github.com/orthant/orthant/node/internal/jobs/manager"
 	"github.com/orthant/orthant/node/internal/jobs/request"
@@ -37,13 +38,14 @@ type tiers struct {
 
 func (n *Node) serveJobs(context.Context) error {
 	local := &base.Peer{
-		Mesh: n.mesh, Name: n.resources.whole.Name, Takes: n.allows, Lookup: n.lookup, Log: n.log, Tenders: n.tenders,
+		Mesh: n.mesh, Name: n.resources.whole.Name, Takes: n.allows, Lookup: n.lookup, Log: n.log, Tenders: n.tenders, Locate: n.member.Locate,
 		Watch: func(ctx context.Context, q overlay.Query, found func(overlay.Match)) {
 			// It ends only with its context.
 			_ = n.watches.Appearances(ctx, watch.Query{Requirement: q.Requirement, Submitter: q.Submitter}, found)
 		},
 		Inputs: files.OpenCache(n.settings.folder.Path(cacheFolder), cmp.Or(n.settings.CacheSize, defaultCacheSize)),
 	}
+	local.Blobs = blobs.New(blobs.Config{Mesh: n.mesh, Cache: local.Inputs, Locate: local.Locate, ForPeer: local.ForPeer})
 	manager.Serve(local)
 	if n.role != roleVisitor {
 		if err := n.startWorker(local); err != nil {

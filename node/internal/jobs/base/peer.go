@@ -14,6 +14,7 @@ import (
 
 	"github.com/orthant/orthant/node/internal/federation"
 	"github.com/orthant/orthant/node/internal/files"
+	"github.com/orthant/orthant/node/internal/jobs/blobs"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
@@ -35,9 +36,12 @@ type Peer struct {
 	// Lookup ends with its context.
 	Lookup func(context.Context, overlay.Query) (overlay.Result, error)
 	// Watch reports machines that come to fit a query, until its context ends.
-	Watch   func(context.Context, overlay.Query, func(overlay.Match))
+	Watch func(context.Context, overlay.Query, func(overlay.Match))
+	// Locate finds a peer that may have come back at other addresses.
+	Locate  func(context.Context, peer.ID) (peer.AddrInfo, error)
 	Tenders *federation.Service
 	Inputs  *files.Cache
+	Blobs   *blobs.Exchange
 	Log     *slog.Logger
 }
 

@@ -155,3 +155,6 @@ func (k *Keeper) reviewInputs() {
 func (k *Keeper) Serves(to peer.ID, seat uint64) bool {
 	return k.role == seated && k.roster.Seat(seat) != nil && idOf(k.roster.Seat(seat).GetPeer()) == to
 }
+
+// SitsWith reports whether this peer and another both have a seat.
+func (k *Keeper) SitsWith(id peer.ID) bool { return k.role == seated && k.roster.SeatOf(id) != nil }

@@ -3,12 +3,7 @@ package request
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
-	"slices"
 
-	"github.com/orthant/orthant/node/internal/files"
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
@@ -78,36 +73,4 @@ func (s source) page(first int) (*wire.Page, error) {
 	defer stream.Close()
 	page := &wire.Page{}
 	return page, mesh.Receive(wire.Transfer(stream), page, wire.MaxMessage+wire.MaxSmallMessage)
-}
-
-func (n *network) FetchInputs(from *wire.Peer, seat uint64, done func(error)) {
-	s := n.source(from, seat)
-	go func() {
-		err := s.inputs()
-		n.loop.post(func() { done(err) })
-	}()
-}
-
-func (s source) inputs() error {
-	cache := s.service.peer.Inputs
-	missing, release, err := cache.Hold(s.Spec.Inputs())
-	if _, tooLarge := errors.AsType[*files.NoRoomError](err); tooLarge {
-		return fmt.Errorf("%w: %w", files.ErrDiskFull, err)
-	} else if err != nil {
-		return err
-	}
-	s.holdInputs(release)
-	for share := range slices.Chunk(missing, maxFetched) {
-		err := s.parcels(&wire.KeepRequest{Kind: &wire.KeepRequest_Inputs{Inputs: base.DigestsOf(share)}}, len(share), func(i int, content io.Reader) error {
-			// Any other failure is that of the stream, or means that the other keeper has lost the input too.
-			if err := cache.Put(share[i].Digest, share[i].Size, content); files.Exhausted(err) {
-				return err
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -51,13 +51,6 @@ func (o *opened) beginRun(signed *spec.Job) decide.Fleet {
 
 func (f *fleet) End() { close(f.ended) }
 
-func (f *fleet) CheckInputs(group int, done func(error)) {
-	f.goroutines.Go(func() {
-		err := f.peer.Inputs.Check(f.job.Groups[group].Needed)
-		f.loop.post(func() { done(err) })
-	})
-}
-
 // line is what the streams to nodes and to service managers share.
 type line struct {
 	fleet  *fleet

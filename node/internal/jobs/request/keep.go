@@ -1,16 +1,13 @@
 package request
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"io"
-	"os"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/keeper"
 	"github.com/orthant/orthant/node/internal/jobs/keeper/post"
@@ -90,7 +87,6 @@ func (s *Service) serveCopy(from peer.ID, request *wire.KeepRequest, to io.Write
 	if !serves() {
 		return errNoKeeper
 	}
-	out := bufio.NewWriterSize(to, wire.ChunkSize)
 	switch kind := request.GetKind().(type) {
 	case *wire.KeepRequest_Page:
 		page, err := j.Record.Page(int(kind.Page), j.Spec.Subtasks)
@@ -101,20 +97,6 @@ func (s *Service) serveCopy(from peer.ID, request *wire.KeepRequest, to io.Write
 		return mesh.Send(to, page)
 	case *wire.KeepRequest_Archives:
 		return j.sendArchives(to, kind.Archives)
-	case *wire.KeepRequest_Inputs:
-		inputs := map[string]files.Digest{}
-		for _, entry := range j.Spec.Inputs() {
-			inputs[string(entry.Digest[:])] = entry.Digest
-		}
-		for _, asked := range kind.Inputs.GetDigests() {
-			digest, listed := inputs[string(asked)]
-			if !listed {
-				return errors.New("it asked for a file that is no input of the job")
-			}
-			if err := sendParcels(out, func() (*os.File, error) { return s.peer.Inputs.Open(digest) }); err != nil {
-				return err
-			}
-		}
 	}
-	return out.Flush()
+	return nil
 }

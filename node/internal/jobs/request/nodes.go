@@ -29,7 +29,10 @@ func (f *fleet) Greet(session *decide.NodeSession, node *wire.Peer, greeting *wi
 func (l *nodeLine) Send(message *wire.ToNode)     { l.link.Send(message) }
 func (l *nodeLine) SendSoon(message *wire.ToNode) { l.link.SendSoon(message) }
 
-func (l *nodeLine) converse(session *decide.NodeSession, greeting *wire.Greeting) error {
+func (l *nodeLine) converse(session *decide.NodeSession, greeting *wire.Greeting) (err error) {
+	if greeting.Pass, err = l.fleet.passFor(l.address.ID); err != nil {
+		return err
+	}
 	if err := l.connect(greeting); err != nil {
 		return err
 	}

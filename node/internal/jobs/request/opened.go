@@ -35,6 +35,7 @@ type opened struct {
 	loop     *loop
 	disk     *disk
 	network  *network
+	unshare  func()
 
 	// The rest belongs to the loop.
 	keeper *keeper.Keeper
@@ -108,6 +109,7 @@ func (o *opened) start() error {
 	if state != nil && o.folder.Unfinished(o.ID) && s.config.Durable {
 		o.Record.DiscardDrafts()
 	}
+	o.unshare = s.peer.Blobs.Share(o.share())
 	go o.loop.run(o.flush)
 	return nil
 }
@@ -154,6 +156,7 @@ func (o *opened) settle() {
 
 func (o *opened) close() {
 	if o.loop != nil {
+		o.unshare()
 		if o.loop.stop(); o.resident {
 			o.service.removeResident(o)
 		}

@@ -84,11 +84,12 @@ func (j *Job) OpenRoster(chain []*wire.Signed) (*Roster, error) {
 	return r, nil
 }
 
-func (j *Job) identity() string { return string(j.Submitter) + j.ID }
+// Identity stays the same when the job is signed again.
+func (j *Job) Identity() string { return string(j.Submitter) + j.ID }
 
 func (j *Job) checkLink(before *Roster, signer peer.ID, list *wire.Roster) error {
 	switch seats := list.GetSeats(); {
-	case list.GetJob() != j.identity():
+	case list.GetJob() != j.Identity():
 		return errors.New("it is another job's")
 	case !j.MayLead(before, signer):
 		return errors.New("its signer is no keeper of the job")
@@ -136,7 +137,7 @@ func (j *Job) SignRoster(keeper crypto.PrivKey, before *Roster, generation Gener
 	if err != nil {
 		return nil, err
 	}
-	list := &wire.Roster{Job: j.identity(), Generation: generation.Number, Founder: string(generation.Founder), Serial: before.Serial() + 1, Seats: seats}
+	list := &wire.Roster{Job: j.Identity(), Generation: generation.Number, Founder: string(generation.Founder), Serial: before.Serial() + 1, Seats: seats}
 	if err := j.checkLink(before, signer, list); err != nil {
 		return nil, fmt.Errorf("cannot make a list of keepers: %w", err)
 	}

@@ -69,7 +69,7 @@ func TestAChainThatNoKeeperMadeIsRefused(t *testing.T) {
 	other, _ := keptJob(t, "ba9876543210")
 	first := mustSign(t, j, p[0], nil, Generation{}, p[0], p[1])
 	forged := func(by keeperKey, serial uint64, seats ...*wire.Seat) []*wire.Signed {
-		signed, err := sign(by.PrivKey, rosterDomain, &wire.Roster{Job: j.identity(), Serial: serial, Seats: seats})
+		signed, err := sign(by.PrivKey, rosterDomain, &wire.Roster{Job: j.Identity(), Serial: serial, Seats: seats})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -61,7 +61,10 @@ func Faultf(kind Fault_Kind, format string, args ...any) *Fault {
 
 func (x *Fault) Error() string { return x.GetText() }
 
-var faultKinds = map[Fault_Kind]error{Fault_INVALID: rpc.ErrInvalid, Fault_UNREACHABLE: rpc.ErrUnreachable, Fault_LEADERLESS: rpc.ErrUnreachable, Fault_NO_MACHINE: rpc.ErrNoMachine}
+var faultKinds = map[Fault_Kind]error{
+	Fault_INVALID: rpc.ErrInvalid, Fault_NO_MACHINE: rpc.ErrNoMachine,
+	Fault_UNREACHABLE: rpc.ErrUnreachable, Fault_LEADERLESS: rpc.ErrUnreachable, Fault_UPLOAD_CUT: rpc.ErrUnreachable,
+}
 
 // Unwrap returns the fault's kind, or nil.
 func (x *Fault) Unwrap() error { return faultKinds[x.GetKind()] }

@@ -87,6 +87,8 @@ const (
 	Fault_NO_MACHINE  Fault_Kind = 3
 	// The job has no request manager for now, or has another. The same request may succeed if it is made again.
 	Fault_LEADERLESS Fault_Kind = 4
+	// The inputs did not all arrive, so the job was not taken. The same request goes on from what did.
+	Fault_UPLOAD_CUT Fault_Kind = 5
 )
 
 // Enum value maps for Fault_Kind.
@@ -97,6 +99,7 @@ var (
 		2: "UNREACHABLE",
 		3: "NO_MACHINE",
 		4: "LEADERLESS",
+		5: "UPLOAD_CUT",
 	}
 	Fault_Kind_value = map[string]int32{
 		"OTHER":       0,
@@ -104,6 +107,7 @@ var (
 		"UNREACHABLE": 2,
 		"NO_MACHINE":  3,
 		"LEADERLESS":  4,
+		"UPLOAD_CUT":  5,
 	}
 )
 
@@ -165,7 +169,9 @@ type Request struct {
 	// Nobody else was found, so a peer that takes no part in the job's group answers from its own copy.
 	SettlesForCopy bool `protobuf:"varint,13,opt,name=settles_for_copy,json=settlesForCopy" json:"settles_for_copy,omitempty"`
 	// The job's keepers, as the peer's owner last saw them. They are asked first.
-	Keepers       []*Peer `protobuf:"bytes,14,rep,name=keepers" json:"keepers,omitempty"`
+	Keepers []*Peer `protobuf:"bytes,14,rep,name=keepers" json:"keepers,omitempty"`
+	// With a draft or a submission: the caller can resume an upload, and takes UPLOAD_CUT faults.
+	Resumes       bool `protobuf:"varint,21,opt,name=resumes" json:"resumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -371,6 +377,13 @@ func (x *Request) GetKeepers() []*Peer {
 		return x.Keepers
 	}
 	return nil
+}
+
+func (x *Request) GetResumes() bool {
+	if x != nil {
+		return x.Resumes
+	}
+	return false
 }
 
 type isRequest_Kind interface {
@@ -2687,7 +2700,7 @@ var File_node_internal_jobs_wire_control_proto protoreflect.FileDescriptor
 
 const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\n" +
-	"%node/internal/jobs/wire/control.proto\x12\x0forthant.jobs.v1\x1a!node/internal/jobs/wire/job.proto\x1a#node/internal/jobs/wire/tiers.proto\"\xce\a\n" +
+	"%node/internal/jobs/wire/control.proto\x12\x0forthant.jobs.v1\x1a!node/internal/jobs/wire/job.proto\x1a#node/internal/jobs/wire/tiers.proto\"\xe8\a\n" +
 	"\aRequest\x127\n" +
 	"\n" +
 	"delegation\x18\x01 \x01(\v2\x17.orthant.jobs.v1.SignedR\n" +
@@ -2714,7 +2727,8 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\aedition\x18\v \x01(\rR\aedition\x12\x1c\n" +
 	"\tredirects\x18\f \x01(\bR\tredirects\x12(\n" +
 	"\x10settles_for_copy\x18\r \x01(\bR\x0esettlesForCopy\x12/\n" +
-	"\akeepers\x18\x0e \x03(\v2\x15.orthant.jobs.v1.PeerR\akeepersB\x06\n" +
+	"\akeepers\x18\x0e \x03(\v2\x15.orthant.jobs.v1.PeerR\akeepers\x12\x18\n" +
+	"\aresumes\x18\x15 \x01(\bR\aresumesB\x06\n" +
 	"\x04kind\"9\n" +
 	"\aIndexes\x12.\n" +
 	"\x06ranges\x18\x01 \x03(\v2\x16.orthant.jobs.v1.RangeR\x06ranges\"\xae\x01\n" +
@@ -2775,10 +2789,10 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\awarning\x18\x10 \x01(\tH\x00R\awarning\x12!\n" +
 	"\farchive_size\x18\x1e \x01(\x03R\varchiveSize\x12+\n" +
 	"\x11archive_continues\x18\x1f \x01(\bR\x10archiveContinuesB\x06\n" +
-	"\x04kind\"\x9d\x01\n" +
+	"\x04kind\"\xad\x01\n" +
 	"\x05Fault\x12/\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1b.orthant.jobs.v1.Fault.KindR\x04kind\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"O\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"_\n" +
 	"\x04Kind\x12\t\n" +
 	"\x05OTHER\x10\x00\x12\v\n" +
 	"\aINVALID\x10\x01\x12\x0f\n" +
@@ -2786,7 +2800,9 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\n" +
 	"NO_MACHINE\x10\x03\x12\x0e\n" +
 	"\n" +
-	"LEADERLESS\x10\x04\"\xb6\x05\n" +
+	"LEADERLESS\x10\x04\x12\x0e\n" +
+	"\n" +
+	"UPLOAD_CUT\x10\x05\"\xb6\x05\n" +
 	"\aSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +

@@ -33,9 +33,8 @@ type KeepRequest struct {
 	//	*KeepRequest_Invitation
 	//	*KeepRequest_Page
 	//	*KeepRequest_Archives
-	//	*KeepRequest_Inputs
 	Kind isKeepRequest_Kind `protobuf_oneof:"kind"`
-	// For the last three: the job, and the caller's seat in it.
+	// For the last two: the job, and the caller's seat in it.
 	Job           string `protobuf:"bytes,7,opt,name=job" json:"job,omitempty"`
 	Seat          uint64 `protobuf:"fixed64,8,opt,name=seat" json:"seat,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -124,15 +123,6 @@ func (x *KeepRequest) GetArchives() *Archives {
 	return nil
 }
 
-func (x *KeepRequest) GetInputs() *Digests {
-	if x != nil {
-		if x, ok := x.Kind.(*KeepRequest_Inputs); ok {
-			return x.Inputs
-		}
-	}
-	return nil
-}
-
 func (x *KeepRequest) GetJob() string {
 	if x != nil {
 		return x.Job
@@ -172,12 +162,8 @@ type KeepRequest_Page struct {
 }
 
 type KeepRequest_Archives struct {
-	// This and the next are answered with each file in frames, and then an empty frame.
+	// Answered with each file in frames, and then an empty frame.
 	Archives *Archives `protobuf:"bytes,5,opt,name=archives,oneof"`
-}
-
-type KeepRequest_Inputs struct {
-	Inputs *Digests `protobuf:"bytes,6,opt,name=inputs,oneof"`
 }
 
 func (*KeepRequest_Pulses) isKeepRequest_Kind() {}
@@ -189,8 +175,6 @@ func (*KeepRequest_Invitation) isKeepRequest_Kind() {}
 func (*KeepRequest_Page) isKeepRequest_Kind() {}
 
 func (*KeepRequest_Archives) isKeepRequest_Kind() {}
-
-func (*KeepRequest_Inputs) isKeepRequest_Kind() {}
 
 type Ping struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1258,7 +1242,7 @@ var File_node_internal_jobs_wire_keeping_proto protoreflect.FileDescriptor
 
 const file_node_internal_jobs_wire_keeping_proto_rawDesc = "" +
 	"\n" +
-	"%node/internal/jobs/wire/keeping.proto\x12\x0forthant.jobs.v1\x1a%node/internal/jobs/wire/control.proto\x1a!node/internal/jobs/wire/job.proto\x1a#node/internal/jobs/wire/tiers.proto\"\xe1\x02\n" +
+	"%node/internal/jobs/wire/keeping.proto\x12\x0forthant.jobs.v1\x1a%node/internal/jobs/wire/control.proto\x1a!node/internal/jobs/wire/job.proto\x1a#node/internal/jobs/wire/tiers.proto\"\xb3\x02\n" +
 	"\vKeepRequest\x122\n" +
 	"\x06pulses\x18\x01 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x06pulses\x12.\n" +
 	"\x04mail\x18\x02 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\x04mail\x12=\n" +
@@ -1266,11 +1250,10 @@ const file_node_internal_jobs_wire_keeping_proto_rawDesc = "" +
 	"invitation\x18\x03 \x01(\v2\x1b.orthant.jobs.v1.InvitationH\x00R\n" +
 	"invitation\x12\x14\n" +
 	"\x04page\x18\x04 \x01(\rH\x00R\x04page\x127\n" +
-	"\barchives\x18\x05 \x01(\v2\x19.orthant.jobs.v1.ArchivesH\x00R\barchives\x122\n" +
-	"\x06inputs\x18\x06 \x01(\v2\x18.orthant.jobs.v1.DigestsH\x00R\x06inputs\x12\x10\n" +
+	"\barchives\x18\x05 \x01(\v2\x19.orthant.jobs.v1.ArchivesH\x00R\barchives\x12\x10\n" +
 	"\x03job\x18\a \x01(\tR\x03job\x12\x12\n" +
 	"\x04seat\x18\b \x01(\x06R\x04seatB\x06\n" +
-	"\x04kind\"9\n" +
+	"\x04kindJ\x04\b\x06\x10\a\"9\n" +
 	"\x04Ping\x12\x12\n" +
 	"\x04life\x18\x01 \x01(\rR\x04life\x12\x1d\n" +
 	"\n" +
@@ -1392,52 +1375,50 @@ var file_node_internal_jobs_wire_keeping_proto_goTypes = []any{
 	(*Page)(nil),           // 13: orthant.jobs.v1.Page
 	(*KeeperState)(nil),    // 14: orthant.jobs.v1.KeeperState
 	(*Nothing)(nil),        // 15: orthant.jobs.v1.Nothing
-	(*Digests)(nil),        // 16: orthant.jobs.v1.Digests
-	(*Header)(nil),         // 17: orthant.jobs.v1.Header
-	(*Summary)(nil),        // 18: orthant.jobs.v1.Summary
-	(*Signed)(nil),         // 19: orthant.jobs.v1.Signed
-	(*Peer)(nil),           // 20: orthant.jobs.v1.Peer
-	(*Subtask)(nil),        // 21: orthant.jobs.v1.Subtask
-	(*InlineOutput)(nil),   // 22: orthant.jobs.v1.InlineOutput
-	(*Attempt)(nil),        // 23: orthant.jobs.v1.Attempt
-	(*Prefix)(nil),         // 24: orthant.jobs.v1.Prefix
+	(*Header)(nil),         // 16: orthant.jobs.v1.Header
+	(*Summary)(nil),        // 17: orthant.jobs.v1.Summary
+	(*Signed)(nil),         // 18: orthant.jobs.v1.Signed
+	(*Peer)(nil),           // 19: orthant.jobs.v1.Peer
+	(*Subtask)(nil),        // 20: orthant.jobs.v1.Subtask
+	(*InlineOutput)(nil),   // 21: orthant.jobs.v1.InlineOutput
+	(*Attempt)(nil),        // 22: orthant.jobs.v1.Attempt
+	(*Prefix)(nil),         // 23: orthant.jobs.v1.Prefix
 }
 var file_node_internal_jobs_wire_keeping_proto_depIdxs = []int32{
 	15, // 0: orthant.jobs.v1.KeepRequest.pulses:type_name -> orthant.jobs.v1.Nothing
 	15, // 1: orthant.jobs.v1.KeepRequest.mail:type_name -> orthant.jobs.v1.Nothing
 	3,  // 2: orthant.jobs.v1.KeepRequest.invitation:type_name -> orthant.jobs.v1.Invitation
 	12, // 3: orthant.jobs.v1.KeepRequest.archives:type_name -> orthant.jobs.v1.Archives
-	16, // 4: orthant.jobs.v1.KeepRequest.inputs:type_name -> orthant.jobs.v1.Digests
-	17, // 5: orthant.jobs.v1.Invitation.header:type_name -> orthant.jobs.v1.Header
-	18, // 6: orthant.jobs.v1.Invitation.summary:type_name -> orthant.jobs.v1.Summary
-	19, // 7: orthant.jobs.v1.Invitation.rosters:type_name -> orthant.jobs.v1.Signed
-	19, // 8: orthant.jobs.v1.Envelope.rosters:type_name -> orthant.jobs.v1.Signed
-	5,  // 9: orthant.jobs.v1.Envelope.promise:type_name -> orthant.jobs.v1.Promise
-	20, // 10: orthant.jobs.v1.Envelope.returning:type_name -> orthant.jobs.v1.Peer
-	19, // 11: orthant.jobs.v1.Chain.rosters:type_name -> orthant.jobs.v1.Signed
-	17, // 12: orthant.jobs.v1.Change.header:type_name -> orthant.jobs.v1.Header
-	18, // 13: orthant.jobs.v1.Change.summary:type_name -> orthant.jobs.v1.Summary
-	9,  // 14: orthant.jobs.v1.Change.subtasks:type_name -> orthant.jobs.v1.ChangedSubtask
-	20, // 15: orthant.jobs.v1.Change.enrolled:type_name -> orthant.jobs.v1.Peer
-	10, // 16: orthant.jobs.v1.Change.attempts:type_name -> orthant.jobs.v1.AttemptOutput
-	11, // 17: orthant.jobs.v1.Change.archives:type_name -> orthant.jobs.v1.Archive
-	21, // 18: orthant.jobs.v1.ChangedSubtask.entry:type_name -> orthant.jobs.v1.Subtask
-	22, // 19: orthant.jobs.v1.ChangedSubtask.output:type_name -> orthant.jobs.v1.InlineOutput
-	23, // 20: orthant.jobs.v1.AttemptOutput.attempt:type_name -> orthant.jobs.v1.Attempt
-	22, // 21: orthant.jobs.v1.AttemptOutput.output:type_name -> orthant.jobs.v1.InlineOutput
-	23, // 22: orthant.jobs.v1.Archive.attempt:type_name -> orthant.jobs.v1.Attempt
-	24, // 23: orthant.jobs.v1.Archive.have:type_name -> orthant.jobs.v1.Prefix
-	11, // 24: orthant.jobs.v1.Archives.archives:type_name -> orthant.jobs.v1.Archive
-	8,  // 25: orthant.jobs.v1.Page.change:type_name -> orthant.jobs.v1.Change
-	19, // 26: orthant.jobs.v1.KeeperState.rosters:type_name -> orthant.jobs.v1.Signed
-	19, // 27: orthant.jobs.v1.KeeperState.known_rosters:type_name -> orthant.jobs.v1.Signed
-	5,  // 28: orthant.jobs.v1.KeeperState.promise:type_name -> orthant.jobs.v1.Promise
-	20, // 29: orthant.jobs.v1.KeeperState.former:type_name -> orthant.jobs.v1.Peer
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	16, // 4: orthant.jobs.v1.Invitation.header:type_name -> orthant.jobs.v1.Header
+	17, // 5: orthant.jobs.v1.Invitation.summary:type_name -> orthant.jobs.v1.Summary
+	18, // 6: orthant.jobs.v1.Invitation.rosters:type_name -> orthant.jobs.v1.Signed
+	18, // 7: orthant.jobs.v1.Envelope.rosters:type_name -> orthant.jobs.v1.Signed
+	5,  // 8: orthant.jobs.v1.Envelope.promise:type_name -> orthant.jobs.v1.Promise
+	19, // 9: orthant.jobs.v1.Envelope.returning:type_name -> orthant.jobs.v1.Peer
+	18, // 10: orthant.jobs.v1.Chain.rosters:type_name -> orthant.jobs.v1.Signed
+	16, // 11: orthant.jobs.v1.Change.header:type_name -> orthant.jobs.v1.Header
+	17, // 12: orthant.jobs.v1.Change.summary:type_name -> orthant.jobs.v1.Summary
+	9,  // 13: orthant.jobs.v1.Change.subtasks:type_name -> orthant.jobs.v1.ChangedSubtask
+	19, // 14: orthant.jobs.v1.Change.enrolled:type_name -> orthant.jobs.v1.Peer
+	10, // 15: orthant.jobs.v1.Change.attempts:type_name -> orthant.jobs.v1.AttemptOutput
+	11, // 16: orthant.jobs.v1.Change.archives:type_name -> orthant.jobs.v1.Archive
+	20, // 17: orthant.jobs.v1.ChangedSubtask.entry:type_name -> orthant.jobs.v1.Subtask
+	21, // 18: orthant.jobs.v1.ChangedSubtask.output:type_name -> orthant.jobs.v1.InlineOutput
+	22, // 19: orthant.jobs.v1.AttemptOutput.attempt:type_name -> orthant.jobs.v1.Attempt
+	21, // 20: orthant.jobs.v1.AttemptOutput.output:type_name -> orthant.jobs.v1.InlineOutput
+	22, // 21: orthant.jobs.v1.Archive.attempt:type_name -> orthant.jobs.v1.Attempt
+	23, // 22: orthant.jobs.v1.Archive.have:type_name -> orthant.jobs.v1.Prefix
+	11, // 23: orthant.jobs.v1.Archives.archives:type_name -> orthant.jobs.v1.Archive
+	8,  // 24: orthant.jobs.v1.Page.change:type_name -> orthant.jobs.v1.Change
+	18, // 25: orthant.jobs.v1.KeeperState.rosters:type_name -> orthant.jobs.v1.Signed
+	18, // 26: orthant.jobs.v1.KeeperState.known_rosters:type_name -> orthant.jobs.v1.Signed
+	5,  // 27: orthant.jobs.v1.KeeperState.promise:type_name -> orthant.jobs.v1.Promise
+	19, // 28: orthant.jobs.v1.KeeperState.former:type_name -> orthant.jobs.v1.Peer
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_node_internal_jobs_wire_keeping_proto_init() }
@@ -1454,7 +1435,6 @@ func file_node_internal_jobs_wire_keeping_proto_init() {
 		(*KeepRequest_Invitation)(nil),
 		(*KeepRequest_Page)(nil),
 		(*KeepRequest_Archives)(nil),
-		(*KeepRequest_Inputs)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

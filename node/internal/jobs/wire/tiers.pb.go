@@ -3017,8 +3017,10 @@ func (x *GivenUp) GetRosters() []*Signed {
 }
 
 type Digests struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Digests       [][]byte               `protobuf:"bytes,1,rep,name=digests" json:"digests,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Digests [][]byte               `protobuf:"bytes,1,rep,name=digests" json:"digests,omitempty"`
+	// Only for a caller that resumes: where each content begins. The contents then come in the frames of package blobs.
+	Offsets       []int64 `protobuf:"varint,2,rep,packed,name=offsets" json:"offsets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3056,6 +3058,13 @@ func (*Digests) Descriptor() ([]byte, []int) {
 func (x *Digests) GetDigests() [][]byte {
 	if x != nil {
 		return x.Digests
+	}
+	return nil
+}
+
+func (x *Digests) GetOffsets() []int64 {
+	if x != nil {
+		return x.Offsets
 	}
 	return nil
 }
@@ -3446,9 +3455,10 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\bchecksum\x18\x02 \x01(\aR\bchecksum\"R\n" +
 	"\aGivenUp\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x121\n" +
-	"\arosters\x18\x02 \x03(\v2\x17.orthant.jobs.v1.SignedR\arosters\"#\n" +
+	"\arosters\x18\x02 \x03(\v2\x17.orthant.jobs.v1.SignedR\arosters\"=\n" +
 	"\aDigests\x12\x18\n" +
-	"\adigests\x18\x01 \x03(\fR\adigests\"M\n" +
+	"\adigests\x18\x01 \x03(\fR\adigests\x12\x18\n" +
+	"\aoffsets\x18\x02 \x03(\x03R\aoffsets\"M\n" +
 	"\x04Tail\x12-\n" +
 	"\x04from\x18\x01 \x01(\v2\x19.orthant.jobs.v1.PositionR\x04from\x12\x16\n" +
 	"\x06follow\x18\x02 \x01(\bR\x06follow\"n\n" +

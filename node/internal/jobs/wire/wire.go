@@ -13,7 +13,7 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-// The job protocols. The higher tier always opens the stream, so a request manager need not be dialable.
+// The job protocols. The higher tier always makes the connection, so a request manager need not be dialable.
 const (
 	ControlProtocol protocol.ID = "/orthant/jobs/1"
 	ManageProtocol  protocol.ID = "/orthant/manage/1"
@@ -21,6 +21,7 @@ const (
 	LeaseProtocol   protocol.ID = "/orthant/lease/1"
 	FilesProtocol   protocol.ID = "/orthant/files/1"
 	KeepProtocol    protocol.ID = "/orthant/keep/1"
+	BlobsProtocol   protocol.ID = "/orthant/blobs/1"
 )
 
 // Edition is the newest format of a signed job that this release reads. Peers advertise it, and it

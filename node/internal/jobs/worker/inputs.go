@@ -7,15 +7,14 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/blobs"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
-	"github.com/orthant/orthant/node/internal/mesh"
-	"github.com/orthant/orthant/scheduler/job"
 )
 
 // maxFetches is how many transfers in a row may bring nothing before the attempts that wait for them are given back.
@@ -34,26 +33,8 @@ type inputs struct {
 	// complete is set while the cache is known to have the files. Attempts share one try at fetching them.
 	complete atomic.Bool
 	fetching singleflight.Group
-	// streams brings the streams that the request manager opens when asked.
+	// streams brings the streams that a request manager of the first release opens when asked.
 	streams chan loan
-}
-
-// loan is a stream whose handler waits until it is returned.
-type loan struct {
-	mesh.Stream
-	returned chan struct{}
-}
-
-func (in *inputs) lend(s mesh.Stream) {
-	if in == nil {
-		return
-	}
-	lent := loan{Stream: s, returned: make(chan struct{})}
-	select {
-	case in.streams <- lent:
-		<-lent.returned
-	case <-time.After(time.Second):
-	}
 }
 
 // useInputs adds a user to a task's inputs. The caller holds the worker's lock.
@@ -114,87 +95,112 @@ func (w *Worker) awaitInputs(ctx context.Context, t *tenant, in *inputs) error {
 	}
 }
 
-func (w *Worker) fetch(t *tenant, in *inputs) error {
-	// Room is held already. This hold only says what the cache lacks now.
-	missing, release, err := w.peer.Inputs.Hold(t.Groups[in.group].Needed)
-	if err != nil {
-		return err
+func (w *Worker) fetch(t *tenant, in *inputs) (err error) {
+	if want := w.want(t, t.Groups[in.group].Needed); want.Pass == nil {
+		err = w.awaitSupply(t, in)
+	} else {
+		err = w.fetchFromLeader(in.ctx, t, want.Blobs, true)
 	}
-	defer release()
-	for failures := 0; ; {
-		// Another job may be fetching the same file, or have just done so.
-		mine := w.claim(missing)
-		missing = slices.DeleteFunc(missing, w.cached)
-		needed := slices.DeleteFunc(slices.Clone(mine), w.cached)
-		var got int
-		var err error
-		if len(needed) > 0 {
-			got, err = w.receive(t, in, needed)
+	in.complete.Store(err == nil)
+	return err
+}
+
+// origin is where a job's blobs come from, under the worker's lock.
+type origin struct {
+	// These two are from the latest greeting.
+	leader *wire.Peer
+	pass   *wire.Signed
+	// led ends when another keeper leads, so that one which has frozen holds up no transfer.
+	led    context.Context
+	depose context.CancelFunc
+	// greeters have all led the job, and the passes that they gave other peers still count.
+	greeters []peer.ID
+}
+
+// noteOrigin takes in a greeting that was welcomed, under the worker's lock. The first starts sharing the job's blobs.
+func (w *Worker) noteOrigin(t *tenant, greeting *wire.Greeting) {
+	o := &t.origin
+	if greeting.GetPass() == nil {
+		return
+	}
+	if o.pass == nil {
+		context.AfterFunc(t.ctx, w.peer.Blobs.Share(w.share(t)))
+	}
+	if o.leader.GetId() != string(t.leader) {
+		if o.depose != nil {
+			o.depose()
 		}
-		w.unclaim(mine)
-		if failures++; err == nil || got > 0 {
-			failures = 0
+		o.led, o.depose = context.WithCancel(t.ctx)
+	}
+	if !slices.Contains(o.greeters, t.leader) {
+		o.greeters = append(o.greeters, t.leader)
+	}
+	o.leader, o.pass = &wire.Peer{Id: string(t.leader), Addrs: slices.Concat(greeting.GetAddrs(), greeting.GetKeptAddrs())}, greeting.GetPass()
+}
+
+// share offers the job's blobs to its other peers.
+func (w *Worker) share(t *tenant) blobs.Share {
+	return blobs.Share{Job: t.Identity(), Has: blobs.Among(t.Inputs), Honours: func(signer peer.ID) bool {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return slices.Contains(t.origin.greeters, signer)
+	}}
+}
+
+// want asks the request manager for blobs. It takes the worker's lock.
+func (w *Worker) want(t *tenant, entries []files.Entry) blobs.Want {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return blobs.Want{Job: t.Identity(), Pass: t.origin.pass, From: []*wire.Peer{t.origin.leader}, Blobs: entries}
+}
+
+// fetchInputs gets held entries that few other nodes need.
+func (w *Worker) fetchInputs(ctx context.Context, t *tenant, entries []files.Entry) error {
+	return w.fetchFromLeader(ctx, t, entries, false)
+}
+
+// fetchFromLeader waits while the request manager is away. The error is files.ErrMismatch if that has no sound copy.
+func (w *Worker) fetchFromLeader(ctx context.Context, t *tenant, entries []files.Entry, spread bool) error {
+	for failures := 0; len(entries) > 0; {
+		w.mu.Lock()
+		led := t.origin.led
+		w.mu.Unlock()
+		if led == nil {
+			return errors.New("its request manager gave no pass with which to fetch the inputs")
 		}
-		switch {
-		case got == len(missing):
-			in.complete.Store(true)
+		want := w.want(t, entries)
+		want.Spread = spread
+		fetching, cancel := context.WithCancel(ctx)
+		unbind := context.AfterFunc(led, cancel)
+		err := w.peer.Blobs.Fetch(fetching, want)
+		unbind()
+		cancel()
+		switch lack, lacks := errors.AsType[*blobs.LackError](err); {
+		case err == nil:
 			return nil
-		case failures == maxFetches, files.Exhausted(err), errors.Is(err, files.ErrMismatch):
+		case t.ctx.Err() != nil:
+			return t.ctx.Err()
+		case led.Err() != nil:
+			continue
+		case !lacks:
 			return err
-		case !base.Sleep(in.ctx, base.Tick):
-			return in.ctx.Err()
+		case lack.Unreached == nil:
+			first := slices.IndexFunc(entries, func(e files.Entry) bool { return e.Digest == lack.Digests[0] })
+			return fmt.Errorf("input %s: %w", entries[first].Path, files.ErrMismatch)
+		case w.linked(t):
+			if failures++; failures == maxFetches {
+				return err
+			}
+		}
+		if !base.Sleep(ctx, base.Tick) {
+			return ctx.Err()
 		}
 	}
+	return nil
 }
 
-func (w *Worker) cached(entry files.Entry) bool {
-	file, err := w.peer.Inputs.Open(entry.Digest)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	return err == nil && info.Size() == entry.Size
-}
-
-func (w *Worker) claim(entries []files.Entry) (claimed []files.Entry) {
+func (w *Worker) linked(t *tenant) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, entry := range entries {
-		if !w.fetching[entry.Digest] {
-			w.fetching[entry.Digest] = true
-			claimed = append(claimed, entry)
-		}
-	}
-	return claimed
-}
-
-func (w *Worker) unclaim(entries []files.Entry) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, entry := range entries {
-		delete(w.fetching, entry.Digest)
-	}
-}
-
-// receive asks the request manager for a stream, and returns how many entries it stored from it.
-// While the request manager is away it stores none, and that is no error.
-func (w *Worker) receive(t *tenant, in *inputs, entries []files.Entry) (stored int, err error) {
-	w.mu.Lock()
-	t.link.Send(&wire.FromNode{Kind: &wire.FromNode_NeedsInputs{NeedsInputs: uint32(in.group)}})
-	w.mu.Unlock()
-	var s loan
-	select {
-	case s = <-in.streams:
-		defer close(s.returned)
-	case <-time.After(job.RenewEvery):
-		return 0, nil
-	case <-in.ctx.Done():
-		return 0, nil
-	}
-	defer context.AfterFunc(in.ctx, func() { s.Close() })()
-	if err := mesh.Send(wire.Transfer(s), base.DigestsOf(entries)); err != nil {
-		return 0, err
-	}
-	return w.peer.ReceiveInputs(s, entries)
+	return t.link != nil
 }

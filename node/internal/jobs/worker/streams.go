@@ -43,6 +43,9 @@ func (w *Worker) serveRequestManager(from peer.ID, s mesh.Stream) {
 					Durable: greeting.GetDurable(), Kept: greeting.GetKept(), Thaws: greeting.GetThaws(),
 				}, s)
 			}
+			if err == nil {
+				w.noteOrigin(t, greeting)
+			}
 		})
 	}
 	if err != nil {

@@ -64,6 +64,7 @@ type tenant struct {
 	inputs     map[int]*inputs
 	lastResult time.Duration
 	journal    *journal
+	origin     origin
 
 	// running counts the commands that have not ended, and unfetched the archives that have not been pulled.
 	running, mostRunning, unfetched int
@@ -162,6 +163,7 @@ func (w *Worker) room() space.Amounts {
 // tick runs only while there is a job, so that an idle peer sleeps.
 func (w *Worker) tick() {
 	for busy := true; busy && base.Sleep(w.group.Context(), base.Tick); {
+		w.peer.Inputs.Relieve()
 		w.disk.full()
 		w.update(func() {
 			w.node.TakeCare(w.Runner.MaxCommands())

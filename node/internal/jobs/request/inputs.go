@@ -1,0 +1,104 @@
+package request
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/orthant/orthant/node/internal/files"
+	"github.com/orthant/orthant/node/internal/jobs/blobs"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+)
+
+// keptBatch is how much of the subtasks' own inputs a keeper fetches at a time. A command here that needs one of those waits its turn.
+const keptBatch = 16 << 20
+
+// share offers the job's blobs for as long as it is open: to its keepers, and to any peer with a pass from one of them.
+func (o *opened) share() blobs.Share {
+	self := o.service.peer.Mesh.ID()
+	return blobs.Share{
+		Job: o.Spec.Identity(), Has: blobs.Among(o.Spec.Inputs), Admits: o.isKeeper,
+		Honours: func(signer peer.ID) bool { return signer == self || o.isKeeper(signer) },
+	}
+}
+
+// isKeeper may be called by those who do not hold the job.
+func (o *opened) isKeeper(id peer.ID) bool {
+	answer := make(chan bool, 1)
+	select {
+	case o.loop.reads <- func() { answer <- o.keeper.SitsWith(id) }:
+		return <-answer
+	case <-o.loop.over:
+		return false
+	}
+}
+
+// passFor returns nil if the job moves no blob.
+func (f *fleet) passFor(node peer.ID) (*wire.Signed, error) {
+	moves := f.job.CheckEdition(wire.EditionBlobs-1) != nil
+	for i := range f.job.Groups {
+		moves = moves || len(f.job.Groups[i].Needed) > 0
+	}
+	if !moves {
+		return nil, nil
+	}
+	return f.peer.Blobs.Pass(f.job.Identity(), node)
+}
+
+func (f *fleet) CheckInputs(group int, done func(error)) {
+	f.goroutines.Go(func() {
+		g := &f.job.Groups[group]
+		err := f.peer.Inputs.Check(files.Distinct(slices.Concat(g.Needed, slices.Concat(g.OwnInputs...))))
+		f.loop.post(func() { done(err) })
+	})
+}
+
+func (n *network) FetchInputs(from *wire.Peer, seat uint64, done func(error)) {
+	s := n.source(from, seat)
+	go func() {
+		err := s.inputs()
+		n.loop.post(func() { done(err) })
+	}()
+}
+
+func (s source) inputs() error {
+	missing, release, err := s.service.peer.Inputs.Hold(s.Spec.Inputs())
+	if _, tooLarge := errors.AsType[*files.NoRoomError](err); tooLarge {
+		return fmt.Errorf("%w: %w", files.ErrDiskFull, err)
+	} else if err != nil {
+		return err
+	}
+	if s.holdInputs(release); len(missing) == 0 {
+		return nil
+	}
+	// What every node needs comes through the same trees as theirs. No node has more than a few of the subtasks' own inputs.
+	var own []files.Entry
+	for i := range s.Spec.Groups {
+		if err := s.fetchBlobs(s.Spec.Groups[i].Needed, true); err != nil {
+			return err
+		}
+		own = append(own, slices.Concat(s.Spec.Groups[i].OwnInputs...)...)
+	}
+	var size int64
+	first := 0
+	for i, e := range own {
+		if size += e.Size; size >= keptBatch || i == len(own)-1 {
+			if err := s.fetchBlobs(own[first:i+1], false); err != nil {
+				return err
+			}
+			size, first = 0, i+1
+		}
+	}
+	return nil
+}
+
+// fetchBlobs succeeds without those that the other keeper has lost too.
+func (s source) fetchBlobs(entries []files.Entry, spread bool) error {
+	err := s.service.peer.Blobs.Fetch(s.ctx, blobs.Want{Job: s.Spec.Identity(), From: []*wire.Peer{s.from}, Blobs: entries, Spread: spread})
+	if lack, is := errors.AsType[*blobs.LackError](err); is && lack.Unreached == nil {
+		return nil
+	}
+	return err
+}

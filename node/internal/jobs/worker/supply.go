@@ -1,0 +1,109 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/orthant/orthant/node/internal/files"
+	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/scheduler/job"
+)
+
+// loan is a stream whose handler waits until it is returned.
+type loan struct {
+	mesh.Stream
+	returned chan struct{}
+}
+
+func (in *inputs) lend(s mesh.Stream) {
+	if in == nil {
+		return
+	}
+	lent := loan{Stream: s, returned: make(chan struct{})}
+	select {
+	case in.streams <- lent:
+		<-lent.returned
+	case <-time.After(time.Second):
+	}
+}
+
+// awaitSupply gets a task's inputs from a request manager of the first release, which gives no pass.
+func (w *Worker) awaitSupply(t *tenant, in *inputs) error {
+	// Room is held already. This hold only says what the cache lacks now.
+	missing, release, err := w.peer.Inputs.Hold(t.Groups[in.group].Needed)
+	if err != nil {
+		return err
+	}
+	defer release()
+	for failures := 0; ; {
+		// Another job may be fetching the same file, or have just done so.
+		mine := w.claim(missing)
+		missing = slices.DeleteFunc(missing, w.cached)
+		needed := slices.DeleteFunc(slices.Clone(mine), w.cached)
+		var got int
+		var err error
+		if len(needed) > 0 {
+			got, err = w.receive(t, in, needed)
+		}
+		w.unclaim(mine)
+		if failures++; err == nil || got > 0 {
+			failures = 0
+		}
+		switch {
+		case got == len(missing):
+			return nil
+		case failures == maxFetches, files.Exhausted(err), errors.Is(err, files.ErrMismatch):
+			return err
+		case !base.Sleep(in.ctx, base.Tick):
+			return in.ctx.Err()
+		}
+	}
+}
+
+func (w *Worker) cached(entry files.Entry) bool { return w.peer.Inputs.Has(entry.Digest, entry.Size) }
+
+func (w *Worker) claim(entries []files.Entry) (claimed []files.Entry) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, entry := range entries {
+		if !w.fetching[entry.Digest] {
+			w.fetching[entry.Digest] = true
+			claimed = append(claimed, entry)
+		}
+	}
+	return claimed
+}
+
+func (w *Worker) unclaim(entries []files.Entry) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, entry := range entries {
+		delete(w.fetching, entry.Digest)
+	}
+}
+
+// receive asks the request manager for a stream, and returns how many entries it stored from it.
+// While the request manager is away it stores none, and that is no error.
+func (w *Worker) receive(t *tenant, in *inputs, entries []files.Entry) (stored int, err error) {
+	w.mu.Lock()
+	t.link.Send(&wire.FromNode{Kind: &wire.FromNode_NeedsInputs{NeedsInputs: uint32(in.group)}})
+	w.mu.Unlock()
+	var s loan
+	select {
+	case s = <-in.streams:
+		defer close(s.returned)
+	case <-time.After(job.RenewEvery):
+		return 0, nil
+	case <-in.ctx.Done():
+		return 0, nil
+	}
+	defer context.AfterFunc(in.ctx, func() { s.Close() })()
+	if err := mesh.Send(wire.Transfer(s), base.DigestsOf(entries)); err != nil {
+		return 0, err
+	}
+	return w.peer.ReceiveInputs(s, entries)
+}
