@@ -24,15 +24,8 @@ func (c *Client) Submit(ctx context.Context, job Job) (id string, err error) {
 func (c *Client) submit(ctx context.Context, job Job, keepAtOnce bool) (id string, err error) {
 	err = c.offer(ctx, job, func(d *draft) error {
 		d.annex.KeepAtOnce = keepAtOnce
-		return c.ask(ctx, d.request(false), func(x *exchange, reply *wire.Reply) error {
-			if reply.GetSummary() != nil {
-				id = reply.GetSummary().GetId()
-			}
-			if reply.GetMissing() != nil {
-				return d.upload(x, reply.GetMissing())
-			}
-			return nil
-		})
+		id, err = c.send(ctx, d, job)
+		return err
 	})
 	if id != "" {
 		// The job has been taken, whatever became of the stream afterwards.

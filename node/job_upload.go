@@ -1,14 +1,65 @@
 package node
 
 import (
+	"context"
 	"errors"
+	"io"
 	"os"
 	"time"
 
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/blobs"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 )
+
+const (
+	// uploadPatience is how long an upload that was cut is tried again without getting any further.
+	uploadPatience = time.Minute
+	uploadPause    = 500 * time.Millisecond
+)
+
+// send submits a draft with its inputs, and resumes their upload if it is cut.
+func (c *Client) send(ctx context.Context, d *draft, job Job) (id string, err error) {
+	var before, missing *wire.Digests
+	var gotFurther time.Time
+	for request := d.request(false); ; before = missing {
+		request.UploadTry++
+		err = c.ask(ctx, request, func(x *exchange, reply *wire.Reply) error {
+			if reply.GetSummary() != nil {
+				id = reply.GetSummary().GetId()
+			}
+			if reply.GetMissing() == nil {
+				return nil
+			}
+			missing = reply.GetMissing()
+			return d.upload(x, missing)
+		})
+		if fault, _ := errors.AsType[*wire.Fault](err); fault.GetKind() != wire.Fault_UPLOAD_CUT {
+			return id, err
+		}
+		if before == nil && job.OnNote != nil {
+			job.OnNote(err.Error() + "; trying again")
+		}
+		if before == nil || len(missing.GetDigests()) < len(before.GetDigests()) || arrived(missing) > arrived(before) {
+			gotFurther = time.Now()
+		}
+		if time.Since(gotFurther) > uploadPatience || missing == nil {
+			return "", err
+		}
+		if !base.Sleep(ctx, uploadPause) {
+			return "", ctx.Err()
+		}
+	}
+}
+
+// arrived is how many bytes the peer has of the inputs that it asks for.
+func arrived(missing *wire.Digests) (bytes int64) {
+	for _, offset := range missing.GetOffsets() {
+		bytes += offset
+	}
+	return bytes
+}
 
 // upload sends inputs while listening, since a peer whose disk fills says so and stops reading.
 func (d *draft) upload(x *exchange, missing *wire.Digests) error {
@@ -18,7 +69,7 @@ func (d *draft) upload(x *exchange, missing *wire.Digests) error {
 		x.Await()
 		_ = x.Stream.SetWriteDeadline(time.Now())
 	}()
-	err := base.SendInputs(x.Stream, missing, d.inputs, func(digest files.Digest) (*os.File, error) { return os.Open(d.sources[digest]) })
+	err := d.writeInputs(x.Stream, missing)
 	if _, unreadable := errors.AsType[*base.UnreadableError](err); unreadable {
 		x.Stream.Close()
 		<-answered
@@ -27,4 +78,18 @@ func (d *draft) upload(x *exchange, missing *wire.Digests) error {
 	// Any other failure shows in the next reply.
 	<-answered
 	return nil
+}
+
+func (d *draft) writeInputs(to io.Writer, missing *wire.Digests) error {
+	open := func(digest files.Digest) (*os.File, error) { return os.Open(d.sources[digest]) }
+	if len(missing.GetOffsets()) == 0 {
+		// The peer is of the first release.
+		return base.SendInputs(to, missing, d.inputs, open)
+	}
+	// Only an upload to another peer leaves this machine.
+	upload := blobs.NewUploader(to, d.via != "")
+	if err := base.SendInputs(upload, missing, d.inputs, open); err != nil {
+		return err
+	}
+	return upload.Close()
 }

@@ -41,6 +41,11 @@ func (c *Cache) Arrived(e Entry) int64 {
 	if err != nil {
 		return 0
 	}
+	lock := flock.New(c.blob(e.Digest) + marksSuffix)
+	defer lock.Close()
+	if free, _ := lock.TryLock(); !free {
+		return 0
+	}
 	return resumeAt(info.Size(), e.Size)
 }
 

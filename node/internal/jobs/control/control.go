@@ -69,9 +69,9 @@ func (s *server) answer(ctx context.Context, asked *wire.Request, c *caller) err
 	}
 	switch kind := asked.GetKind().(type) {
 	case *wire.Request_Draft:
-		return s.draft(ctx, kind.Draft, asked.GetAnnex(), c)
+		return s.draft(ctx, kind.Draft, asked.GetAnnex(), uploader{c, asked.GetUploadTry()})
 	case *wire.Request_Submit:
-		return s.acceptHandedOn(ctx, user, kind.Submit, asked.GetAnnex(), c)
+		return s.acceptHandedOn(ctx, user, kind.Submit, asked.GetAnnex(), uploader{c, asked.GetUploadTry()})
 	}
 	if asked.GetEdition() < wire.EditionKeeps {
 		return forFirstRelease(s.dispatch(ctx, call{Request: asked, from: c.From, user: user, to: firstReleaseCaller{c}}))

@@ -3,7 +3,6 @@ package control
 import (
 	"context"
 	"errors"
-	"io"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -119,24 +118,4 @@ func (t *trip) forward(ctx context.Context, to holder, asked *wire.Request) (*wi
 
 func unreached(to *wire.Peer, cause error) *wire.Fault {
 	return wire.Faultf(wire.Fault_LEADERLESS, "cannot reach the job's request manager %s: %v", to.Label(), cause)
-}
-
-// submitTo sends a job to another request manager, with the inputs that the caller uploads.
-func (s *server) submitTo(ctx context.Context, via *wire.Peer, j *spec.Job, c *caller) error {
-	x, err := s.dial(ctx, via, &wire.Request{Kind: &wire.Request_Submit{Submit: j.Signed}, Annex: j.Annex}, 2*wire.OpenTimeout)
-	if err != nil {
-		return wire.Faultf(wire.Fault_UNREACHABLE, "%v", unreached(via, err))
-	}
-	defer x.hangUp()
-	go func() {
-		_, _ = io.Copy(wire.Transfer(x.Stream), c.Stream)
-		x.hangUp()
-	}()
-	var latest *wire.Summary
-	_, err = relay(x, c, func(summary *wire.Summary) { summary.Id, summary.Via, latest = j.ID, true, summary })
-	s.remember(j.ID, latest)
-	if _, broken := errors.AsType[brokenError](err); broken {
-		return brokenError{wire.Faultf(wire.Fault_UNREACHABLE, "lost touch with %s, which has job %s: %v", via.Label(), j.ID, err)}
-	}
-	return err
 }

@@ -33,7 +33,7 @@ func (n *note) query(keepers []*wire.Peer) query {
 }
 
 // handOn gives a job to another request manager. The note of where it went is written first, so that it cannot go missing.
-func (s *server) handOn(ctx context.Context, j *spec.Job, to peer.AddrInfo, c *caller) error {
+func (s *server) handOn(ctx context.Context, j *spec.Job, to peer.AddrInfo, c uploader) error {
 	summary, via := ledger.NewSummary(j, time.Now()), wire.PackPeer(to)
 	summary.Via = true
 	record, err := s.config.Folder.Create(&wire.Header{Job: j.Signed, Via: via}, summary)

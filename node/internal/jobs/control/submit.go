@@ -11,7 +11,6 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/request"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
@@ -26,11 +25,11 @@ const newsOfAJoin = 500 * time.Millisecond
 var errDraining = errors.New("it is shutting down: it is draining its commands, and takes no new job")
 
 // draft completes and signs the owner's job, and then takes it, hands it on or previews it.
-func (s *server) draft(ctx context.Context, draft *wire.Draft, annex *wire.Annex, c *caller) (err error) {
+func (s *server) draft(ctx context.Context, draft *wire.Draft, annex *wire.Annex, c uploader) (err error) {
 	requestManager := peer.AddrInfo{ID: s.peer.Mesh.ID()}
 	if draft.GetVia() != "" {
 		if requestManager, err = s.config.FindPeer(ctx, draft.GetVia()); err != nil {
-			return err
+			return c.stillCut(err)
 		}
 		if requestManager.ID == s.peer.Mesh.ID() && s.config.Draining() {
 			return s.refuse(errDraining)
@@ -41,7 +40,7 @@ func (s *server) draft(ctx context.Context, draft *wire.Draft, annex *wire.Annex
 	case err != nil:
 		return err
 	case draft.GetPreview():
-		return s.preview(ctx, j, c)
+		return s.preview(ctx, j, c.caller)
 	case requestManager.ID != s.peer.Mesh.ID():
 		return s.handOn(ctx, j, requestManager, c)
 	}
@@ -75,7 +74,7 @@ func (s *server) sign(ctx context.Context, draft *wire.Job, annex *wire.Annex, r
 	return j, nil
 }
 
-func (s *server) acceptHandedOn(ctx context.Context, submitter peer.ID, signed *wire.Signed, annex *wire.Annex, c *caller) error {
+func (s *server) acceptHandedOn(ctx context.Context, submitter peer.ID, signed *wire.Signed, annex *wire.Annex, c uploader) error {
 	if submitter != owner {
 		if err := s.peer.CheckTakes(submitter); err != nil {
 			return s.refuse(err)
@@ -95,7 +94,7 @@ func (s *server) acceptHandedOn(ctx context.Context, submitter peer.ID, signed *
 }
 
 // accept answers with the job's summary only once the job and its inputs are stored.
-func (s *server) accept(ctx context.Context, j *spec.Job, c *caller) error {
+func (s *server) accept(ctx context.Context, j *spec.Job, c uploader) error {
 	if err := cmp.Or(s.checkMachines(ctx, j, j.Groups), s.jobs.CheckRoom()); err != nil {
 		return err
 	}
@@ -156,24 +155,6 @@ func (s *server) findOne(ctx context.Context, j *spec.Job, group spec.Group) bas
 		return found
 	}
 	return s.peer.Find(ctx, j, query)
-}
-
-func (s *server) receiveInputs(j *spec.Job, c *caller) (release func(), err error) {
-	missing, release, err := s.peer.Inputs.Hold(j.Inputs())
-	if _, tooLarge := errors.AsType[*files.NoRoomError](err); tooLarge {
-		return nil, invalid(fmt.Errorf("%w; raise it with --cache-size", err))
-	} else if err != nil || len(missing) == 0 {
-		return release, err
-	}
-	if err = errors.Join(c.Reply(&wire.Reply{Kind: &wire.Reply_Missing{Missing: base.DigestsOf(missing)}}), c.Flush()); err == nil {
-		_, err = s.peer.ReceiveInputs(c.Stream, missing)
-		_ = c.Stream.SetReadDeadline(time.Time{})
-	}
-	if err != nil {
-		release()
-		return nil, err
-	}
-	return release, nil
 }
 
 func (s *server) preview(ctx context.Context, j *spec.Job, c *caller) error {

@@ -170,8 +170,8 @@ type Request struct {
 	SettlesForCopy bool `protobuf:"varint,13,opt,name=settles_for_copy,json=settlesForCopy" json:"settles_for_copy,omitempty"`
 	// The job's keepers, as the peer's owner last saw them. They are asked first.
 	Keepers []*Peer `protobuf:"bytes,14,rep,name=keepers" json:"keepers,omitempty"`
-	// With a draft or a submission: the caller can resume an upload, and takes UPLOAD_CUT faults.
-	Resumes       bool `protobuf:"varint,21,opt,name=resumes" json:"resumes,omitempty"`
+	// With a draft or a submission: 1 from a caller that can resume an upload, and one more after each UPLOAD_CUT.
+	UploadTry     uint32 `protobuf:"varint,21,opt,name=upload_try,json=uploadTry" json:"upload_try,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -379,11 +379,11 @@ func (x *Request) GetKeepers() []*Peer {
 	return nil
 }
 
-func (x *Request) GetResumes() bool {
+func (x *Request) GetUploadTry() uint32 {
 	if x != nil {
-		return x.Resumes
+		return x.UploadTry
 	}
-	return false
+	return 0
 }
 
 type isRequest_Kind interface {
@@ -2700,7 +2700,7 @@ var File_node_internal_jobs_wire_control_proto protoreflect.FileDescriptor
 
 const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\n" +
-	"%node/internal/jobs/wire/control.proto\x12\x0forthant.jobs.v1\x1a!node/internal/jobs/wire/job.proto\x1a#node/internal/jobs/wire/tiers.proto\"\xe8\a\n" +
+	"%node/internal/jobs/wire/control.proto\x12\x0forthant.jobs.v1\x1a!node/internal/jobs/wire/job.proto\x1a#node/internal/jobs/wire/tiers.proto\"\xed\a\n" +
 	"\aRequest\x127\n" +
 	"\n" +
 	"delegation\x18\x01 \x01(\v2\x17.orthant.jobs.v1.SignedR\n" +
@@ -2727,8 +2727,9 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\aedition\x18\v \x01(\rR\aedition\x12\x1c\n" +
 	"\tredirects\x18\f \x01(\bR\tredirects\x12(\n" +
 	"\x10settles_for_copy\x18\r \x01(\bR\x0esettlesForCopy\x12/\n" +
-	"\akeepers\x18\x0e \x03(\v2\x15.orthant.jobs.v1.PeerR\akeepers\x12\x18\n" +
-	"\aresumes\x18\x15 \x01(\bR\aresumesB\x06\n" +
+	"\akeepers\x18\x0e \x03(\v2\x15.orthant.jobs.v1.PeerR\akeepers\x12\x1d\n" +
+	"\n" +
+	"upload_try\x18\x15 \x01(\rR\tuploadTryB\x06\n" +
 	"\x04kind\"9\n" +
 	"\aIndexes\x12.\n" +
 	"\x06ranges\x18\x01 \x03(\v2\x16.orthant.jobs.v1.RangeR\x06ranges\"\xae\x01\n" +
