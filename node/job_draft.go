@@ -32,8 +32,8 @@ type draft struct {
 	hashes files.Hashes
 }
 
-// maxSkippedNotes bounds the inputs that are named as left out.
-const maxSkippedNotes = 20
+// maxNotes bounds the notes of one kind.
+const maxNotes = 20
 
 // offer gives the peer a job, to take or to preview. If only machines of the first release could
 // run it, and the links among its inputs are all that they lack, it is offered again with copies.
@@ -111,7 +111,7 @@ func newDraft(job Job, copiesLinks bool) (*draft, error) {
 
 func (d *draft) noteSkipped(note func(string)) {
 	for i, sentence := range slices.Sorted(maps.Keys(d.skipped)) {
-		if i == maxSkippedNotes {
+		if i == maxNotes {
 			note(fmt.Sprintf("and %d more are left out of the inputs", len(d.skipped)-i))
 			return
 		}
@@ -133,10 +133,8 @@ func (d *draft) addTasks(tasks []Task) error {
 	if err != nil {
 		return err
 	}
-	for i, task := range tasks {
-		if err := task.checkSpelling(outline.Groups[i].Columns()); err != nil {
-			return fmt.Errorf("%s%w", aboutTask(tasks, i), err)
-		}
+	if err := d.review(tasks, outline); err != nil {
+		return err
 	}
 	for i, task := range tasks {
 		if err := d.addInputs(task, outline, i); err != nil {
@@ -146,7 +144,27 @@ func (d *draft) addTasks(tasks []Task) error {
 	if !slices.ContainsFunc(d.job.GetTasks(), func(t *wire.Task) bool { return len(t.GetShared())+len(t.GetOwnInputs()) > 0 }) {
 		d.annex.Shared, d.annex.OwnInputs = nil, nil
 	}
-	d.doubts = doubts(tasks, outline)
+	return nil
+}
+
+// review looks for the slips in a pipeline that a peer would not notice.
+func (d *draft) review(tasks []Task, outline *spec.Job) error {
+	var jobColumns []string
+	for _, g := range outline.Groups {
+		jobColumns = append(jobColumns, g.GetColumns()...)
+	}
+	for i, g := range outline.Groups {
+		doubts, err := tasks[i].checkBraces(g.Columns(), jobColumns)
+		if err != nil {
+			return fmt.Errorf("%s%w", aboutTask(tasks, i), err)
+		}
+		if g.GetTemporary() && len(g.Followers)+len(g.Gatherers) == 0 {
+			doubts = append(doubts, "no task uses its temporary files, so nobody gets them; name it in for_each or after, or remove temporary")
+		}
+		for _, doubt := range doubts[:min(len(doubts), maxNotes)] {
+			d.doubts = append(d.doubts, aboutTask(tasks, i)+doubt)
+		}
+	}
 	return nil
 }
 

@@ -3,6 +3,7 @@ package node
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -85,8 +86,11 @@ func appendCombination(values []string, grid []Parameter, n int) []string {
 	return all
 }
 
-// templates lists the texts of a task in which columns are filled in.
-func (t Task) templates() []string {
+// inBraces also takes a dollar sign before them, which makes them those of a shell variable.
+var inBraces = regexp.MustCompile(`\$?\{[^{}]*\}`)
+
+// unfilled lists what stands in braces where columns are filled in, and is none of them.
+func (t Task) unfilled(columns []string) (names []string) {
 	texts := slices.Concat(t.Command, t.Env, t.Outputs, t.Required, t.Checkpoints)
 	for _, path := range t.Inputs {
 		_, template := t.splitInput(path)
@@ -95,43 +99,34 @@ func (t Task) templates() []string {
 	for _, item := range t.Items {
 		texts = append(texts, item.Command...)
 	}
-	return texts
-}
-
-// checkSpelling refuses braces around a column's name in another letter case, which would reach the command unfilled.
-func (t Task) checkSpelling(columns []string) error {
-	if len(columns) == 0 {
-		return nil
-	}
-	for _, text := range t.templates() {
-		// After a dollar sign, the braces are those of a shell variable.
-		for _, after := range strings.Split(strings.ReplaceAll(text, "${", ""), "{")[1:] {
-			name, _, closed := strings.Cut(after, "}")
-			i := slices.IndexFunc(columns, func(column string) bool { return strings.EqualFold(column, name) })
-			if closed && i >= 0 && !slices.Contains(columns, name) {
-				return fmt.Errorf("{%s} would not be filled in, since the column is spelled %q; write {%s}, or rename the column", name, columns[i], columns[i])
+	for _, text := range texts {
+		for _, match := range inBraces.FindAllString(text, -1) {
+			if name := match[1 : len(match)-1]; match[0] != '$' && match != t.Replace && !slices.Contains(columns, name) {
+				names = append(names, name)
 			}
 		}
 	}
-	return nil
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
-// doubts returns a sentence for each thing in a pipeline that runs, but is seldom meant.
-func doubts(tasks []Task, outline *spec.Job) (sentences []string) {
-	// A column may be meant for a later stage alone.
-	var usesColumn func(g int) bool
-	usesColumn = func(g int) bool {
-		texts := strings.Join(tasks[g].templates(), "\x00")
-		return slices.ContainsFunc(outline.Groups[g].Followers, usesColumn) || strings.Contains(texts, "ORTHANT_PARAM_") ||
-			slices.ContainsFunc(outline.Groups[g].Columns(), func(column string) bool { return strings.Contains(texts, "{"+column+"}") })
+// wordLike leaves out the braces of most programs and patterns, such as {print $1}, {a,b} and {3}.
+var wordLike = regexp.MustCompile(`^\pL[\pL\pN_-]*$`)
+
+// checkBraces refuses a column's name in another letter case, and doubts other words that would reach a command in braces.
+func (t Task) checkBraces(columns, jobColumns []string) (doubts []string, err error) {
+	if len(jobColumns) == 0 {
+		return nil, nil
 	}
-	for i, g := range outline.Groups {
-		if g.GetTemporary() && len(g.Followers)+len(g.Gatherers) == 0 {
-			sentences = append(sentences, aboutTask(tasks, i)+"no task uses its temporary files, so nobody gets them; name it in for_each or after, or remove temporary")
-		}
-		if len(g.GetColumns()) > 0 && !usesColumn(i) {
-			sentences = append(sentences, fmt.Sprintf("%sno column is filled in anywhere; the columns are %.200q", aboutTask(tasks, i), "{"+strings.Join(g.GetColumns(), "}, {")+"}"))
+	for _, name := range t.unfilled(columns) {
+		switch i := slices.IndexFunc(columns, func(column string) bool { return strings.EqualFold(column, name) }); {
+		case i >= 0:
+			return nil, fmt.Errorf("{%s} would not be filled in, since the column is spelled %q; write {%[2]s}, or rename the column", name, columns[i])
+		case len(columns) == 0 && slices.Contains(jobColumns, name):
+			doubts = append(doubts, fmt.Sprintf("{%s} stays as it is, since that column is another task's; for_each brings a task's columns along", name))
+		case len(columns) > 0 && (wordLike.MatchString(name) && name != "print" || name == "" && t.Table != nil):
+			doubts = append(doubts, fmt.Sprintf("{%.80s} stays as it is, since it names no column; the columns are %.200q", name, strings.Join(columns, ", ")))
 		}
 	}
-	return sentences
+	return doubts, nil
 }

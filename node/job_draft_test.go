@@ -92,6 +92,16 @@ func TestAFaultyDraftNamesItsCause(t *testing.T) {
 	}
 }
 
+func TestBracesThatStayDrawANoteIfTheyLookLikeAColumn(t *testing.T) {
+	d := must(newDraft(Job{Tasks: []Task{
+		{Name: "a", Grid: column("1"), Command: []string{"{v} {typo} {typo} ${HOME} ${V} {print} {print $1} {a,b} x{3}"}},
+		{Name: "b", Command: []string{"{v} {other}"}},
+	}}, false))(t)
+	if len(d.doubts) != 2 || !strings.HasPrefix(d.doubts[0], "task a: {typo} stays") || !strings.HasPrefix(d.doubts[1], "task b: {v} stays") {
+		t.Errorf("the notes are %q", d.doubts)
+	}
+}
+
 // The baseline is one scan of the folder that holds all the files.
 func BenchmarkOwnInputs(b *testing.B) {
 	names := make([]string, 10_000)

@@ -54,17 +54,21 @@ func (a *app) printPreview(tasks []node.TaskPreview, caches bool) (err error) {
 		addCommands(t, task)
 		t.Row("each needs", task.Need)
 		addData(t, task)
-		if caches {
+		if task.Cached > 0 {
 			t.Row("cached", fmt.Sprintf("%d of %d", task.Cached, task.Subtasks))
 		}
 		addMachines(t, task)
 		err = errors.Join(err, t.Flush())
 	}
-	switch {
-	case caches:
-		a.printf("in all: %s to run, %d cached, %s to upload", format.Count(subtasks-cached, "subtask"), cached, inBytes(upload))
-	case upload > 0:
-		a.printf("in all: %s to run, %s to upload", format.Count(subtasks, "subtask"), inBytes(upload))
+	totals := []string{format.Count(subtasks-cached, "subtask") + " to run"}
+	if caches {
+		totals = append(totals, strconv.Itoa(cached)+" cached")
+	}
+	if upload > 0 {
+		totals = append(totals, inBytes(upload)+" to upload")
+	}
+	if len(totals) > 1 || len(tasks) > 1 {
+		a.printf("in all: %s", strings.Join(totals, ", "))
 	}
 	return err
 }

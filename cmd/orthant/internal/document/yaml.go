@@ -86,7 +86,7 @@ func syntaxError(err error, text string) error {
 			problem = fmt.Sprintf("line %d: %s", lineAt(text, at[0]), problem)
 		}
 	}
-	hint := "check the indentation there, and quote a value that holds {} or \": \", or starts with one of * ! & > | % @"
+	hint := "check the indentation there, and quote a value that holds braces or \": \", or starts with one of * ! & > | % @"
 	switch {
 	case strings.HasPrefix(strings.TrimSpace(text), "```"):
 		hint = "remove the ``` lines around the text"

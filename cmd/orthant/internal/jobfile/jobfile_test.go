@@ -98,6 +98,42 @@ tasks:
 	}
 }
 
+func TestKeysOfAPipeline(t *testing.T) {
+	const text = `
+max_running: 4
+cache: true
+checkpoint: state
+tasks:
+  - name: a
+    command: x
+    table: "-"
+    grid: {Rate: [0.10, "1,5"], n: "007,8"}
+    inputs: ["absent/{sample}", absent/@]
+    replace: "@"
+    shared: regions.txt
+    temporary: true
+    checkpoint_every: 1m
+  - {name: b, command: "y {sample}", for_each: a, after: a, cache: false}
+  - {name: c, command: z, after: [a, b], grid: ['k=1,"2,3"']}
+`
+	got, err := Read(strings.NewReader(text), Options{Dir: "testdata", Stdin: strings.NewReader("Our samples\nsample\n1,5\n")})
+	state := []string{"state"}
+	want := File{Tables: []string{"-"}, Job: node.Job{MaxRunning: 4, Tasks: []node.Task{{
+		Name: "a", Command: []string{"x"}, Table: &node.Table{Columns: []string{"sample"}, Rows: [][]string{{"1,5"}}},
+		Grid:   []node.Parameter{{Name: "Rate", Values: []string{"0.10", "1,5"}}, {Name: "n", Values: []string{"007", "8"}}},
+		Inputs: []string{"testdata/./absent/{sample}", "testdata/./absent/@"}, Shared: []string{"testdata/./regions.txt"}, InputFolder: "testdata",
+		Replace: "@", Temporary: true, Cache: true, Checkpoints: state, CheckpointEvery: time.Minute,
+	}, {
+		Name: "b", Command: []string{"y", "{sample}"}, ForEach: "a", After: []string{"a"}, Checkpoints: state,
+	}, {
+		Name: "c", Command: []string{"z"}, After: []string{"a", "b"}, Cache: true, Checkpoints: state,
+		Grid: []node.Parameter{{Name: "k", Values: []string{"1", "2,3"}}},
+	}}}}
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
+	}
+}
+
 func TestAnchorsAndMergesSaveRepeating(t *testing.T) {
 	got, err := Read(strings.NewReader(`
 x-python: &python [python, -u]
@@ -171,6 +207,16 @@ func TestFaultsGiveTheLine(t *testing.T) {
 		"command: x\noutputs:\n  a\n  b":           "line 3: outputs: YAML reads these lines as one entry",
 		"command: x\noutputs: |\n  a\n":            "line 2: outputs: YAML reads these lines as one entry",
 		"command: x\ntasks:\n- name: a\n- name: a": `line 4: an earlier task is also named "a"`,
+
+		"command: x\ntable: absent":             "line 2: table: open absent",
+		"command: x\nfor_each: a\nitems: [b]":   "line 3: items: the task already has for_each",
+		"command: x\nfor_each: a\ngrid: b=1":    "line 1: the task has both for_each and grid",
+		"command: x\ngrid:\n  a: []":            "line 3: grid: a has no values",
+		"command: x\ngrid: a=1,,2":              "line 2: grid: a has an empty value",
+		"command: x\ncheckpoint_every: 0":       "line 2: checkpoint_every: the time must be more than 0",
+		"command: x\nmax_running: 0":            "line 2: max_running:",
+		"command: x\ntasks:\n- max_running: 1":  "line 3: max_running: it holds for the whole job",
+		"command: x\ninputs: [in/{sample}.txt]": "quote a value that holds braces",
 	} {
 		if _, err := Read(strings.NewReader(text), Options{Dir: "."}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
@@ -196,7 +242,7 @@ func FuzzRead(f *testing.F) {
 		if strings.ContainsAny(text, `/\`) {
 			t.Skip("paths stay inside testdata")
 		}
-		file, err := Read(strings.NewReader(text), Options{Dir: "testdata"})
+		file, err := Read(strings.NewReader(text), Options{Dir: "testdata", Stdin: strings.NewReader(text)})
 		if err == nil && len(file.Job.Tasks) == 0 {
 			t.Error("a job with no task was taken")
 		}
