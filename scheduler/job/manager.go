@@ -42,6 +42,10 @@ type ManagerConfig struct {
 	Policy     scheduler.Policy
 	Work       func(subtask int) float64
 	InputBytes float64
+	// WorkIsGuessed means that Work is no estimate of the user's.
+	WorkIsGuessed bool
+	// Breadth is the fewest machines to look up, so that those which will be Near are among them.
+	Breadth int
 	// Shared means that the task has siblings, whose work an idle slot may take.
 	Shared  bool
 	Actions ManagerActions
@@ -61,6 +65,9 @@ type Manager struct {
 	limits    map[Peer]float64
 	withdrawn map[int]bool
 	saidIdle  bool
+	near      map[int]nearness
+	// now is the time of the latest Flush or offer.
+	now time.Duration
 	// tendered holds the attempts of the tender that is under way, if one is.
 	tendered  []Attempt
 	tendering bool
@@ -77,6 +84,8 @@ type candidate struct {
 	heard  time.Duration
 	// stalled: the node is full or silent, so others may take from its queue.
 	stalled bool
+	// keepsUntil is when they may start to.
+	keepsUntil time.Duration
 	// capped: nothing that waits is within the node's limit.
 	capped bool
 }
@@ -92,7 +101,7 @@ const (
 // NewManager starts a task with nothing lent.
 func NewManager(c ManagerConfig) *Manager {
 	return &Manager{
-		ManagerConfig: c, byID: map[Peer]*candidate{}, withdrawn: map[int]bool{},
+		ManagerConfig: c, byID: map[Peer]*candidate{}, withdrawn: map[int]bool{}, near: map[int]nearness{},
 		search: search{shunned: map[Peer]shun{}}, avoidance: avoidance{avoided: map[int][]Peer{}},
 	}
 }
@@ -112,7 +121,10 @@ func (m *Manager) Lend(attempts []Attempt) {
 }
 
 // Withdraw drops a subtask that has started or ended elsewhere.
-func (m *Manager) Withdraw(subtask int) { m.withdrawn[subtask] = true }
+func (m *Manager) Withdraw(subtask int) {
+	m.withdrawn[subtask] = true
+	delete(m.near, subtask)
+}
 
 // Recall returns up to count attempts, those last in line first. It keeps what
 // nodes with room are about to take, or two idle managers would pass it to and fro.
@@ -187,6 +199,7 @@ func (m *Manager) Offered(now time.Duration, id Peer, slots int) {
 		m.fillByContract(c, slots)
 		return
 	}
+	m.now = now
 	var order Order
 	for slots = min(slots, maxOffers); len(order.Start) < slots; {
 		a, found := m.take(c)
@@ -194,6 +207,7 @@ func (m *Manager) Offered(now time.Duration, id Peer, slots int) {
 			break
 		}
 		order.Start = append(order.Start, a)
+		delete(m.near, a.Subtask)
 	}
 	c.heard, c.sent = now, append(c.sent, order.Start...)
 	_, limited := m.limits[id]
@@ -224,6 +238,7 @@ func (m *Manager) Waiting() int {
 
 // Flush acts on the events so far, and on the time.
 func (m *Manager) Flush(now time.Duration) error {
+	m.now = now
 	m.dropWithdrawn()
 	m.unplanBarred()
 	if m.Tenders != nil {
@@ -277,7 +292,7 @@ func (m *Manager) want(c *candidate, overflow int) int {
 func (m *Manager) overflow() int {
 	overflow := len(m.unplanned)
 	for _, c := range m.nodes {
-		if c.stalled {
+		if m.yields(c) {
 			overflow += len(c.queue)
 		}
 	}
@@ -296,7 +311,7 @@ func (m *Manager) take(c *candidate) (Attempt, bool) {
 	if a, found := takeFirst(&c.queue, allowed); found {
 		return a, true
 	}
-	victim := m.longestQueue(func(other *candidate) bool { return other.stalled && slices.ContainsFunc(other.queue, allowed) })
+	victim := m.longestQueue(func(other *candidate) bool { return m.yields(other) && slices.ContainsFunc(other.queue, allowed) })
 	if victim == nil {
 		return takeFirst(&m.unplanned, allowed)
 	}

@@ -23,6 +23,12 @@ func (m *Manager) plan() error {
 	rowOfWork := map[float64][]float64{}
 	times := make(scheduler.Matrix, len(batch))
 	for i, a := range batch {
+		if _, known := m.near[a.Subtask]; known {
+			for _, c := range columns {
+				times[i] = append(times[i], m.timeOn(c, a.Subtask))
+			}
+			continue
+		}
 		work := m.Work(a.Subtask)
 		if rowOfWork[work] == nil {
 			for _, c := range columns {
@@ -36,8 +42,7 @@ func (m *Manager) plan() error {
 		return fmt.Errorf("planning with %s: %w", m.Policy.Name(), err)
 	}
 	for _, assignment := range plan.Assignments {
-		c := columns[assignment.Node]
-		c.queue = append(c.queue, batch[assignment.Subtask])
+		m.enqueue(columns[assignment.Node], batch[assignment.Subtask])
 	}
 	m.unplanned = m.unplanned[len(batch):]
 	m.uncap()
@@ -48,7 +53,7 @@ func (m *Manager) plan() error {
 // that others hold are left out, unless there is no other.
 func (m *Manager) columns(batch []Attempt) (columns []*candidate, ready []float64) {
 	for _, slotsOf := range []func(*candidate) int{
-		func(c *candidate) int { return c.FreeSlots },
+		m.firstChoice,
 		func(c *candidate) int { return c.Slots },
 	} {
 		for _, c := range m.nodes {
@@ -58,7 +63,7 @@ func (m *Manager) columns(batch []Attempt) (columns []*candidate, ready []float6
 			slots := min(slotsOf(c), len(batch), window-len(columns))
 			backlog := 0.0
 			for _, a := range c.queue {
-				backlog += m.expectedTime(m.Work(a.Subtask), c)
+				backlog += m.timeOn(c, a.Subtask)
 			}
 			for range slots {
 				columns, ready = append(columns, c), append(ready, min(backlog/float64(slots), scheduler.MaxTime))
@@ -69,6 +74,15 @@ func (m *Manager) columns(batch []Attempt) (columns []*candidate, ready []float6
 		}
 	}
 	return columns, ready
+}
+
+// firstChoice is how many of a node's slots to plan for. In a pipeline those that are not free are mostly taken by
+// the stage before, and any node may have the bytes.
+func (m *Manager) firstChoice(c *candidate) int {
+	if len(m.near) > 0 {
+		return min(c.Slots, max(1, window/len(m.nodes)))
+	}
+	return c.FreeSlots
 }
 
 func (m *Manager) expectedTime(work float64, c *candidate) float64 {

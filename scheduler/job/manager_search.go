@@ -67,7 +67,7 @@ func (m *Manager) widen(now time.Duration) {
 	}
 	if !m.foundAll {
 		// A few more than can be used, so that the plan has speeds to choose from.
-		m.asked = min(MaxMachines, max(4*m.asked, min(16, 2+2*m.Waiting())))
+		m.asked = min(MaxMachines, max(4*m.asked, m.Breadth, min(16, 2+2*m.Waiting())))
 	}
 	m.looking, m.due = true, false
 	m.Actions.Lookup(m.asked)

@@ -86,6 +86,10 @@ type RecordConfig struct {
 	Renewals func() (every time.Duration, allowed bool)
 	// MayLend, if set, holds a subtask's next attempt back while it returns false. It is asked again at each Flush.
 	MayLend func(subtask int) bool
+	// Ready, if set, keeps a subtask from being lent, and its task from getting a manager for it. After a no it is not asked again until Wake.
+	Ready func(subtask int) bool
+	// MostOut, if set, bounds Out.
+	MostOut func() int
 	// Skipped, if set, hears of each number that is passed over since a node may have begun it unheard.
 	Skipped func(Attempt)
 }
@@ -107,6 +111,9 @@ type Record struct {
 	renewals   func() (every time.Duration, allowed bool)
 
 	mayLend func(subtask int) bool
+	ready   func(subtask int) bool
+	mostOut func() int
+	out     int
 	// given has each node that may have been given attempts of a group in this run. Under EveryGroup are those from before.
 	given map[groupOnNode]bool
 	// resumed is set if an earlier run gave out attempts, to nodes that may no longer be known.
@@ -126,6 +133,8 @@ type subtask struct {
 	place place
 	// skipped is set once the number that is in doubt has been spent.
 	skipped bool
+	// asleep is set while it is left out of its task's backlog.
+	asleep bool
 	// doubt is the epoch of the doubt that it is in.
 	doubt uint64
 }
@@ -181,7 +190,7 @@ func NewRecord(now time.Duration, c RecordConfig) *Record {
 	if r.renewals = c.Renewals; r.renewals == nil {
 		r.renewals = func() (time.Duration, bool) { return RenewEvery, true }
 	}
-	r.mayLend, r.given = c.MayLend, map[groupOnNode]bool{}
+	r.mayLend, r.ready, r.mostOut, r.given = c.MayLend, c.Ready, c.MostOut, map[groupOnNode]bool{}
 	r.groups = make([]group, c.Tasks[len(c.Tasks)-1].Group+1)
 	for i, t := range c.Tasks {
 		r.tasks, r.groups[t.Group].tasks = append(r.tasks, task{Task: t}), append(r.groups[t.Group].tasks, i)
@@ -244,27 +253,7 @@ func (r *Record) GiveUp(t int) (failed []int) {
 }
 
 // CancelSubtasks ends those of the subtasks that have not ended, and kills their commands. The others go on.
-func (r *Record) CancelSubtasks(subtasks []int) {
-	lent := map[int][]int{}
-	for _, s := range subtasks {
-		switch st := &r.subtasks[s]; {
-		case st.State.Ended():
-			continue
-		case st.State == StateRunning:
-			r.do.Kill(st.Node, Attempt{s, st.Attempts})
-		case st.place == withManager:
-			r.withdraw(s)
-			lent[st.Task] = append(lent[st.Task], s)
-		}
-		delete(r.histories, s)
-		r.change(s, func(st *subtask) { st.State = StateCancelled })
-		r.do.Save(s)
-	}
-	// An order to start one may be on its way to a node, and a retry must not run beside that.
-	for _, t := range sortedKeys(lent) {
-		r.doubtLent(t, lent[t])
-	}
-}
+func (r *Record) CancelSubtasks(subtasks []int) { r.Conclude(subtasks, StateCancelled) }
 
 // Retry queues the failed and cancelled subtasks again, and returns how many there were.
 func (r *Record) Retry() (requeued int) {
@@ -278,19 +267,10 @@ func (r *Record) Retry() (requeued int) {
 
 // RetrySubtask queues a subtask again if it failed or was cancelled, and reports whether it did.
 func (r *Record) RetrySubtask(s int) bool {
-	st := &r.subtasks[s]
-	if st.State != StateFailed && st.State != StateCancelled {
+	if state := r.subtasks[s].State; state != StateFailed && state != StateCancelled {
 		return false
 	}
-	st.Failures, st.Losses, st.Task = 0, 0, r.firstOffered(st.Task)
-	if st.place == inDoubt {
-		// An attempt that a node has yet to report began before the retry, and must not count against it.
-		r.skip(s)
-		r.change(s, func(st *subtask) { st.State, st.Node = StateQueued, "" })
-	} else {
-		r.requeue(s)
-	}
-	r.do.Save(s)
+	r.Repeat(s)
 	return true
 }
 
@@ -323,6 +303,9 @@ func (r *Record) count(s, sign int) {
 	if !st.State.Ended() {
 		g.open += sign
 	}
+	if st.State == StateRunning || st.State == StateQueued && st.place != inBacklog {
+		r.out += sign
+	}
 	if st.State == StateQueued {
 		g.waitingWork += float64(sign) * r.work(s)
 		if st.place == withManager {
@@ -351,7 +334,9 @@ func (r *Record) requeue(s int) {
 			to = siblings[idle]
 		}
 	}
-	r.change(s, func(st *subtask) { st.State, st.place, st.Task, st.Node = StateQueued, inBacklog, to, "" })
+	r.change(s, func(st *subtask) {
+		st.State, st.place, st.Task, st.Node, st.asleep = StateQueued, inBacklog, to, "", false
+	})
 	r.tasks[to].backlog = append(r.tasks[to].backlog, s)
 }
 

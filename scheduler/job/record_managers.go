@@ -91,11 +91,11 @@ func (r *Record) serve(now time.Duration, t int) {
 		if tk.idle {
 			r.recallFor(now, t)
 		}
-	case tk.manager == noManager && slices.ContainsFunc(tk.backlog, func(s int) bool { return r.inBacklogOf(t, s) }):
+	case tk.manager == noManager && slices.ContainsFunc(tk.backlog, func(s int) bool { return r.due(t, s) }):
 		tk.manager = appointing
 		r.do.Appoint(t)
 	case tk.manager == noManager:
-		// All that it lists has ended or moved, and need not be searched again.
+		// All that it lists has ended, moved or is asleep, and need not be searched again.
 		tk.backlog = nil
 	}
 }
@@ -107,10 +107,14 @@ func (r *Record) inBacklogOf(t, s int) bool {
 func (r *Record) lend(t int) {
 	tk := &r.tasks[t]
 	var attempts []Attempt
-	heldBack := tk.backlog[:0]
-	for _, s := range tk.backlog {
-		switch {
-		case !r.inBacklogOf(t, s):
+	room := len(tk.backlog)
+	if r.mostOut != nil {
+		room = r.mostOut() - r.out
+	}
+	heldBack, seen := tk.backlog[:0], 0
+	for ; seen < len(tk.backlog) && len(attempts) < room; seen++ {
+		switch s := tk.backlog[seen]; {
+		case !r.due(t, s):
 		case r.mayLend != nil && !r.mayLend(s):
 			heldBack = append(heldBack, s)
 		default:
@@ -119,7 +123,9 @@ func (r *Record) lend(t int) {
 			attempts = append(attempts, r.next(s))
 		}
 	}
-	tk.backlog = heldBack
+	// The rest of the backlog, which may be long, stays where it is.
+	tk.backlog = tk.backlog[seen-len(heldBack):]
+	copy(tk.backlog, heldBack)
 	if len(attempts) > 0 {
 		tk.idle = false
 		r.do.Lend(t, attempts)

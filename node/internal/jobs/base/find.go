@@ -117,3 +117,16 @@ func MachineOf(match overlay.Match, demand space.Amounts) job.Machine {
 		Speed: Speed(m), Rate: m.Capacity[space.Net] / 8,
 	}
 }
+
+// ManagerConfig describes one of a job's tasks to its service manager.
+func ManagerConfig(j *spec.Job, task int, actions job.ManagerActions) job.ManagerConfig {
+	group := j.GroupOfTask(task)
+	config := job.ManagerConfig{
+		Policy: j.Policy, Work: j.Work, WorkIsGuessed: group.GetEstimateNanos() == 0, InputBytes: float64(group.InputBytes),
+		Shared: j.Tasks[task].Count < group.Count, Actions: actions,
+	}
+	if group.Source != spec.NoGroup {
+		config.Breadth = 2 + 2*group.Count
+	}
+	return config
+}

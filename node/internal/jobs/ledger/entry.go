@@ -22,6 +22,8 @@ type Entry struct {
 	Task, Attempts, Failures, Losses int
 	// Unused has the numbers that were passed over, and that no command is known to have run under.
 	Unused []uint32
+	// Checkpoint is what the next attempt starts with, unless the subtask has succeeded.
+	Checkpoint *wire.Checkpoint
 	Details
 }
 
@@ -41,7 +43,47 @@ type Details struct {
 	PeakMem  int64
 	Tender   *wire.Tender
 	Notes    *FileNotes
+	// Lineage is nil but in a pipeline, or with the cache.
+	Lineage *Lineage
 }
+
+// Lineage is what ties a result to those of other subtasks and other jobs.
+type Lineage struct {
+	// Product is what later tasks get, and Holder the node that last made it.
+	Product *wire.Product
+	Holder  job.Peer
+	// Remake is set from the loss of the product until it has been made again. The subtask stays done meanwhile.
+	Remake *wire.Remake
+	// Key is set for a success that later jobs may use, and Cached for one that came from an earlier job.
+	Key    *wire.CacheKey
+	Cached bool
+	// Changed names the parts of the key that differ from those of the last success.
+	Changed []string
+}
+
+// Line returns the entry's Lineage, which may be the zero one.
+func (e Entry) Line() Lineage {
+	if e.Lineage == nil {
+		return Lineage{}
+	}
+	return *e.Lineage
+}
+
+// EditLine replaces the Lineage, since other copies of the entry share it.
+func (e *Entry) EditLine(edit func(*Lineage)) {
+	e.Lineage = new(e.Line())
+	edit(e.Lineage)
+}
+
+// Remaking reports whether the subtask has succeeded, and its product has yet to be made again.
+func (e Entry) Remaking() bool { return e.State == job.StateDone && e.Line().Remake != nil }
+
+// A checkpoint is stored as the archive of one of these attempt numbers. They are used in turn, so that
+// the one which is being written is neither the one on record nor the one that is being committed.
+const (
+	FirstCheckpoint = 1 << 30
+	LastCheckpoint  = FirstCheckpoint + 2
+)
 
 // FileNotes says what a subtask's output patterns did not bring.
 type FileNotes struct{ Missing, Skipped []string }
@@ -67,11 +109,25 @@ func (e *Entry) Progress() job.Progress {
 	if e.State != job.StateQueued {
 		p.Node = job.Peer(e.Node.GetId())
 	}
+	if e.Remaking() {
+		p.State, p.Node = job.StateQueued, job.Peer(e.Lineage.Remake.GetNode())
+	}
 	return p
 }
 
 // SetProgress takes over all but the node, which Details name.
 func (e *Entry) SetProgress(p job.Progress) {
+	if e.Remaking() {
+		remake := &wire.Remake{}
+		switch p.State {
+		case job.StateDone:
+			remake = nil
+		case job.StateRunning, job.StateQueued:
+			remake.Node = string(p.Node)
+		}
+		e.EditLine(func(l *Lineage) { l.Remake = remake })
+		p.State = job.StateDone
+	}
 	e.State, e.Task, e.Attempts, e.Failures, e.Losses = p.State, p.Task, p.Attempts, p.Failures, p.Losses
 }
 
@@ -98,7 +154,11 @@ func (e *Entry) Pack() *wire.Subtask {
 		Cause: e.Cause, OutputAttempt: uint32(e.Output), Archived: e.Archived, ArchiveChecksum: e.Checksum,
 		UnusedNumbers: e.Unused, CpuNanos: int64(e.CPU), PeakMem: e.PeakMem, Tender: e.Tender,
 	}
-	if e.Notes != nil {
+	if l := e.Lineage; l != nil {
+		packed.Product, packed.Holder, packed.Remake = l.Product, string(l.Holder), l.Remake
+		packed.CacheKey, packed.Cached, packed.Changed = l.Key, l.Cached, l.Changed
+	}
+	if packed.Checkpoint = e.Checkpoint; e.Notes != nil {
 		packed.Missing, packed.Skipped = e.Notes.Missing, e.Notes.Skipped
 	}
 	if e.Output > 0 && e.State != job.StateCancelled {
@@ -113,14 +173,24 @@ func Unpack(packed *wire.Subtask) *Entry {
 		// A number that is no state must not wrap round to one.
 		State: job.State(min(uint32(packed.GetState()), uint32(job.StateCancelled)+1)), Task: int(packed.GetTask()),
 		Attempts: int(packed.GetAttempts()), Failures: int(packed.GetFailures()), Losses: int(packed.GetLosses()),
-		Unused: packed.GetUnusedNumbers(),
+		Unused: packed.GetUnusedNumbers(), Checkpoint: packed.GetCheckpoint(),
 		Details: Details{
 			Manager: packed.GetManager(), Node: packed.GetNode(),
 			Started: time.Duration(packed.GetStartedNanos()), Elapsed: time.Duration(packed.GetElapsedNanos()),
 			Cause: packed.GetCause(), ExitCode: packed.GetExitCode(),
 			Output: int(packed.GetOutputAttempt()), Archived: packed.GetArchived(), Checksum: packed.ArchiveChecksum,
 			CPU: time.Duration(packed.GetCpuNanos()), PeakMem: packed.GetPeakMem(), Tender: packed.GetTender(),
-			Notes: NewFileNotes(packed.GetMissing(), packed.GetSkipped()),
+			Notes: NewFileNotes(packed.GetMissing(), packed.GetSkipped()), Lineage: unpackLineage(packed),
 		},
+	}
+}
+
+func unpackLineage(packed *wire.Subtask) *Lineage {
+	if packed.GetProduct() == nil && packed.GetCacheKey() == nil && len(packed.GetChanged()) == 0 {
+		return nil
+	}
+	return &Lineage{
+		Product: packed.GetProduct(), Holder: job.Peer(packed.GetHolder()), Remake: packed.GetRemake(),
+		Key: packed.GetCacheKey(), Cached: packed.GetCached(), Changed: packed.GetChanged(),
 	}
 }

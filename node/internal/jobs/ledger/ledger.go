@@ -22,7 +22,9 @@ type Ledger struct {
 	// entries has nil for a subtask that nothing has happened to.
 	entries []*Entry
 	counts  Counts
-	nodes   map[job.Peer]*wire.Peer
+	// stages has the counts of each task as submitted.
+	stages []Stage
+	nodes  map[job.Peer]*wire.Peer
 	// names has one copy of each peer that an entry names, however many subtasks it ran.
 	names map[job.Peer]*wire.Peer
 	// ends lists subtasks in the order in which they ended. One that is retried is listed again.
@@ -33,8 +35,13 @@ type Ledger struct {
 
 // New returns the ledger of a job in which nothing has happened.
 func New(j *spec.Job) *Ledger {
+	stages := make([]Stage, len(j.Groups))
+	for i, g := range j.Groups {
+		stages[i].Counts[job.StateQueued] = g.Count
+	}
 	return &Ledger{
-		job: j, entries: make([]*Entry, j.Subtasks), places: make([]uint32, j.Subtasks), counts: Counts{job.StateQueued: j.Subtasks},
+		stages: stages,
+		job:    j, entries: make([]*Entry, j.Subtasks), places: make([]uint32, j.Subtasks), counts: Counts{job.StateQueued: j.Subtasks},
 		nodes: map[job.Peer]*wire.Peer{}, names: map[job.Peer]*wire.Peer{},
 	}
 }
@@ -82,6 +89,9 @@ func (l *Ledger) put(s int, entry Entry) {
 	entry.Node, entry.Manager = l.intern(entry.Node), l.intern(entry.Manager)
 	l.entries[s] = &entry
 	l.counts.move(before.State, entry.State)
+	stage := &l.stages[l.job.GroupNumberOf(s)]
+	stage.tally(before, -1)
+	stage.tally(entry, +1)
 	switch {
 	case !entry.State.Ended():
 		l.places[s] = 0
@@ -119,6 +129,9 @@ func (l *Ledger) Entry(subtask int) Entry {
 
 // Counts returns the number of subtasks in each state.
 func (l *Ledger) Counts() Counts { return l.counts }
+
+// Stage returns the same of one task as submitted.
+func (l *Ledger) Stage(group int) Stage { return l.stages[group] }
 
 // CountsWith returns what Counts would be after a change to these entries.
 func (l *Ledger) CountsWith(entries map[int]*Entry) Counts {
@@ -163,4 +176,16 @@ func (c Counts) Open() int { return c[job.StateQueued] + c[job.StateRunning] }
 func (c *Counts) move(from, to job.State) {
 	c[from]--
 	c[to]++
+}
+
+// Stage is where the subtasks of one task stand.
+type Stage struct {
+	Counts Counts
+	Cached int
+}
+
+func (s *Stage) tally(e Entry, sign int) {
+	if s.Counts[e.State] += sign; e.State == job.StateDone && e.Line().Cached {
+		s.Cached += sign
+	}
 }

@@ -92,10 +92,7 @@ type node struct {
 
 func newTask(p *base.Peer, j *spec.Job, number int, s mesh.Stream) *task {
 	t := &task{peer: p, job: j, group: j.GroupOfTask(number), goroutines: base.NewGroup(), up: wire.NewLink(s), nodes: map[job.Peer]*node{}}
-	t.manager = job.NewManager(job.ManagerConfig{
-		Policy: j.Policy, Work: j.Work, InputBytes: float64(t.group.InputBytes),
-		Shared: j.Tasks[number].Count < t.group.Count, Actions: actions{t},
-	})
+	t.manager = job.NewManager(base.ManagerConfig(j, number, actions{t}))
 	return t
 }
 
@@ -139,6 +136,12 @@ func (t *task) obey(message *wire.ToManager) {
 			return
 		}
 		t.manager.Lend(attempts)
+	case *wire.ToManager_Whereabouts:
+		kind.Whereabouts.Each(func(s int, holder job.Peer, bytes int64) {
+			if t.group.Holds(s) {
+				t.manager.Near(s, holder, float64(bytes))
+			}
+		})
 	case *wire.ToManager_Recall:
 		t.manager.Recall(int(kind.Recall))
 	case *wire.ToManager_Withdraw:

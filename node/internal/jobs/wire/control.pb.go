@@ -1945,7 +1945,7 @@ type Subtask struct {
 	UnusedNumbers []uint32 `protobuf:"varint,24,rep,packed,name=unused_numbers,json=unusedNumbers" json:"unused_numbers,omitempty"`
 	// The files that later tasks get, and the node that last made them.
 	Product    *Product    `protobuf:"bytes,25,opt,name=product" json:"product,omitempty"`
-	Holder     *Peer       `protobuf:"bytes,26,opt,name=holder" json:"holder,omitempty"`
+	Holder     string      `protobuf:"bytes,26,opt,name=holder" json:"holder,omitempty"`
 	Remake     *Remake     `protobuf:"bytes,27,opt,name=remake" json:"remake,omitempty"`
 	Checkpoint *Checkpoint `protobuf:"bytes,28,opt,name=checkpoint" json:"checkpoint,omitempty"`
 	// The result is that of an earlier job.
@@ -2165,11 +2165,11 @@ func (x *Subtask) GetProduct() *Product {
 	return nil
 }
 
-func (x *Subtask) GetHolder() *Peer {
+func (x *Subtask) GetHolder() string {
 	if x != nil {
 		return x.Holder
 	}
-	return nil
+	return ""
 }
 
 func (x *Subtask) GetRemake() *Remake {
@@ -2855,7 +2855,7 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\vcpu_granted\x18\x06 \x01(\x01R\n" +
 	"cpuGranted\x12\x1f\n" +
 	"\vmem_granted\x18\a \x01(\x01R\n" +
-	"memGranted\"\x9c\t\n" +
+	"memGranted\"\x85\t\n" +
 	"\aSubtask\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x03R\x05index\x12\x12\n" +
 	"\x04item\x18\x02 \x01(\tR\x04item\x12\x1b\n" +
@@ -2882,8 +2882,8 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\askipped\x18\x16 \x03(\tR\askipped\x120\n" +
 	"\x10archive_checksum\x18\x17 \x01(\aB\x05\xaa\x01\x02\b\x01R\x0farchiveChecksum\x12%\n" +
 	"\x0eunused_numbers\x18\x18 \x03(\rR\runusedNumbers\x122\n" +
-	"\aproduct\x18\x19 \x01(\v2\x18.orthant.jobs.v1.ProductR\aproduct\x12-\n" +
-	"\x06holder\x18\x1a \x01(\v2\x15.orthant.jobs.v1.PeerR\x06holder\x12/\n" +
+	"\aproduct\x18\x19 \x01(\v2\x18.orthant.jobs.v1.ProductR\aproduct\x12\x16\n" +
+	"\x06holder\x18\x1a \x01(\tR\x06holder\x12/\n" +
 	"\x06remake\x18\x1b \x01(\v2\x17.orthant.jobs.v1.RemakeR\x06remake\x12;\n" +
 	"\n" +
 	"checkpoint\x18\x1c \x01(\v2\x1b.orthant.jobs.v1.CheckpointR\n" +
@@ -3052,22 +3052,21 @@ var file_node_internal_jobs_wire_control_proto_depIdxs = []int32{
 	28, // 51: orthant.jobs.v1.Subtask.node:type_name -> orthant.jobs.v1.Peer
 	36, // 52: orthant.jobs.v1.Subtask.tender:type_name -> orthant.jobs.v1.Tender
 	37, // 53: orthant.jobs.v1.Subtask.product:type_name -> orthant.jobs.v1.Product
-	28, // 54: orthant.jobs.v1.Subtask.holder:type_name -> orthant.jobs.v1.Peer
-	19, // 55: orthant.jobs.v1.Subtask.remake:type_name -> orthant.jobs.v1.Remake
-	20, // 56: orthant.jobs.v1.Subtask.checkpoint:type_name -> orthant.jobs.v1.Checkpoint
-	21, // 57: orthant.jobs.v1.Subtask.cache_key:type_name -> orthant.jobs.v1.CacheKey
-	37, // 58: orthant.jobs.v1.Checkpoint.product:type_name -> orthant.jobs.v1.Product
-	38, // 59: orthant.jobs.v1.Preview.machines:type_name -> orthant.jobs.v1.Enlistment
-	35, // 60: orthant.jobs.v1.Preview.waiting:type_name -> orthant.jobs.v1.Waiting
-	23, // 61: orthant.jobs.v1.Preview.commands:type_name -> orthant.jobs.v1.PlannedCommand
-	25, // 62: orthant.jobs.v1.Header.job:type_name -> orthant.jobs.v1.Signed
-	28, // 63: orthant.jobs.v1.Header.via:type_name -> orthant.jobs.v1.Peer
-	27, // 64: orthant.jobs.v1.Header.annex:type_name -> orthant.jobs.v1.Annex
-	65, // [65:65] is the sub-list for method output_type
-	65, // [65:65] is the sub-list for method input_type
-	65, // [65:65] is the sub-list for extension type_name
-	65, // [65:65] is the sub-list for extension extendee
-	0,  // [0:65] is the sub-list for field type_name
+	19, // 54: orthant.jobs.v1.Subtask.remake:type_name -> orthant.jobs.v1.Remake
+	20, // 55: orthant.jobs.v1.Subtask.checkpoint:type_name -> orthant.jobs.v1.Checkpoint
+	21, // 56: orthant.jobs.v1.Subtask.cache_key:type_name -> orthant.jobs.v1.CacheKey
+	37, // 57: orthant.jobs.v1.Checkpoint.product:type_name -> orthant.jobs.v1.Product
+	38, // 58: orthant.jobs.v1.Preview.machines:type_name -> orthant.jobs.v1.Enlistment
+	35, // 59: orthant.jobs.v1.Preview.waiting:type_name -> orthant.jobs.v1.Waiting
+	23, // 60: orthant.jobs.v1.Preview.commands:type_name -> orthant.jobs.v1.PlannedCommand
+	25, // 61: orthant.jobs.v1.Header.job:type_name -> orthant.jobs.v1.Signed
+	28, // 62: orthant.jobs.v1.Header.via:type_name -> orthant.jobs.v1.Peer
+	27, // 63: orthant.jobs.v1.Header.annex:type_name -> orthant.jobs.v1.Annex
+	64, // [64:64] is the sub-list for method output_type
+	64, // [64:64] is the sub-list for method input_type
+	64, // [64:64] is the sub-list for extension type_name
+	64, // [64:64] is the sub-list for extension extendee
+	0,  // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_node_internal_jobs_wire_control_proto_init() }

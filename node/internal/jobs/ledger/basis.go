@@ -1,0 +1,59 @@
+package ledger
+
+import (
+	"crypto/sha256"
+	"fmt"
+
+	"github.com/orthant/orthant/node/internal/jobs/spec"
+)
+
+// Bases says what each subtask gets from those that it waits for, as a digest. Those must have succeeded.
+type Bases struct {
+	job      *spec.Job
+	line     func(subtask int) Lineage
+	versions [][]byte
+}
+
+// NewBases takes the way to each subtask's Lineage.
+func NewBases(j *spec.Job, line func(subtask int) Lineage) *Bases {
+	return &Bases{job: j, line: line, versions: make([][]byte, len(j.Groups))}
+}
+
+// Of returns nil for a subtask that waits for none.
+func (b *Bases) Of(subtask int) []byte {
+	g, hash := b.job.GroupOf(subtask), sha256.New()
+	if !g.Waits() {
+		return nil
+	}
+	if g.Source != spec.NoGroup {
+		fmt.Fprintf(hash, "%x\n", b.token(b.job.Counterpart(subtask, g.Source)))
+	}
+	for _, awaited := range g.Awaited {
+		fmt.Fprintf(hash, "%q %x\n", b.job.Groups[awaited].GetName(), b.Version(awaited))
+	}
+	return hash.Sum(nil)
+}
+
+// Version stands for all that a task gives to those that come after it. It is worked out once, until Forget.
+func (b *Bases) Version(group int) []byte {
+	if g := &b.job.Groups[group]; b.versions[group] == nil {
+		hash := sha256.New()
+		for s := g.First; s < g.First+g.Count; s++ {
+			fmt.Fprintf(hash, "%d %x\n", b.job.Index(s), b.token(s))
+		}
+		b.versions[group] = hash.Sum(nil)
+	}
+	return b.versions[group]
+}
+
+// Forget follows a change to one of a task's results.
+func (b *Bases) Forget(group int) { b.versions[group] = nil }
+
+// token stands for one subtask's files. If those do not travel, as on a shared file system, its cache key must stand for them.
+func (b *Bases) token(subtask int) string {
+	line := b.line(subtask)
+	if line.Product == nil || b.job.GroupOf(subtask).GetChdir() != "" {
+		return string(line.Product.GetFingerprint()) + string(line.Key.GetDigest())
+	}
+	return string(line.Product.GetFingerprint())
+}
