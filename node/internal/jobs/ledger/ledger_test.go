@@ -94,7 +94,8 @@ func TestAnEntryIsReadBackAsItWasStored(t *testing.T) {
 		Manager: &wire.Peer{Id: "a"}, Node: &wire.Peer{Id: "b"}, Started: time.Minute, Elapsed: time.Second, Cause: "why", ExitCode: 7,
 		Archived: true, Output: 3, Checksum: new(uint32(9)), CPU: time.Millisecond, PeakMem: 1 << 20,
 		Tender: &wire.Tender{Federation: "f"}, Notes: &FileNotes{Missing: []string{"*.png"}, Skipped: []string{"a pipe"}},
-	}}
+		Lineage: &Lineage{Product: &wire.Product{Size: 1}, Holder: "b", Remake: &wire.Remake{}, Key: &wire.CacheKey{Identity: 2}, Cached: true, Changed: []string{"item"}},
+	}, Checkpoint: &wire.Checkpoint{Number: FirstCheckpoint}}
 	for field, value := range reflect.ValueOf(entry.Details).Fields() {
 		if value.IsZero() {
 			t.Errorf("the test leaves out %s", field.Name)

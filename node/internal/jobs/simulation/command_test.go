@@ -24,6 +24,15 @@ type command struct {
 	outcome     job.Outcome
 	// reported is set once its result has reached a request manager.
 	reported bool
+
+	// preparing is set until it has the files that it starts with, and starved if it never got them.
+	preparing *preparation
+	starved   bool
+	basis     []byte
+	inputs    []string
+	value     string
+	product   *wire.Product
+	steps     int
 }
 
 func (c *command) String() string {
@@ -36,6 +45,9 @@ func (n *nodeLife) Start(s job.Session, a job.Attempt) {
 	n.wantAlone(c)
 	n.runs, n.ofSubtask[a.Subtask], n.held[a] = append(n.runs, c), append(n.ofSubtask[a.Subtask], c), c
 	n.journal[s.Job] = append(n.journal[s.Job], a)
+	if n.maxRunning > 0 && len(n.world.running()) > n.maxRunning {
+		n.t.Fatalf("%v run at once, past the limit of %d", n.world.running(), n.maxRunning)
+	}
 	if n.running++; n.running > n.cores {
 		n.t.Fatalf("%s runs %d commands on %d cores", n.id, n.running, n.cores)
 	}
@@ -46,11 +58,26 @@ func (n *nodeLife) Start(s job.Session, a job.Attempt) {
 			return
 		}
 	}
+	if n.job.GroupOf(a.Subtask).Briefed() {
+		c.preparing = &preparation{}
+		n.ask(c)
+	} else {
+		n.begin(c)
+	}
+}
+
+// begin follows the arrival of a command's files.
+func (n *nodeLife) begin(c *command) {
 	work := n.work
 	if n.takes != nil {
 		work = n.takes
 	}
-	n.workFor(c, seconds(work(a.Subtask)/n.speed))
+	if c.left = seconds(work(c.Subtask)/n.speed - float64(c.steps)); !c.paused {
+		n.workFor(c, c.left)
+	}
+	if len(n.job.GroupOf(c.Subtask).GetCheckpoints()) > 0 {
+		n.save(c)
+	}
 }
 
 func (n *nodeLife) workFor(c *command, d time.Duration) {
@@ -65,6 +92,7 @@ func (n *nodeLife) workFor(c *command, d time.Duration) {
 		case n.fails(c.Attempt):
 			n.exit(c, job.Failed)
 		default:
+			n.produce(c)
 			n.exit(c, job.Succeeded)
 		}
 	})
@@ -79,8 +107,9 @@ func (n *nodeLife) Pause(_ job.Key, a job.Attempt) {
 func (n *nodeLife) Thaw(_ job.Key, a job.Attempt) {
 	c := n.held[a]
 	n.wantAlone(c)
-	c.paused = false
-	n.workFor(c, c.left)
+	if c.paused = false; c.preparing == nil && !c.starved {
+		n.workFor(c, c.left)
+	}
 }
 
 func (n *nodeLife) Stop(_ job.Key, a job.Attempt) {

@@ -20,6 +20,8 @@ type fleet struct {
 	*opening
 	key   job.Key
 	lines []*line
+	// offered has the archive of each product that nodes may fetch from here.
+	offered map[string]job.Attempt
 	// stopped is set once the run has been told that the peer is stopping.
 	stopped bool
 }

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/scheduler/job"
 	"github.com/orthant/orthant/space"
@@ -31,8 +32,7 @@ type session struct {
 
 func (w *world) startServiceManager(up *managerLine, host *machine, task int) *serviceManager {
 	m := &serviceManager{world: w, host: host, task: task, up: up, sessions: map[job.Peer]*session{}}
-	shared := w.job.Tasks[task].Count < w.job.GroupOfTask(task).Count
-	m.manager = job.NewManager(job.ManagerConfig{Policy: w.job.Policy, Work: w.job.Work, Shared: shared, Actions: m})
+	m.manager = job.NewManager(base.ManagerConfig(w.job, task, m))
 	w.managers = append(w.managers, m)
 	w.every(func() bool { return !m.stopped }, func() { m.update(func() {}) })
 	if host != nil {
@@ -72,6 +72,8 @@ func (m *serviceManager) obey(message *wire.ToManager) {
 	switch kind := message.GetKind().(type) {
 	case *wire.ToManager_Lend:
 		m.manager.Lend(kind.Lend.Unpack())
+	case *wire.ToManager_Whereabouts:
+		kind.Whereabouts.Each(func(s int, holder job.Peer, bytes int64) { m.manager.Near(s, holder, float64(bytes)) })
 	case *wire.ToManager_Recall:
 		m.manager.Recall(int(kind.Recall))
 	case *wire.ToManager_Withdraw:

@@ -29,6 +29,8 @@ type machine struct {
 	deferred []func()
 	// journal has the attempts that began. It outlives the process, but not a reboot.
 	journal map[job.Key][]job.Attempt
+	// cache has the digests of its products.
+	cache map[string]bool
 	// taken stands for other jobs that have all its cores.
 	taken bool
 	// broken, if set, may end an attempt at once, given how many others run.
@@ -178,6 +180,9 @@ func (n *nodeLife) greet(l *nodeLine, greeting *wire.Greeting) {
 		n.node.Hold(l.key, false)
 		l.toRequestManager(func() { l.session.Answered(answer) })
 		n.node.Resend(l.key)
+		for _, c := range n.commands() {
+			n.ask(c)
+		}
 	})
 }
 
@@ -239,6 +244,8 @@ func (n *nodeLife) obeyNewer(l *nodeLine, message *wire.ToNode) {
 	case *wire.ToNode_Kept:
 		n.node.Keep(l.key, kind.Kept)
 		l.report(&wire.FromNode{Kind: &wire.FromNode_Kept{Kept: kind.Kept}})
+	default:
+		n.obeyAboutProducts(l, message)
 	}
 }
 
@@ -279,7 +286,10 @@ var (
 func (n *nodeLife) Report(key job.Key, a job.Attempt, outcome job.Outcome) {
 	result := &wire.Result{Start: &wire.Start{Attempt: wire.PackAttempt(a)}, Outcome: outcomes[outcome], Blame: blames[outcome]}
 	c := n.held[a]
-	if c != nil {
+	if c != nil && c.starved {
+		result.Blame = wire.Result_UPSTREAM
+	} else if c != nil {
+		result.Product, result.Basis = c.product, c.basis
 		if result.HasArchive = n.leavesFiles(a.Subtask); !result.GetHasArchive() {
 			result.Output = &wire.InlineOutput{Stdout: []byte(c.printed)}
 		}

@@ -7,6 +7,7 @@ import (
 	"github.com/orthant/orthant/node/internal/jobs/request/decide"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/scheduler/job"
 )
 
 // opening is one opening of the job by a process.
@@ -74,7 +75,7 @@ func (r *opening) beginRun(signed *spec.Job) decide.Fleet {
 	if r.current != nil {
 		r.t.Fatal("a run began before the last had ended")
 	}
-	r.current = &fleet{opening: r, key: signed.Hash}
+	r.current = &fleet{opening: r, key: signed.Hash, offered: map[string]job.Attempt{}}
 	return r.current
 }
 

@@ -97,7 +97,8 @@ func (u *user) retry(subtasks ...int) *answer { return u.retryAs(nil, subtasks..
 func (u *user) retryAs(amended *spec.Job, subtasks ...int) *answer {
 	r, a := u.request, &answer{}
 	for s, end := range u.ends {
-		end.undoable = end.undoable || chosen(subtasks, s) && end.GetState() != wire.State_DONE
+		onABranch := end.GetState() == wire.State_CANCELLED && end.GetCause() != ""
+		end.undoable = end.undoable || onABranch || chosen(subtasks, s) && end.GetState() != wire.State_DONE
 	}
 	u.retrying++
 	u.log("retry %v, amended: %v", subtasks, amended != nil)

@@ -50,6 +50,8 @@ type world struct {
 	// keepers stands in for a group. It is nil for a job that can have none, and with a real group.
 	keepers *keepers
 
+	pipeline
+
 	draft *wire.Job
 	job   *spec.Job
 	disk  *disk
@@ -78,9 +80,10 @@ func newWorld(t testing.TB, seed uint64, subtasks int, cores ...int) *world {
 		ofSubtask: map[int][]*command{}, stopTakes: latency,
 		work: func(int) float64 { return 1 }, fails: func(job.Attempt) bool { return false }, leavesFiles: func(int) bool { return false },
 	}
-	w.disk = newDisk(w)
+	w.disk, w.blobs, w.earlier = newDisk(w), map[string]string{}, map[string]ledger.Details{}
 	for i, n := range cores {
 		m := &machine{world: w, id: job.Peer(fmt.Sprint("m", i)), name: fmt.Sprint("m", i), cores: n, speed: 1, rate: 1, edition: wire.Edition, journal: map[job.Key][]job.Attempt{}}
+		m.cache = map[string]bool{}
 		m.boot()
 		w.machines = append(w.machines, m)
 	}
@@ -125,7 +128,7 @@ func (w *world) submit(requestManager job.Peer, annex *wire.Annex) {
 		task := draft.GetTasks()[s/w.groupSize]
 		task.Items = append(task.Items, &wire.Item{Text: "item", EstimateNanos: int64(seconds(w.work(s)))})
 	}
-	w.draft = draft
+	w.draft, draft.Tasks, draft.MaxRunning = draft, append(draft.Tasks, w.tasks...), uint32(w.maxRunning)
 	err := spec.Complete(draft, nil)
 	if err == nil {
 		w.job, err = spec.Sign(ownerKey, draft, annex)
@@ -133,7 +136,7 @@ func (w *world) submit(requestManager job.Peer, annex *wire.Annex) {
 	if err != nil {
 		w.t.Fatal(err)
 	}
-	w.disk.mark = ledger.Unfinished
+	w.subtasks, w.disk.mark = w.job.Subtasks, ledger.Unfinished
 	w.disk.write(ledger.Change{Header: &wire.Header{Job: w.job.Signed, Annex: w.job.Annex, Durable: w.durable}, Summary: ledger.NewSummary(w.job, submitted)})
 }
 

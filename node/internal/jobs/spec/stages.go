@@ -114,6 +114,11 @@ func (j *Job) Staged() bool {
 	return slices.ContainsFunc(j.Groups, func(g Group) bool { return g.Waits() || g.GetCache() })
 }
 
+// HasProducts reports whether nodes may make products for the job, or start with them.
+func (j *Job) HasProducts() bool {
+	return slices.ContainsFunc(j.Groups, func(g Group) bool { return g.Briefed() || g.GetTemporary() })
+}
+
 // Caches reports whether some task uses the cache.
 func (j *Job) Caches() bool {
 	return slices.ContainsFunc(j.Groups, func(g Group) bool { return g.GetCache() })

@@ -3,6 +3,7 @@ package decide
 import (
 	"errors"
 	"maps"
+	"slices"
 
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
@@ -51,6 +52,8 @@ func (m *Manager) cancelSome(subtasks []int, answer func(error)) {
 		return
 	}
 	r := m.run
+	// The record has one that is being remade as open.
+	subtasks = slices.DeleteFunc(slices.Clone(subtasks), func(s int) bool { return m.latest(s).Remaking() })
 	awaited := map[int]int{}
 	for _, s := range subtasks {
 		if p := r.record.Progress(s); p.State == job.StateRunning && r.nodes[p.Node].halts() {
@@ -135,7 +138,7 @@ func (s *NodeSession) heardWhileClosing(message *wire.FromNode) {
 	case *wire.FromNode_Started:
 		a := kind.Started.GetAttempt().Unpack()
 		if r.record.Given(s.node.id, a) && a.Number > r.m.latest(a.Subtask).Attempts {
-			r.edit(a.Subtask).Attempts = a.Number
+			r.m.edit(a.Subtask).Attempts = a.Number
 		}
 		if !s.node.halting {
 			s.dropAtOnce(a)
@@ -167,7 +170,7 @@ func (s *NodeSession) wantsLastOutput(a job.Attempt) bool {
 	p := s.run.record.Progress(a.Subtask)
 	wasRunning := s.run.stopping[a.Subtask] == s.node.id && a.Number == p.Attempts
 	justStarted := s.node.halting && a.Number == p.Attempts+1
-	return p.State == job.StateCancelled && (wasRunning || justStarted)
+	return p.State == job.StateCancelled && (wasRunning || justStarted) && !s.run.m.latest(a.Subtask).Remaking()
 }
 
 // keepLastOutput takes in the result of a command that a cancellation stopped.

@@ -156,6 +156,9 @@ func (m *Manager) release(stored *batch) {
 	if m.run == nil {
 		return
 	}
+	if m.run.flow != nil && !m.run.closing {
+		m.run.flowStored(stored.Entries)
+	}
 	for _, n := range stored.enrolled {
 		m.run.greet(n)
 	}

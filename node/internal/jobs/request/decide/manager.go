@@ -19,6 +19,7 @@ import (
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/scheduler/job"
 )
 
 // Never is what Flush returns when only an event can give it something to do.
@@ -76,6 +77,10 @@ type Fleet interface {
 	Appoint(session *ManagerSession) ManagerLine
 	// CheckInputs reads this peer's copy of the inputs of a task as submitted.
 	CheckInputs(group int, done func(error))
+	// Offer lets the job's nodes fetch a product, which this peer makes from one of its archives when they do.
+	Offer(product *wire.Product, archive job.Attempt)
+	// Recall looks subtasks up among the submitter's earlier jobs, and has an answer for each.
+	Recall(queries []Query, done func([]Recollection))
 	// GiveUp waits for a time, and then tries for a while to deliver the notice to a node that is out of reach. It outlives the run.
 	GiveUp(node *wire.Peer, notice *wire.GivenUp, wait time.Duration)
 	// End comes last, when every line has been hung up and the run's last commit is over.

@@ -187,6 +187,9 @@ func (r *run) Dismiss(t int, id job.Peer) {
 }
 
 func (r *run) Lend(t int, attempts []job.Attempt) {
+	if known := r.whereabouts(t, attempts); known != nil {
+		r.tell(t, &wire.ToManager{Kind: &wire.ToManager_Whereabouts{Whereabouts: known}})
+	}
 	r.tell(t, &wire.ToManager{Kind: &wire.ToManager_Lend{Lend: wire.PackAttempts(attempts)}})
 }
 

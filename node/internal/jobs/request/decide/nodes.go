@@ -22,6 +22,8 @@ type NodeLine interface {
 	Supply(group int, done func(unreadable bool))
 	// Pull tries once to fetch an archive into a draft. With noRoom, the failure is this peer's.
 	Pull(a job.Attempt, done func(archive ledger.Archive, noRoom bool, err error))
+	// PullCheckpoint does the same for a checkpoint. The caller gives the draft its attempt.
+	PullCheckpoint(saving *wire.Saving, done func(archive ledger.Archive, err error))
 	HangUp()
 }
 
@@ -39,6 +41,8 @@ type node struct {
 	leased bool
 	// mayExtend is set until it is known not to extend that lease by itself.
 	mayExtend bool
+	// summoned is set if it was enrolled only for the products that it holds.
+	summoned bool
 	// closed is set once it has been told to forget the job, and left once it is known to run nothing of it.
 	closed, left bool
 }
@@ -66,6 +70,8 @@ type NodeSession struct {
 	// pulls has each result whose archive has yet to arrive. Those in waitingPulls have not been asked for.
 	pulls        map[job.Attempt]*pull
 	waitingPulls []*pull
+	// savings has the commands whose checkpoints are being pulled.
+	savings map[job.Attempt]bool
 	// supplying counts the transfers of inputs.
 	supplying int
 	// halted is set once the node has reported every command that a cancellation stopped.
@@ -89,6 +95,7 @@ func (r *run) Strike(id job.Peer) {
 	}
 	delete(r.nodes, id)
 	r.endStraysOn(id)
+	r.holderGone(id)
 	r.struck = append(r.struck, id)
 }
 
@@ -116,7 +123,7 @@ func (r *run) greet(n *node) {
 		return
 	}
 	r.reviewKept()
-	n.session = &NodeSession{run: r, node: n, began: r.now(), pulls: map[job.Attempt]*pull{}, kept: r.kept, unconfirmed: 1}
+	n.session = &NodeSession{run: r, node: n, began: r.now(), pulls: map[job.Attempt]*pull{}, savings: map[job.Attempt]bool{}, kept: r.kept, unconfirmed: 1}
 	n.mayExtend = n.mayExtend || !r.kept
 	greeting := &wire.Greeting{
 		Job: r.job.Signed, Annex: r.job.Annex, Epoch: r.record.Epoch(), Durable: r.m.config.Durable,
@@ -149,6 +156,7 @@ func (s *NodeSession) Answered(answer *wire.Answer) {
 	r.record.NodeUp(r.now(), n.id, slices.DeleteFunc(held, s.disown))
 	s.confirmKept()
 	s.tellKept()
+	r.holderUp(n.id)
 }
 
 // Heard reports a message from the node.
@@ -176,6 +184,8 @@ func (s *NodeSession) Heard(message *wire.FromNode) {
 		s.resulted(kind.Result)
 	case *wire.FromNode_NeedsInputs:
 		s.supply(int(kind.NeedsInputs))
+	default:
+		s.heardOfProducts(message)
 	}
 }
 
@@ -199,7 +209,7 @@ func (s *NodeSession) Ended(err error, gone bool) {
 	// A node that refuses one keeper may be running commands for another.
 	mayRun := n.leased && len(r.m.keepers.Rosters()) > 0
 	// A peer's commands die with it, so there is no lease to wait out.
-	if gone || refused && !mayRun {
+	if gone || refused && !mayRun || n.summoned && !n.leased {
 		r.m.config.Log.Debug("lost a service node", "job", r.job.ID, "node", n.peer.Label(), "error", err)
 		n.left = true
 		r.record.NodeGone(n.id)

@@ -51,7 +51,7 @@ func (s *NodeSession) resulted(result *wire.Result) {
 	s.run.endStray(s.node.id, a)
 	switch {
 	case s.pulls[a] != nil || s.disown(a):
-	case hasArchive(result) && s.wanted(a):
+	case s.wanted(a) && (s.needsArchive(result) || s.lastCheckpoint(result) != nil):
 		s.queuePull(result)
 	default:
 		s.finished(result, nil)
@@ -60,6 +60,11 @@ func (s *NodeSession) resulted(result *wire.Result) {
 
 func hasArchive(result *wire.Result) bool {
 	return result.GetOutput() == nil && (result.GetOutcome() == wire.Result_SUCCEEDED || result.GetOutcome() == wire.Result_FAILED || result.GetHasArchive())
+}
+
+// needsArchive is false of a remake, whose output nobody is shown.
+func (s *NodeSession) needsArchive(result *wire.Result) bool {
+	return hasArchive(result) && !s.run.m.latest(attemptOf(result).Subtask).Remaking()
 }
 
 // wanted reports whether an attempt's output is still of use.
@@ -84,7 +89,10 @@ func (s *NodeSession) judge(result *wire.Result, archive *ledger.Archive) {
 	r, id, a := s.run, s.node.id, attemptOf(result)
 	group := r.job.Tasks[r.record.Progress(a.Subtask).Task].Group
 	news, cause := &r.groups[group], wire.Clip(result.GetCause())
-	outcome := s.outcomeOf(result, news)
+	outcome, remaking := s.outcomeOf(result, news), r.m.latest(a.Subtask).Remaking()
+	if result.GetBlame() == wire.Result_UPSTREAM {
+		r.m.edit(a.Subtask).SetUnused(a.Number, true)
+	}
 	switch outcome {
 	case job.Succeeded:
 		news.succeeded = true
@@ -97,6 +105,16 @@ func (s *NodeSession) judge(result *wire.Result, archive *ledger.Archive) {
 		r.checkInputs(group)
 	}
 	switch recorded := r.record.Finished(id, a, outcome); {
+	case remaking:
+		if archive != nil {
+			r.m.config.Disk.Discard(*archive)
+		}
+		if recorded && outcome == job.Succeeded {
+			r.remade(a.Subtask, id, result.GetProduct().Checked())
+		} else {
+			r.edit(a.Subtask).Cause = cause
+		}
+		return
 	case recorded && outcome == job.BadInput:
 		r.edit(a.Subtask).Cause = news.badInput.Error()
 		for t, task := range r.job.Tasks {
@@ -105,7 +123,9 @@ func (s *NodeSession) judge(result *wire.Result, archive *ledger.Archive) {
 			}
 		}
 	case recorded:
-		s.describe(result, archive)
+		if s.describe(result, archive); r.flow != nil {
+			r.trace(a.Subtask, id, result)
+		}
 	case a.Number < 1 || a.Number > r.record.Progress(a.Subtask).Attempts:
 		// The job never gave this attempt out.
 		if archive != nil {
@@ -119,6 +139,9 @@ func (s *NodeSession) judge(result *wire.Result, archive *ledger.Archive) {
 func (s *NodeSession) outcomeOf(result *wire.Result, news *groupNews) job.Outcome {
 	switch result.GetOutcome() {
 	case wire.Result_SUCCEEDED:
+		if s.run.isStale(result) {
+			return job.Unable
+		}
 		return job.Succeeded
 	case wire.Result_FAILED:
 		// A node of the first release gives no blame, but words the end of a command that ran in one of these ways.
@@ -129,6 +152,8 @@ func (s *NodeSession) outcomeOf(result *wire.Result, news *groupNews) job.Outcom
 		return job.Failed
 	}
 	switch {
+	case result.GetBlame() == wire.Result_UPSTREAM:
+		return job.Unable
 	case result.GetBlame() != wire.Result_MACHINE && result.GetBlame() != wire.Result_SUBMITTER:
 		return job.Lost
 	case news.badInput != nil && !news.succeeded:

@@ -30,6 +30,7 @@ func (m *Manager) Retry(subtasks []int, amended *spec.Job, done func(requeued in
 			answer(err)
 			return
 		}
+		q.subtasks = m.withBranches(subtasks)
 		switch chosen := m.latestCounts(subtasks); {
 		case m.working() && amended == nil:
 			m.requeue(q)
@@ -100,8 +101,9 @@ func (m *Manager) sweep(q *retry) {
 }
 
 func (m *Manager) requeue(q *retry) {
+	m.run.forgiveRemakes()
 	for s := range m.each(q.subtasks) {
-		if m.run.record.RetrySubtask(s) {
+		if !m.latest(s).Remaking() && m.run.record.RetrySubtask(s) {
 			q.requeued++
 		}
 	}
@@ -113,7 +115,7 @@ func (m *Manager) Spoil(a job.Attempt, cause error, done func()) {
 	spoilt := map[int]*ledger.Entry{}
 	if entry := m.latest(a.Subtask); entry.Output == a.Number {
 		if m.working() {
-			m.run.record.Spoil(a.Subtask)
+			m.run.spoil(a.Subtask)
 			entry = m.latest(a.Subtask)
 		}
 		if entry.State == job.StateDone {

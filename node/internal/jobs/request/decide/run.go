@@ -25,6 +25,8 @@ type run struct {
 	fleet  Fleet
 	record *job.Record
 	timers timers
+	// flow is nil in a job with no stages and no products.
+	flow *flow
 
 	nodes    map[job.Peer]*node
 	managers map[int]*ManagerSession
@@ -76,6 +78,13 @@ func (m *Manager) startRun(signed *spec.Job) {
 		Work: signed.Work, Actions: r, Blame: r, Renewals: r.renewals, MayLend: r.mayLend,
 		Skipped: func(a job.Attempt) { m.edit(a.Subtask).SetUnused(a.Number, true) },
 	}
+	if signed.Staged() || signed.HasProducts() {
+		r.startFlow()
+		config.Ready = r.ready
+	}
+	if signed.MaxRunning > 0 {
+		config.MostOut = func() int { return signed.MaxRunning - len(r.strays) }
+	}
 	for s := range config.Progress {
 		entry := m.latest(s)
 		config.Progress[s] = entry.Progress()
@@ -107,7 +116,7 @@ func (r *run) flush(now time.Duration) {
 		return
 	}
 	r.reviewKept()
-	if r.record.Flush(now); r.record.Ended() {
+	if r.flushRecord(); r.record.Ended() {
 		r.m.hurry = true
 	}
 	if (len(r.struck) > 0 || r.sweeping) && r.record.Settled() {
@@ -122,7 +131,7 @@ func (r *run) flush(now time.Duration) {
 // mayLend waits until the attempt before is over, and its end is stored. So a crash leaves at most one number of a subtask unsaved.
 func (r *run) mayLend(s int) bool {
 	attempts := r.record.Progress(s).Attempts
-	current := func(e ledger.Entry) bool { return e.State == job.StateQueued && e.Attempts == attempts }
+	current := func(e ledger.Entry) bool { return e.Progress().State == job.StateQueued && e.Attempts == attempts }
 	if !current(r.m.latest(s)) {
 		r.edit(s)
 	}
@@ -154,21 +163,31 @@ func (r *run) meet(id job.Peer, name string) {
 // named returns nil for a peer that has had no part in the job.
 func (r *run) named(id job.Peer) *wire.Peer { return cmp.Or(r.names[id], r.m.ledger.Named(id)) }
 
-// edit is Manager.edit, with the entry brought up to the record.
+// edit is Manager.edit, with the entry brought up to the record. While a subtask is being remade,
+// what the caller writes is not stored, since its result must stand.
 func (r *run) edit(s int) *ledger.Entry {
 	entry := r.m.edit(s)
 	if !r.closing {
 		entry.SetProgress(r.record.Progress(s))
+	}
+	if r.flow != nil && entry.Remaking() {
+		return r.scratchOf(s)
 	}
 	return entry
 }
 
 // Save is an action of the record's.
 func (r *run) Save(s int) {
-	hadEnded := r.m.latest(s).State.Ended()
+	before := r.m.latest(s)
 	entry := r.edit(s)
-	if hadEnded && !entry.State.Ended() {
+	if before.Remaking() {
+		return
+	}
+	if before.State.Ended() && !entry.State.Ended() {
 		entry.Details = ledger.Details{}
+	}
+	if r.flow != nil {
+		r.flowChanged(s, before.State, entry.State)
 	}
 	if entry.State != job.StateRunning {
 		delete(r.running, s)

@@ -23,6 +23,11 @@ func (m *Manager) Subtask(s int) *wire.Subtask {
 	}
 	shown := entry.Pack()
 	shown.Index, shown.Item, shown.TaskName = m.Job().Index(s), m.Job().Item(s), m.Job().TaskName(entry.Task)
+	shown.Columns, shown.Values = m.Job().GroupOf(s).Columns(), m.Job().Values(s)
+	shown.Product, shown.Holder, shown.Remake, shown.CacheKey, shown.Checkpoint = nil, "", nil, nil, nil
+	if m.run != nil && m.run.flow != nil && shown.GetChanged() == nil {
+		shown.Changed = m.run.flow.missed[s]
+	}
 	switch {
 	case entry.State == job.StateRunning && m.holding() && (unstoredEnd || m.run.isArriving(s)):
 		shown.State, shown.Waiting = wire.State_QUEUED, unstored
@@ -62,6 +67,9 @@ func (m *Manager) waitingOf(s int) *wire.Waiting {
 		if awaited := r.awaited(); awaited != nil {
 			return awaited
 		}
+	}
+	if why := r.heldBack(s); why != nil {
+		return why
 	}
 	if manager := r.managers[r.record.Progress(s).Task]; manager != nil && manager.outlook.GetWaiting() != nil {
 		return manager.outlook.GetWaiting()

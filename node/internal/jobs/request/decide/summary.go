@@ -30,11 +30,11 @@ func (m *Manager) Summary() *wire.Summary {
 	counts := m.ledger.Counts()
 	open, running := counts.Open(), 0
 	if m.run != nil {
-		running = max(0, open-m.run.record.Count(job.StateQueued))
+		running = max(0, open-m.run.record.Count(job.StateQueued)+m.run.queuedRemakes())
 	}
 	counts[job.StateQueued], counts[job.StateRunning] = open-running, running
 	summary := m.summarize(counts)
-	if open > 0 {
+	if summary.Stages = m.stages(); open > 0 {
 		summary.Waiting, summary.ElapsedNanos, summary.Problem = m.reasons(), int64(m.age()), m.problems.text()
 	}
 	if m.holding() {
@@ -73,6 +73,9 @@ func (m *Manager) reasons() (reasons []*wire.Waiting) {
 		add(unstored)
 	}
 	add(r.awaited())
+	if add(r.atMaxRunning()); r.flow != nil && len(r.flow.starved) > 0 {
+		add(starvedReason)
+	}
 	for _, n := range r.nodes {
 		if !n.linked() && n.why != nil {
 			add(n.why.About(n.peer))
@@ -142,7 +145,7 @@ func (m *Manager) Usage() (all []*wire.Usage) {
 	for i, g := range m.Job().Groups {
 		u := &wire.Usage{Task: m.groupName(i), CpuGranted: g.Demand[space.CPU], MemGranted: g.Demand[space.Mem]}
 		for s := g.First; s < g.First+g.Count; s++ {
-			if e := m.ledger.Entry(s); e.PeakMem > 0 && e.State.Ended() {
+			if e := m.ledger.Entry(s); e.PeakMem > 0 && e.State.Ended() && !e.Line().Cached {
 				u.Subtasks, u.PeakMem = u.GetSubtasks()+1, max(u.GetPeakMem(), e.PeakMem)
 				u.CpuSeconds, u.Seconds = u.GetCpuSeconds()+e.CPU.Seconds(), u.GetSeconds()+e.Elapsed.Seconds()
 			}

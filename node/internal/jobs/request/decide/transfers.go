@@ -47,7 +47,26 @@ func (s *NodeSession) startPulls() {
 	for len(s.waitingPulls) > 0 && len(s.pulls)-len(s.waitingPulls) < maxPulls {
 		p := s.waitingPulls[0]
 		s.waitingPulls = s.waitingPulls[1:]
-		s.tryPull(p)
+		s.beginPull(p)
+	}
+}
+
+// beginPull fetches the last checkpoint first, so that it is stored with the result, before any next attempt.
+func (s *NodeSession) beginPull(p *pull) {
+	rest := func() {
+		if s.needsArchive(p.result) {
+			s.tryPull(p)
+			return
+		}
+		s.forgetPull(p)
+		s.finished(p.result, nil)
+		s.startPulls()
+		s.endHaltIfDone()
+	}
+	if saving := s.lastCheckpoint(p.result); saving != nil {
+		s.pullCheckpoint(saving, func() bool { return s.wanted(attemptOf(p.result)) }, rest)
+	} else {
+		rest()
 	}
 }
 
