@@ -16,7 +16,6 @@ import (
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/overlay"
-	"github.com/orthant/orthant/scheduler/job"
 )
 
 // newsOfAJoin is how long a small fleet takes to learn of a new peer's size and labels. Until then lookups may rule it out.
@@ -155,24 +154,4 @@ func (s *server) findOne(ctx context.Context, j *spec.Job, group spec.Group) bas
 		return found
 	}
 	return s.peer.Find(ctx, j, query)
-}
-
-func (s *server) preview(ctx context.Context, j *spec.Job, c *caller) error {
-	for i, group := range j.Groups {
-		found := s.peer.Find(ctx, j, overlay.Query{Requirement: group.Requirement, Count: job.MaxMachines, ByCapacity: true, Explain: true})
-		preview := &wire.Preview{
-			Task: group.GetName(), Need: group.GetNeed(), Subtasks: uint32(group.Count),
-			Command: j.Command(group.First), InputBytes: group.InputBytes, Waiting: found.Why,
-		}
-		if preview.GetTask() == "" {
-			preview.Task = fmt.Sprint(i + 1)
-		}
-		for _, match := range found.Matches {
-			preview.Machines = append(preview.Machines, &wire.Enlistment{Node: base.PeerOf(match), Slots: uint32(base.MachineOf(match, group.Demand).Slots)})
-		}
-		if err := c.Reply(&wire.Reply{Kind: &wire.Reply_Preview{Preview: preview}}); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -181,11 +181,15 @@ func (c *Counts) move(from, to job.State) {
 // Stage is where the subtasks of one task stand.
 type Stage struct {
 	Counts Counts
-	Cached int
+	// These two are among those that are done.
+	Cached, Remaking int
 }
 
 func (s *Stage) tally(e Entry, sign int) {
 	if s.Counts[e.State] += sign; e.State == job.StateDone && e.Line().Cached {
 		s.Cached += sign
+	}
+	if e.Remaking() {
+		s.Remaking += sign
 	}
 }

@@ -99,6 +99,16 @@ func (c *copies) charge(to *opened, bytes int64) error {
 
 func (c *copies) refund(to *opened, bytes int64) { _ = c.charge(to, -bytes) }
 
+// recount follows the storing of a checkpoint, which takes the place of an earlier one.
+func (c *copies) recount(o *opened) {
+	if o.folder != c.folder {
+		return
+	}
+	size := c.folder.Size(o.ID) - c.folder.RecordSize(o.ID)
+	defer c.lock()()
+	c.total, c.archives[o.ID] = c.total+size-c.archives[o.ID], size
+}
+
 // grew follows a write to a job's record, and fails past the limit.
 func (c *copies) grew(o *opened) error {
 	if o.folder != c.folder {

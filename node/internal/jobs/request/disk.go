@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 
 	"github.com/orthant/orthant/node/internal/files"
@@ -76,6 +77,9 @@ func (d *disk) Write(step ledger.Step, done func(error)) {
 			}
 		}
 		err := d.Record.Write(step)
+		if slices.ContainsFunc(step.Archives, func(a ledger.Archive) bool { return a.Number >= ledger.FirstCheckpoint }) {
+			d.service.copies.recount(d.opened)
+		}
 		_ = d.service.copies.grew(d.opened) // The step is stored even past the limit, and Crowded then says so.
 		return err
 	}, done)

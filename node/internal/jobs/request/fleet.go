@@ -2,6 +2,7 @@ package request
 
 import (
 	"context"
+	"sync"
 
 	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/request/decide"
@@ -29,6 +30,8 @@ type fleet struct {
 	ended     chan struct{}
 	// lasting has the goroutines that outlive the run, and end with the service.
 	lasting *base.Group
+	offers  offers
+	history func() *History
 }
 
 // beginRun holds the job open until the run has ended, and its goroutines with it.
@@ -38,10 +41,12 @@ func (o *opened) beginRun(signed *spec.Job) decide.Fleet {
 		peer: s.peer, job: signed.LedBy(s.peer.Mesh.ID()), opened: o, loop: o.loop, goroutines: base.NewGroup(), lasting: s.group,
 		greetings: make(chan struct{}, maxGreetingBytes/len(signed.Signed.GetBody())), ended: make(chan struct{}),
 	}
-	o.fleet = f
+	o.fleet, f.history = f, sync.OnceValue(func() *History { return s.History(signed) })
 	release := s.holdForWork(o.ID)
+	stopSharing := f.shareProducts()
 	go func() {
 		<-f.ended
+		stopSharing()
 		f.goroutines.Stop()
 		o.settle()
 		release()

@@ -54,11 +54,20 @@ func (l *nodeLine) converse(session *decide.NodeSession, greeting *wire.Greeting
 func (l *nodeLine) connect(greeting *wire.Greeting) error {
 	p := l.fleet.peer
 	self := peer.AddrInfo{ID: p.Mesh.ID(), Addrs: p.Mesh.Addrs()}
-	if !greeting.GetDurable() || l.address.ID == self.ID {
+	if l.address.ID == self.ID {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(l.ctx, wire.OpenTimeout)
 	defer cancel()
+	// Only its ID is known of a node that holds a product of an earlier run.
+	if len(l.address.Addrs) == 0 {
+		if found, err := p.Locate(ctx, l.address.ID); err == nil {
+			l.address.Addrs = found.Addrs
+		}
+	}
+	if !greeting.GetDurable() {
+		return nil
+	}
 	err := p.Mesh.Connect(ctx, l.address)
 	if addrs := p.ForPeer(l.address.ID, wire.PackPeer(self)).GetAddrs(); greeting.GetKept() {
 		greeting.KeptAddrs = addrs

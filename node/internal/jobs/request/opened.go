@@ -85,6 +85,9 @@ func (o *opened) start() error {
 		// That peer has the job open, though perhaps not its file.
 		return fmt.Errorf("job %s: %w", o.ID, store.ErrInUse)
 	}
+	if o.Spec.Caches() {
+		o.Record.MarkCaching(o.Spec.Submitter)
+	}
 	state, log, err := o.Record.Keeping()
 	if err != nil {
 		return err

@@ -191,8 +191,9 @@ func TestWithTheCacheOnlyWhatChangedRunsAndLostFilesAreMadeOnlyIfNeeded(t *testi
 			}
 		}
 		second.start(1).finish()
-		if second.wantRightValues(); len(second.runs) != wantRuns || !second.disk.entries[0].GetCached() {
-			t.Errorf("%d commands ran, want %d: %v", len(second.runs), wantRuns, second.runs)
+		ran := slices.DeleteFunc(slices.Clone(second.runs), func(c *command) bool { return c.starved })
+		if second.wantRightValues(); len(ran) != wantRuns || !second.disk.entries[0].GetCached() {
+			t.Errorf("%d commands ran, want %d: %v", len(ran), wantRuns, ran)
 		}
 	}
 }
@@ -239,7 +240,7 @@ func TestAPipelineGivesTheRightResultWhicheverMachineIsLostAndWhenever(t *testin
 		g.log("%s is lost", lost.name)
 		lost.cutOff = g.random.IntN(2) == 0
 		lost.kill()
-		g.runUntil(func() bool { return len(g.results) == g.subtasks })
+		g.runUntil(func() bool { return len(g.results) == g.subtasks && g.disk.ended == g.subtasks })
 		g.wantResults(g.disk)
 		g.wantRightValues()
 	})

@@ -66,14 +66,7 @@ func (r *Record) Write(step ledger.Step) error {
 		// The snapshot's pages are stored already.
 		os.Remove(r.folder.path(r.id, partialName))
 	}
-	return r.update(func(tx *bolt.Tx) error {
-		for _, change := range step.Changes {
-			if err := r.write(tx, change); err != nil {
-				return err
-			}
-		}
-		return writeLog(tx, step)
-	})
+	return r.store(step.Changes, func(tx *bolt.Tx) error { return writeLog(tx, step) })
 }
 
 func writeLog(tx *bolt.Tx, step ledger.Step) error {

@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"maps"
+	"os"
 	"slices"
 
 	bolt "go.etcd.io/bbolt"
@@ -23,7 +24,7 @@ func (r *Record) Load(j *spec.Job, header *wire.Header) (*ledger.Ledger, error) 
 		return nil, err
 	}
 	loaded, entries := ledger.New(j), map[int]*ledger.Entry{}
-	err = r.subtasks(func(s int, stored *wire.Subtask) error {
+	err = r.EachSubtask(func(s int, stored *wire.Subtask) error {
 		if entries[s] = ledger.Unpack(stored); !entries[s].Fits(j, s) {
 			return errors.New("an entry fits no subtask")
 		}
@@ -56,7 +57,30 @@ func (r *Record) Commit(change ledger.Change) error {
 	if err := r.keep(change.Archives); err != nil {
 		return err
 	}
-	return r.update(func(tx *bolt.Tx) error { return r.write(tx, change) })
+	return r.store([]ledger.Change{change}, nil)
+}
+
+// store writes changes, and then more in the same transaction. Afterwards no checkpoint is left of a subtask that has succeeded.
+func (r *Record) store(changes []ledger.Change, more func(*bolt.Tx) error) error {
+	err := r.update(func(tx *bolt.Tx) error {
+		for _, change := range changes {
+			if err := r.write(tx, change); err != nil {
+				return err
+			}
+		}
+		if more == nil {
+			return nil
+		}
+		return more(tx)
+	})
+	for _, change := range changes {
+		for s, entry := range change.Entries {
+			for number := ledger.FirstCheckpoint; err == nil && entry.Checkpoint != nil && entry.State == job.StateDone && number <= ledger.LastCheckpoint; number++ {
+				os.Remove(r.archivePath(job.Attempt{Subtask: s, Number: number}))
+			}
+		}
+	}
+	return err
 }
 
 // writeHeader keeps the stored job if the header has none. A job that a short-lived peer takes up has no other keepers from then on.

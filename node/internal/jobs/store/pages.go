@@ -78,6 +78,9 @@ func (r *Record) archivesOf(s int, entry *wire.Subtask) (archives []*wire.Archiv
 	if entry.GetArchived() && result > 0 {
 		archives = append(archives, &wire.Archive{Attempt: wire.PackAttempt(job.Attempt{Subtask: s, Number: result}), Checksum: entry.ArchiveChecksum})
 	}
+	if saved := entry.GetCheckpoint(); saved != nil && entry.GetState() != wire.State_DONE {
+		archives = append(archives, &wire.Archive{Attempt: wire.PackAttempt(job.Attempt{Subtask: s, Number: int(saved.GetNumber())}), Checksum: new(saved.GetChecksum())})
+	}
 	for number := max(1, int(entry.GetAttempts())-mostEarlier); number <= int(entry.GetAttempts()); number++ {
 		if a := (job.Attempt{Subtask: s, Number: number}); number != result && exists(r.archivePath(a)) {
 			archives = append(archives, &wire.Archive{Attempt: wire.PackAttempt(a)})

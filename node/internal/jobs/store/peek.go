@@ -31,7 +31,7 @@ func (f Folder) Peek(id string) (*wire.Summary, error) {
 	}
 	if info, unknown := os.Stat(f.path(id, recordName)); unknown == nil && info.Size() <= checkedUpTo {
 		if _, err = r.Header(); err == nil {
-			err = r.subtasks(func(int, *wire.Subtask) error { return nil })
+			err = r.EachSubtask(func(int, *wire.Subtask) error { return nil })
 		}
 	}
 	return summary, err

@@ -254,8 +254,8 @@ func (r *Record) Header() (*wire.Header, error) {
 	return header, r.get(headerBucket, headerKey, header)
 }
 
-// subtasks visits each subtask that has been written. Any other is queued and untried.
-func (r *Record) subtasks(visit func(subtask int, stored *wire.Subtask) error) error {
+// EachSubtask visits each subtask that has been written. Any other is queued and untried.
+func (r *Record) EachSubtask(visit func(subtask int, stored *wire.Subtask) error) error {
 	return r.view(func(tx *bolt.Tx) error {
 		return tx.Bucket(subtasksBucket).ForEach(func(key, value []byte) error {
 			stored := &wire.Subtask{}

@@ -100,7 +100,7 @@ func TestDamageGivesAnErrorAndNeverAWrongResult(t *testing.T) {
 			return err
 		}
 		defer r.Close()
-		return r.subtasks(func(s int, stored *wire.Subtask) error {
+		return r.EachSubtask(func(s int, stored *wire.Subtask) error {
 			output, err := r.Output(s)
 			if err == nil && (stored.GetCause() != text(s) || string(output.GetStdout()) != text(s)) {
 				t.Errorf("subtask %d reads as %q and %q", s, stored.GetCause(), output.GetStdout())

@@ -25,6 +25,8 @@ type attempt struct {
 	// It is left behind while paused is set, under the worker's lock.
 	lease  executor.Lease
 	paused bool
+	// saver belongs to the goroutine that runs the command, until there is a result.
+	saver *saver
 	// result is set, under the worker's lock, once the command has ended.
 	result *wire.Result
 	// unfetched is set, under the same lock, while its archive waits to be pulled.
@@ -70,6 +72,12 @@ func (w *Worker) execute(ctx context.Context, t *tenant, a job.Attempt, run *att
 	if err := w.awaitInputs(ctx, t, run.inputs); err != nil {
 		return 0, err
 	}
+	var setting setting
+	defer setting.release()
+	if err := w.gather(ctx, t, a, run.inputs, &setting); err != nil {
+		return 0, err
+	}
+	result.Basis = setting.briefing.GetBasis()
 	if w.Slots != nil {
 		select {
 		case w.Slots <- struct{}{}:
@@ -83,9 +91,25 @@ func (w *Worker) execute(ctx context.Context, t *tenant, a job.Attempt, run *att
 		return 0, err
 	}
 	command := w.command(t, a)
-	command.Lease = &run.lease
+	if command.Mounts, err = w.layOut(&setting, workspace.Dir()); err != nil {
+		run.inputs.complete.Store(false)
+		return 0, err
+	}
+	command.Lease, run.saver = &run.lease, w.newSaver(t, a, workspace.Dir())
+	stopSaving := run.saver.watch(ctx)
 	exit := w.Runner.Run(ctx, workspace, command)
+	stopSaving()
+	setting.release()
 	describeExit(result, exit)
+	if exit.Code != 0 {
+		result.Product = run.saver.last(ctx, exit.Cause == executor.Exited || exit.Cause == executor.TimedOut || exit.Cause == executor.Cancelled)
+	}
+	return w.conclude(t, a, run, exit, result)
+}
+
+// conclude is the part of execute that follows the command.
+func (w *Worker) conclude(t *tenant, a job.Attempt, run *attempt, exit executor.Exit, result *wire.Result) (_ job.Outcome, err error) {
+	group, workspace := t.GroupOf(a.Subtask), run.workspace
 	var collected collection
 	switch exit.Cause {
 	case executor.MachineTrouble:
@@ -99,9 +123,19 @@ func (w *Worker) execute(ctx context.Context, t *tenant, a job.Attempt, run *att
 		if collected, err = collect(t.Job, a.Subtask, workspace, result); err != nil {
 			return 0, interrupted{err}
 		}
-		if exit.Started && command.Dir == "" && w.diskWasFull(run, workspace, result, collected) {
+		if exit.Started && group.GetChdir() == "" && w.diskWasFull(run, workspace, result, collected) {
 			return 0, interrupted{errDiskFull}
 		}
+	}
+	if exit.Code == 0 && result.GetCause() == "" && !collected.empty() && t.MakesProducts(group) {
+		var release func()
+		if result.Product, _, release, err = w.makeProduct(t, collected.selected); err != nil {
+			return 0, unkept{fmt.Errorf("cannot keep its files for the tasks that use them: %w", err)}
+		}
+		w.retain(t, base.BlobOf(result.GetProduct()).Digest, release)
+	}
+	if group.GetTemporary() {
+		collected = collection{}
 	}
 	run.edit(func() { run.exited, run.collected = true, collected })
 	if collected.empty() {

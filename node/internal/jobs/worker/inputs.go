@@ -140,7 +140,9 @@ func (w *Worker) noteOrigin(t *tenant, greeting *wire.Greeting) {
 
 // share offers the job's blobs to its other peers.
 func (w *Worker) share(t *tenant) blobs.Share {
-	return blobs.Share{Job: t.Identity(), Has: blobs.Among(t.Inputs), Honours: func(signer peer.ID) bool {
+	isInput := blobs.Among(t.Inputs)
+	has := func(digest files.Digest) bool { return isInput(digest) || w.hasProduct(t, digest) }
+	return blobs.Share{Job: t.Identity(), Has: has, Honours: func(signer peer.ID) bool {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		return slices.Contains(t.origin.greeters, signer)

@@ -50,6 +50,8 @@ func (w *Worker) serveFiles(from peer.ID, s mesh.Stream) {
 		if err = sendArchive(s, request, func(to io.Writer) error { return run.pack(to, request.GetEdition()) }); err == nil {
 			w.update(func() { w.fetched(t, run) })
 		}
+	case *wire.FileRequest_Saving:
+		err = sendArchive(s, request, func(to io.Writer) error { return w.packCheckpoint(to, t, request.GetSaving().GetProduct()) })
 	case *wire.FileRequest_Tail:
 		err = run.tail(t.ctx, s, request.GetTail())
 	}

@@ -109,6 +109,7 @@ func (w *Worker) greet(j *spec.Job, greeting job.Greeting, s mesh.Stream) (*tena
 		Name: w.peer.Name, Edition: wire.Edition, Held: wire.PackAttempts(account.Held), Spent: wire.PackAttempts(account.Spent), Blank: account.Blank,
 	})
 	w.node.Resend(j.Hash)
+	t.askAgain()
 	return t, t.link, nil
 }
 
@@ -142,6 +143,12 @@ func (w *Worker) obey(t *tenant, message *wire.ToNode) {
 		for _, a := range kind.Stop.Unpack() {
 			w.node.Stop(t.Hash, a)
 		}
+	case *wire.ToNode_Briefing, *wire.ToNode_Catalogue:
+		t.answered(message)
+	case *wire.ToNode_Retain:
+		w.group.Go(func() { w.retainAgain(t, kind.Retain) })
+	case *wire.ToNode_Release:
+		w.group.Go(func() { w.releaseProducts(t, cmp.Or(kind.Release, &wire.Products{})) })
 	case *wire.ToNode_Close:
 		w.node.Close(t.Hash)
 	case *wire.ToNode_Hold:

@@ -29,12 +29,17 @@ const (
 	recheckDiskFor = time.Minute
 	// spareArchives is how many results may wait to be pulled, beyond two for each command that runs at once.
 	spareArchives = 4
+	// notRunnable is the exit code, as shells have it, of a command that could not be started.
+	notRunnable = 126
 )
 
 var errDiskFull = errors.New("the disk of its work folders is full")
 
 // interrupted is trouble that came after the command had begun to run.
 type interrupted struct{ error }
+
+// unkept is a command that succeeded, and whose files this machine has no room for. Waiting may never help, so it counts as a loss.
+type unkept struct{ error }
 
 // diskWatch remembers when the work folders' disk was last full. One command's work folder
 // is often gone, and the disk has room again, before the others that it harmed have ended.
@@ -88,8 +93,17 @@ func complainsOfRoom(stderrPath string) bool {
 
 // blame decides what trouble outside the command makes of an attempt, whose work folder has been removed. It runs under the worker's lock.
 func (w *Worker) blame(ctx context.Context, t *tenant, result *wire.Result, trouble error) job.Outcome {
-	if ctx.Err() != nil {
+	if errors.Is(trouble, errStarved) {
+		result.Blame = wire.Result_UPSTREAM
 		return job.Lost
+	}
+	if _, lost := errors.AsType[unkept](trouble); lost || ctx.Err() != nil {
+		return job.Lost
+	}
+	if full, is := errors.AsType[*files.NoRoomError](trouble); is && full.Need > full.Limit {
+		// As with a missing program, another machine may do.
+		result.Cause, result.ExitCode, result.Output = result.GetCause()+"; raise it with --cache-size", notRunnable, &wire.InlineOutput{}
+		return job.NeverStarted
 	}
 	if _, ran := errors.AsType[interrupted](trouble); ran && !w.crowded(t) {
 		// Nothing else explains it, so the command may do the same wherever it runs. Losses are bounded.

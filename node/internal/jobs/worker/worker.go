@@ -14,6 +14,7 @@ import (
 	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/trees"
 	"github.com/orthant/orthant/scheduler/job"
 	"github.com/orthant/orthant/space"
 )
@@ -40,6 +41,7 @@ type Worker struct {
 	leases, orders base.Seats
 	disk           diskWatch
 	journals       journals
+	trees          *trees.Store
 
 	mu       sync.Mutex
 	node     *job.Node
@@ -65,6 +67,9 @@ type tenant struct {
 	lastResult time.Duration
 	journal    *journal
 	origin     origin
+	products   products
+	forest     forest
+	questions  []*question
 
 	// running counts the commands that have not ended, and unfetched the archives that have not been pulled.
 	running, mostRunning, unfetched int
@@ -88,7 +93,7 @@ func New(peer *base.Peer, config Config) *Worker {
 		jobs: map[job.Key]*tenant{}, sessions: map[job.Session]*session{}, fetching: map[files.Digest]bool{},
 	}
 	w.node = job.NewNode(base.ConsumableCapacity(config.Machine), actions{w})
-	w.disk.runner = config.Runner
+	w.disk.runner, w.trees = config.Runner, trees.New(config.Runner)
 	w.node.TakeCare(w.Runner.MaxCommands())
 	if executor.CanPause {
 		w.node.PauseWith(actions{w})
@@ -238,8 +243,11 @@ func (w actions) Discard(key job.Key, a job.Attempt) {
 	run := w.jobs[key].attempts[a]
 	delete(w.jobs[key].attempts, a)
 	w.fetched(w.jobs[key], run)
-	if run.result.GetHasArchive() {
-		w.group.Go(func() { w.removeWorkspace(run) })
+	if run.result.GetHasArchive() || run.saver != nil {
+		w.group.Go(func() {
+			w.removeWorkspace(run)
+			run.saver.close()
+		})
 	}
 }
 

@@ -232,13 +232,14 @@ func (r *run) lacks(id job.Peer, s int, product *wire.Product) {
 	}
 }
 
-// isNeeded reports whether some subtask that takes a subtask's product has yet to succeed.
+// isNeeded reports whether some subtask that takes a subtask's product has yet to succeed, or is being remade.
 func (r *run) isNeeded(s int) bool {
-	g := r.job.GroupOf(s)
-	return slices.ContainsFunc(g.Gatherers, func(gatherer int) bool { return !r.succeeded(gatherer) }) ||
-		slices.ContainsFunc(g.Followers, func(follower int) bool {
-			return r.m.ledger.Entry(r.job.Counterpart(s, follower)).State != job.StateDone
-		})
+	gathers := func(gatherer int) bool { return !r.succeeded(gatherer) || r.m.ledger.Stage(gatherer).Remaking > 0 }
+	follows := func(follower int) bool {
+		entry := r.m.ledger.Entry(r.job.Counterpart(s, follower))
+		return entry.State != job.StateDone || entry.Remaking()
+	}
+	return slices.ContainsFunc(r.job.GroupOf(s).Gatherers, gathers) || slices.ContainsFunc(r.job.GroupOf(s).Followers, follows)
 }
 
 // holdingStored follows the commit of a success.
@@ -247,7 +248,7 @@ func (r *run) holdingStored(s int, entry *ledger.Entry) {
 	if line := entry.Line(); line.Cached && line.Product != nil && r.isNeeded(s) {
 		r.flow.retain[line.Holder] = append(r.flow.retain[line.Holder], s)
 	}
-	if source := r.job.GroupOf(s).Source; source != spec.NoGroup && !entry.Remaking() {
+	if source := r.job.GroupOf(s).Source; source != spec.NoGroup {
 		r.releaseIfUnneeded(r.job.Counterpart(s, source))
 	}
 }

@@ -1,0 +1,169 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"slices"
+
+	"github.com/orthant/orthant/node/internal/files"
+	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/blobs"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+)
+
+// products is what a job has in the cache besides its inputs, under the worker's lock.
+type products struct {
+	// retained has the release of each that this node made and that the job still needs. It is nil until there is one.
+	retained map[files.Digest]func()
+	// arriving counts the fetches of each, from which other nodes may be fetching in turn.
+	arriving map[files.Digest]int
+}
+
+// makeProduct packs files into the cache, where they stay until release.
+func (w *Worker) makeProduct(t *tenant, selected *files.Selection) (product *wire.Product, steady bool, release func(), err error) {
+	var fingerprint files.Fingerprint
+	blob, release, err := w.peer.Inputs.Add(func(to io.Writer) (err error) {
+		fingerprint, steady, err = selected.PackProduct(to, string(t.Submitter))
+		return err
+	})
+	if err != nil {
+		return nil, false, nil, err
+	}
+	return &wire.Product{Digest: blob.Digest[:], Size: blob.Size, Fingerprint: fingerprint[:]}, steady, release, nil
+}
+
+// retain takes over a hold on a product, until the request manager lets it go or the job leaves.
+func (w *Worker) retain(t *tenant, digest files.Digest, release func()) {
+	w.mu.Lock()
+	p := &t.products
+	if p.retained == nil {
+		p.retained = map[files.Digest]func(){}
+		context.AfterFunc(t.ctx, func() { w.releaseProducts(t, nil) })
+	}
+	kept := p.retained[digest] == nil && t.ctx.Err() == nil
+	if kept {
+		p.retained[digest] = release
+	}
+	w.mu.Unlock()
+	if !kept {
+		release()
+	}
+}
+
+// releaseProducts takes nil for all of them.
+func (w *Worker) releaseProducts(t *tenant, which *wire.Products) {
+	var releases []func()
+	take := func(digest files.Digest) {
+		if release := t.products.retained[digest]; release != nil {
+			releases = append(releases, release)
+			delete(t.products.retained, digest)
+		}
+	}
+	w.mu.Lock()
+	if which.Each(t.Subtasks, func(_ int, product *wire.Product) { take(base.BlobOf(product).Digest) }); which == nil {
+		for digest := range t.products.retained {
+			take(digest)
+		}
+	}
+	w.mu.Unlock()
+	for _, release := range releases {
+		release()
+	}
+}
+
+// retainAgain follows a restart of either end, and is also for the products of an earlier job.
+func (w *Worker) retainAgain(t *tenant, which *wire.Products) {
+	lacks := &wire.Products{}
+	which.Each(t.Subtasks, func(s int, product *wire.Product) {
+		blob := base.BlobOf(product)
+		if !w.peer.OwnsProduct(t.Job, blob.Digest) || !w.peer.Inputs.Has(blob.Digest, blob.Size) {
+			lacks.Add(s, product)
+		} else if _, release, err := w.peer.Inputs.Hold([]files.Entry{blob}); err == nil {
+			w.retain(t, blob.Digest, release)
+		}
+	})
+	if len(lacks.GetSubtasks()) > 0 {
+		w.tell(t, &wire.FromNode{Kind: &wire.FromNode_Lacks{Lacks: lacks}})
+	}
+}
+
+func (w *Worker) tell(t *tenant, message *wire.FromNode) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	t.link.Send(message)
+}
+
+// hasProduct reports whether the job's peers may have a blob as a product.
+func (w *Worker) hasProduct(t *tenant, digest files.Digest) bool {
+	w.mu.Lock()
+	known := t.products.retained[digest] != nil || t.products.arriving[digest] > 0
+	w.mu.Unlock()
+	return known || t.HasProducts() && w.peer.OwnsProduct(t.Job, digest)
+}
+
+func (w *Worker) countArriving(t *tenant, entries []files.Entry, change int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if t.products.arriving == nil {
+		t.products.arriving = map[files.Digest]int{}
+	}
+	for _, e := range entries {
+		if t.products.arriving[e.Digest] += change; t.products.arriving[e.Digest] == 0 {
+			delete(t.products.arriving, e.Digest)
+		}
+	}
+}
+
+// fetchShelf holds a shelf's products until release. With spread, many nodes are after the same ones.
+func (w *Worker) fetchShelf(ctx context.Context, t *tenant, shelf *wire.Shelf, spread bool) (release func(), err error) {
+	var entries []files.Entry
+	shelf.GetProducts().Each(t.Subtasks, func(_ int, product *wire.Product) { entries = append(entries, base.BlobOf(product)) })
+	missing, release, err := w.peer.Inputs.Hold(entries)
+	if err != nil {
+		return nil, err
+	}
+	if len(missing) > 0 {
+		want := w.want(t, entries)
+		want.From, want.Spread = shelf.GetHolders(), spread
+		w.countArriving(t, missing, +1)
+		err = w.peer.Blobs.Fetch(ctx, want)
+		w.countArriving(t, missing, -1)
+	}
+	unfetched := &wire.Shelf{Holders: shelf.GetHolders(), Products: &wire.Products{}}
+	lack, lacks := errors.AsType[*blobs.LackError](err)
+	shelf.GetProducts().Each(t.Subtasks, func(s int, product *wire.Product) {
+		// Naming a digest must not get a job what the cache has of another submitter's.
+		if digest := base.BlobOf(product).Digest; lacks && slices.Contains(lack.Digests, digest) || err == nil && !w.peer.OwnsProduct(t.Job, digest) {
+			unfetched.Products.Add(s, product)
+		}
+	})
+	if len(unfetched.GetProducts().GetSubtasks()) > 0 {
+		w.peer.Log.Debug("cannot fetch a product", "job", t.ID, "error", err)
+		w.tell(t, &wire.FromNode{Kind: &wire.FromNode_Unfetched{Unfetched: unfetched}})
+		err = errStarved
+	}
+	if err != nil {
+		release()
+		return nil, err
+	}
+	return release, nil
+}
+
+// unpack lays a held product out in a folder.
+func (w *Worker) unpack(product *wire.Product, dir string) error {
+	blob := base.BlobOf(product)
+	file, err := w.peer.Inputs.Open(blob.Digest)
+	if errors.Is(err, fs.ErrNotExist) {
+		return files.ErrDamaged
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err = files.UnpackProduct(file, dir); errors.Is(err, files.ErrBadResult) && w.peer.Inputs.Check([]files.Entry{blob}) != nil {
+		// The copy is dropped, and the next attempt fetches another.
+		return files.ErrDamaged
+	}
+	return err
+}

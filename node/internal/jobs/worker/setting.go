@@ -1,0 +1,101 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/orthant/orthant/node/internal/executor"
+	"github.com/orthant/orthant/node/internal/files"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/trees"
+	"github.com/orthant/orthant/scheduler/job"
+)
+
+// setting is what one attempt's work folder gets besides its task's common inputs. All of it is in the cache until release.
+type setting struct {
+	own []files.Entry
+	// products are unpacked in order, each over what is there.
+	products []*wire.Product
+	trees    []*trees.Tree
+	briefing *wire.Briefing
+
+	releases []func()
+	loans    []*trees.Loan
+}
+
+// gather fetches what an attempt starts with. The caller releases the setting even after an error.
+func (w *Worker) gather(ctx context.Context, t *tenant, a job.Attempt, in *inputs, s *setting) (err error) {
+	g := t.GroupOf(a.Subtask)
+	if s.own = g.InputsOf(a.Subtask); len(s.own) > 0 {
+		missing, release, err := w.peer.Inputs.Hold(s.own)
+		if err != nil {
+			return err
+		}
+		s.releases = append(s.releases, release)
+		if len(missing) > 0 {
+			if err := w.fetchInputs(ctx, t, s.own); err != nil {
+				return err
+			}
+		}
+	}
+	if len(g.SharedFiles) > 0 {
+		s.trees = append(s.trees, w.sharedTree(t, in.group))
+	}
+	if s.briefing, err = w.briefing(ctx, t, a); s.briefing == nil || err != nil {
+		return err
+	}
+	for _, source := range []*wire.Source{s.briefing.GetSource(), s.briefing.GetCheckpoint()} {
+		if source.GetProduct().Checked() == nil {
+			continue
+		}
+		shelf := &wire.Shelf{Holders: source.GetHolders(), Products: &wire.Products{}}
+		shelf.Products.Add(int(min(source.GetSubtask(), uint32(t.Subtasks-1))), source.GetProduct())
+		release, err := w.fetchShelf(ctx, t, shelf, false)
+		if err != nil {
+			return err
+		}
+		s.releases, s.products = append(s.releases, release), append(s.products, source.GetProduct())
+	}
+	for i, awaited := range g.Awaited {
+		if other := &t.Groups[awaited]; g.TakesProducts() && len(other.GetOutputs())+len(other.GetRequired()) > 0 {
+			tree, err := w.gatheredTree(ctx, t, in, awaited, s.briefing.GetVersions()[i])
+			if err != nil {
+				return err
+			}
+			s.trees = append(s.trees, tree)
+		}
+	}
+	return nil
+}
+
+// layOut follows the common inputs. The mounts are the command's.
+func (w *Worker) layOut(s *setting, workDir string) (mounts []executor.Mount, err error) {
+	if err := w.peer.Inputs.Place(s.own, workDir); err != nil {
+		return nil, err
+	}
+	for _, product := range s.products {
+		if err := w.unpack(product, workDir); err != nil {
+			return nil, fmt.Errorf("cannot lay out the files of an earlier command: %w", err)
+		}
+	}
+	for _, tree := range s.trees {
+		loan, err := tree.Lend(workDir)
+		if err != nil {
+			return nil, err
+		}
+		s.loans, mounts = append(s.loans, loan), append(mounts, loan.Mounts...)
+	}
+	return mounts, nil
+}
+
+// release comes before the outputs are collected, so that nothing shared is among them. A second call does nothing.
+func (s *setting) release() {
+	for _, loan := range slices.Backward(s.loans) {
+		loan.Return()
+	}
+	for _, release := range s.releases {
+		release()
+	}
+	s.loans, s.releases = nil, nil
+}
