@@ -27,7 +27,7 @@ var (
 func TestTheCommandsInTheDocsWork(t *testing.T) {
 	long(t)
 	t.Parallel()
-	for _, page := range []string{"README.md", "docs/tutorial.md"} {
+	for _, page := range []string{"README.md", "docs/tutorial.md", "docs/pipelines.md"} {
 		t.Run(page, func(t *testing.T) {
 			text, err := os.ReadFile(filepath.Join(repository, page))
 			must(t, err)
