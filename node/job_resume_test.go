@@ -92,7 +92,8 @@ func wantSent(t testing.TB, sent *atomic.Int64, results float64) {
 func TestAPullOutlastsMoreBreaksThanItHasTries(t *testing.T) {
 	t.Parallel()
 	p, results := startPool(t, 1), t.TempDir()
-	sent := cutAnswers(t, p.peers[1], wire.FilesProtocol, largeResult/7, func(network.Stream) {})
+	// Each break loses what has arrived of a frame, so it comes just after one.
+	sent := cutAnswers(t, p.peers[1], wire.FilesProtocol, 5*wire.ChunkSize+100, func(network.Stream) {})
 	job, check := largeResults(t, 1, "")
 	status := must(p.peers[0].Run(t.Context(), unkept(job), WaitOptions{Results: results}))(t)
 	if check(results); status.Subtasks[0].Attempts != 1 || len(draftsOf(p.peers[0], status.ID)) > 0 {
@@ -188,5 +189,32 @@ func TestAWaitGoesOnWithAResultWhereItsStreamBroke(t *testing.T) {
 	}
 	if entries := must(os.ReadDir(results))(t); len(entries) != 2 || last.Done < largeResult || last.Done != last.Total {
 		t.Errorf("the results are %v, and the last shown was %+v", entries, last)
+	}
+}
+
+func TestAResultTravelsCompressedWhereThatPays(t *testing.T) {
+	t.Parallel()
+	p, results := startPool(t, 1), t.TempDir()
+	sent := cutAnswers(t, p.peers[1], wire.FilesProtocol, largeResult, func(network.Stream) {})
+	must(p.peers[0].Run(t.Context(), unkept(script(1, "yes | head -n 500000")), WaitOptions{Results: results}))(t)
+	if wantFile(t, strings.Repeat("y\n", 500000), results, "1", "stdout"); sent.Load() == 0 || sent.Load() > 100000 {
+		t.Errorf("a megabyte of one line took %d bytes", sent.Load())
+	}
+}
+
+func TestAnUploadCountsOnlyWhatThePeerLacks(t *testing.T) {
+	t.Parallel()
+	n, input := startPeer(t, peerConfig(t, "alone", 1)), filepath.Join(t.TempDir(), "input")
+	must(0, os.WriteFile(input, make([]byte, largeResult), 0o600))(t)
+	var shown []Transfer
+	job := script(0, "true")
+	job.Tasks[0].Inputs, job.OnUpload = []string{input}, func(now Transfer) { shown = append(shown, now) }
+	must(n.Run(t.Context(), job, WaitOptions{}))(t)
+	first := len(shown)
+	if first < 2 || shown[0].Total != largeResult || shown[first-1] != (Transfer{largeResult, largeResult}) {
+		t.Fatalf("shown %v", shown)
+	}
+	if must(n.Run(t.Context(), job, WaitOptions{}))(t); len(shown) > first {
+		t.Errorf("a second run showed %v", shown[first:])
 	}
 }

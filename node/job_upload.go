@@ -33,7 +33,7 @@ func (c *Client) send(ctx context.Context, d *draft, job Job) (id string, err er
 				return nil
 			}
 			missing = reply.GetMissing()
-			return d.upload(x, missing)
+			return d.upload(x, missing, job.OnUpload)
 		})
 		if fault, _ := errors.AsType[*wire.Fault](err); fault.GetKind() != wire.Fault_UPLOAD_CUT {
 			return id, err
@@ -62,14 +62,14 @@ func arrived(missing *wire.Digests) (bytes int64) {
 }
 
 // upload sends inputs while listening, since a peer whose disk fills says so and stops reading.
-func (d *draft) upload(x *exchange, missing *wire.Digests) error {
+func (d *draft) upload(x *exchange, missing *wire.Digests, show func(Transfer)) error {
 	answered := make(chan struct{})
 	go func() {
 		defer close(answered)
 		x.Await()
 		_ = x.Stream.SetWriteDeadline(time.Now())
 	}()
-	err := d.writeInputs(x.Stream, missing)
+	err := d.writeInputs(x.Stream, missing, show)
 	if _, unreadable := errors.AsType[*base.UnreadableError](err); unreadable {
 		x.Stream.Close()
 		<-answered
@@ -80,16 +80,51 @@ func (d *draft) upload(x *exchange, missing *wire.Digests) error {
 	return nil
 }
 
-func (d *draft) writeInputs(to io.Writer, missing *wire.Digests) error {
+func (d *draft) writeInputs(to io.Writer, missing *wire.Digests, show func(Transfer)) error {
+	meter := d.newMeter(missing, show)
+	defer meter.end()
 	open := func(digest files.Digest) (*os.File, error) { return os.Open(d.sources[digest]) }
 	if len(missing.GetOffsets()) == 0 {
 		// The peer is of the first release.
-		return base.SendInputs(to, missing, d.inputs, open)
+		return base.SendInputs(io.MultiWriter(to, meter), missing, d.inputs, open)
 	}
 	// Only an upload to another peer leaves this machine.
 	upload := blobs.NewUploader(to, d.via != "")
-	if err := base.SendInputs(upload, missing, d.inputs, open); err != nil {
+	if err := base.SendInputs(io.MultiWriter(upload, meter), missing, d.inputs, open); err != nil {
 		return err
 	}
 	return upload.Close()
+}
+
+// A meter counts an upload for Job.OnUpload. What had arrived before counts as done.
+type meter struct {
+	Transfer
+	show func(Transfer)
+}
+
+func (d *draft) newMeter(missing *wire.Digests, show func(Transfer)) *meter {
+	if show == nil {
+		return &meter{show: func(Transfer) {}}
+	}
+	sizes := map[string]int64{}
+	for _, entry := range d.inputs {
+		sizes[string(entry.Digest[:])] = entry.Size
+	}
+	m := &meter{Transfer{Done: arrived(missing)}, show}
+	for _, digest := range missing.GetDigests() {
+		m.Total += sizes[string(digest)]
+	}
+	return m
+}
+
+func (m *meter) Write(sent []byte) (int, error) {
+	m.Done += int64(len(sent))
+	m.show(m.Transfer)
+	return len(sent), nil
+}
+
+func (m *meter) end() {
+	if m.Done != m.Total {
+		m.show(Transfer{Done: m.Done, Total: m.Done})
+	}
 }

@@ -1,15 +1,19 @@
 package request
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/blobs"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/request/decide"
+	"github.com/orthant/orthant/node/internal/jobs/store"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/scheduler/job"
@@ -59,11 +63,11 @@ func (l *nodeLine) pull(request *wire.FileRequest, as job.Attempt) (ledger.Archi
 	o := l.fleet.opened
 	draft := o.takeDraft(as)
 	had := draft.Have.Size
-	request.Have = draft.Have
+	request.Have, request.Compress = draft.Have, l.address.ID != l.fleet.peer.Mesh.ID()
 	stream, err := l.fleet.openFiles(l.ctx, l.address, request)
 	if err == nil {
 		defer stream.Close()
-		if err = o.receiveDraft(draft, wire.Transfer(stream), false); err == nil {
+		if err = o.receiveAnswer(draft, wire.Transfer(stream)); err == nil {
 			return draft.Archive, nil
 		}
 	}
@@ -72,6 +76,20 @@ func (l *nodeLine) pull(request *wire.FileRequest, as job.Attempt) (ledger.Archi
 	}
 	o.setAside(draft)
 	return ledger.Archive{}, err
+}
+
+// receiveAnswer undoes any compression. A node before wire.EditionBlobs sends the bare archive.
+func (o *opened) receiveAnswer(draft *store.Draft, stream io.Reader) error {
+	answer := bufio.NewReader(stream)
+	first, err := answer.Peek(1)
+	if err != nil {
+		return fmt.Errorf("nothing arrived: %w", err)
+	}
+	if first[0] != wire.MarkFramed {
+		return o.receiveDraft(draft, answer, false)
+	}
+	_, _ = answer.Discard(1)
+	return o.receiveDraft(draft, blobs.ReadUpload(answer), false)
 }
 
 // Command is an attempt that was seen running.

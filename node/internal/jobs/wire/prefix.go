@@ -15,6 +15,9 @@ const (
 	markContinues = 1
 )
 
+// MarkFramed comes before all that, if the answer is in frames that may be compressed.
+const MarkFramed = 2
+
 var (
 	castagnoli     = crc32.MakeTable(crc32.Castagnoli)
 	errOtherPrefix = errors.New("the archive begins otherwise")

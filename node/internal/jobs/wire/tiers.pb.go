@@ -2761,7 +2761,9 @@ type FileRequest struct {
 	// The caller's. Before edition 2 an archive may hold only regular files.
 	Edition uint32 `protobuf:"varint,5,opt,name=edition" json:"edition,omitempty"`
 	// What the caller has of the archive that it asks for.
-	Have          *Prefix `protobuf:"bytes,15,opt,name=have" json:"have,omitempty"`
+	Have *Prefix `protobuf:"bytes,15,opt,name=have" json:"have,omitempty"`
+	// The archive may come compressed: as a byte of 2, and then the frames of an upload.
+	Compress      bool `protobuf:"varint,16,opt,name=compress" json:"compress,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2867,6 +2869,13 @@ func (x *FileRequest) GetHave() *Prefix {
 		return x.Have
 	}
 	return nil
+}
+
+func (x *FileRequest) GetCompress() bool {
+	if x != nil {
+		return x.Compress
+	}
+	return false
 }
 
 type isFileRequest_Kind interface {
@@ -3439,7 +3448,7 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\bUPSTREAM\x10\x04\">\n" +
 	"\fInlineOutput\x12\x16\n" +
 	"\x06stdout\x18\x01 \x01(\fR\x06stdout\x12\x16\n" +
-	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xd8\x02\n" +
+	"\x06stderr\x18\x02 \x01(\fR\x06stderr\"\xf4\x02\n" +
 	"\vFileRequest\x12\x19\n" +
 	"\bjob_hash\x18\x01 \x01(\fR\ajobHash\x12\x18\n" +
 	"\x06supply\x18\x02 \x01(\rH\x00R\x06supply\x12.\n" +
@@ -3448,7 +3457,8 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\bgiven_up\x18\x06 \x01(\v2\x18.orthant.jobs.v1.GivenUpH\x00R\agivenUp\x121\n" +
 	"\x06saving\x18\a \x01(\v2\x17.orthant.jobs.v1.SavingH\x00R\x06saving\x12\x18\n" +
 	"\aedition\x18\x05 \x01(\rR\aedition\x12+\n" +
-	"\x04have\x18\x0f \x01(\v2\x17.orthant.jobs.v1.PrefixR\x04haveB\x06\n" +
+	"\x04have\x18\x0f \x01(\v2\x17.orthant.jobs.v1.PrefixR\x04have\x12\x1a\n" +
+	"\bcompress\x18\x10 \x01(\bR\bcompressB\x06\n" +
 	"\x04kind\"8\n" +
 	"\x06Prefix\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x1a\n" +

@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/blobs"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/scheduler/job"
@@ -63,13 +64,29 @@ func (w *Worker) serveFiles(from peer.ID, s mesh.Stream) {
 // sendArchive answers a pull with what its caller lacks of the archive that pack writes. Pack may be called twice.
 func sendArchive(s mesh.Stream, request *wire.FileRequest, pack func(io.Writer) error) error {
 	base.CloseWithReader(s)
-	return request.GetHave().SendAfter(wire.Transfer(s), func(to io.Writer) error {
-		buffered := bufio.NewWriterSize(to, wire.ChunkSize)
-		if err := pack(buffered); err != nil {
-			return err
-		}
-		return buffered.Flush()
-	})
+	send := func(to io.Writer) error {
+		return request.GetHave().SendAfter(to, func(to io.Writer) error {
+			buffered := bufio.NewWriterSize(to, wire.ChunkSize)
+			if err := pack(buffered); err != nil {
+				return err
+			}
+			return buffered.Flush()
+		})
+	}
+	stream := wire.Transfer(s)
+	if !request.GetCompress() {
+		return send(stream)
+	}
+	if _, err := stream.Write([]byte{wire.MarkFramed}); err != nil {
+		return err
+	}
+	frames := blobs.NewUploader(stream, true)
+	if err := send(frames); err != nil {
+		return err
+	}
+	// A receiver hangs up at the archive's trailer, so it may not wait for this.
+	_ = frames.Close()
+	return nil
 }
 
 var errNotHeld = errors.New("no such attempt")
