@@ -37,11 +37,15 @@ func (s *Selection) Empty() bool { return len(s.members) == 0 }
 // Select finds what globs select in workDir. A selected folder is taken whole.
 // It changes nothing, reads no folder that the patterns cannot reach, and follows
 // no link out of workDir. It fails only with an error that is Exhausted.
-func Select(workDir string, globs []string) (*Selection, error) {
+// The lent paths are not the command's own, and are passed over with all below them.
+func Select(workDir string, globs []string, lent ...string) (*Selection, error) {
 	if len(globs) == 0 {
 		return &Selection{}, nil
 	}
 	c := newCollector(workDir, len(globs))
+	for _, name := range lent {
+		c.lent[name] = true
+	}
 	var searches []search
 	for i, glob := range globs {
 		// A pattern that an item has made invalid selects nothing.
@@ -73,6 +77,7 @@ func Select(workDir string, globs []string) (*Selection, error) {
 type collector struct {
 	*Selection
 	root    *os.Root
+	lent    map[string]bool
 	matched []bool
 	taken   map[string]member
 	// files counts what is taken, besides folders.
@@ -82,7 +87,7 @@ type collector struct {
 }
 
 func newCollector(workDir string, patterns int) *collector {
-	return &collector{Selection: &Selection{workDir: workDir}, matched: make([]bool, patterns), taken: map[string]member{}, skipped: map[string]string{}}
+	return &collector{Selection: &Selection{workDir: workDir}, lent: map[string]bool{}, matched: make([]bool, patterns), taken: map[string]member{}, skipped: map[string]string{}}
 }
 
 // A search is what is left of a pattern at some entry. With no step left, it selects that entry and all below it.
@@ -170,7 +175,7 @@ func (c *collector) visit(name string, searches []search) {
 	case os.IsNotExist(err):
 	case err != nil:
 		c.cannotRead(name, err)
-	case isBookkeeping(path.Base(name)):
+	case isBookkeeping(path.Base(name)) || c.lent[name]:
 	case len(name) > MaxPath:
 		if selected || info.IsDir() {
 			c.skipped[name] = errLongPath.Error()

@@ -32,6 +32,14 @@ func TestRoots(t *testing.T) {
 	}
 }
 
+func TestLentPathsAreNotSelected(t *testing.T) {
+	selection, err := Select(folder{"data/ref/a.pt": "", "data/own.pt": ""}.make(t), []string{"**/*.pt", "data/ref/a.pt"}, "data/ref")
+	must(t, err)
+	if len(selection.members) != 2 || selection.members[1].name != "data/own.pt" {
+		t.Errorf("selected %+v", selection.members)
+	}
+}
+
 func TestLinkedTreesTakeNoRoomAndKeepTheirAttributes(t *testing.T) {
 	source := folder{"env/a": "same", "env/b": "same", "env/c": "other"}.make(t)
 	must(t, errors.Join(os.Chmod(source+"/env/c", 0o555), os.Chtimes(source+"/env/b", time.Time{}, time.Unix(5, 5)), os.Symlink("c", source+"/env/link")))

@@ -28,12 +28,15 @@ type Tree struct {
 	roots []string
 	build func(dir string, readOnly bool) error
 
-	// building is held during a build, and guards original.
+	// building is held during a build. It guards original while there are loans.
 	building sync.Mutex
 	original *instance
 
 	mu   sync.Mutex
 	idle []*instance
+	// loans counts those that are out or being made. Once removed is set, the last one clears up.
+	loans   int
+	removed bool
 }
 
 // Tree describes a tree, and builds nothing until the first Lend.
@@ -100,12 +103,22 @@ type Loan struct {
 // An error of the build is returned as it is.
 func (t *Tree) Lend(workDir string) (*Loan, error) {
 	l := &Loan{tree: t, folder: workFolder{dir: filepath.Clean(workDir)}}
+	t.update(func(t *Tree) { t.loans++ })
+	if err := l.fill(); err != nil {
+		l.Return()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *Loan) fill() error {
+	t := l.tree
 	if len(t.roots) == 0 {
-		return l, nil
+		return nil
 	}
 	mounted, err := t.store.canMount()
 	if err != nil {
-		return nil, fmt.Errorf("cannot share inputs: %w", err)
+		return fmt.Errorf("cannot share inputs: %w", err)
 	}
 	obtain, place := t.takeCopy, l.moveIn
 	if mounted {
@@ -113,13 +126,21 @@ func (t *Tree) Lend(workDir string) (*Loan, error) {
 	}
 	in, err := obtain()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := place(in); err != nil {
-		l.Return()
-		return nil, fmt.Errorf("cannot put shared inputs in the work folder: %w", err)
+		return fmt.Errorf("cannot put shared inputs in the work folder: %w", err)
 	}
-	return l, nil
+	return nil
+}
+
+// Roots returns the slash paths at which the tree appears.
+func (t *Tree) Roots() []string {
+	roots := make([]string, len(t.roots))
+	for i, root := range t.roots {
+		roots[i] = filepath.ToSlash(root)
+	}
+	return roots
 }
 
 func (t *Tree) buildOnce() (_ *instance, err error) {
@@ -180,18 +201,25 @@ func (l *Loan) Return() {
 		}
 	}
 	l.folder.tidy()
+	l.tree.update(func(t *Tree) { t.loans-- })
 	l.tree = nil
 }
 
-// Remove frees the tree's room on disk. Every loan must have been returned.
-func (t *Tree) Remove() {
-	t.building.Lock()
-	defer t.building.Unlock()
-	if t.original != nil {
-		t.original.discard()
-		t.original = nil
+// Remove frees the tree's room on disk, at once or else when the last loan is returned.
+func (t *Tree) Remove() { t.update(func(t *Tree) { t.removed = true }) }
+
+// update makes a change under the lock, and clears up if that leaves a removed tree with no loan.
+func (t *Tree) update(change func(*Tree)) {
+	var unwanted []*instance
+	t.mu.Lock()
+	if change(t); t.removed && t.loans == 0 {
+		if unwanted = t.idle; t.original != nil {
+			unwanted = append(unwanted, t.original)
+		}
+		t.idle, t.original = nil, nil
 	}
-	for in := t.takeIdle(); in != nil; in = t.takeIdle() {
+	t.mu.Unlock()
+	for _, in := range unwanted {
 		in.discard()
 	}
 }

@@ -137,7 +137,14 @@ func TestATreeIsBuiltOnceAndLeavesNoTrace(t *testing.T) {
 		if b.builds != 1 {
 			b.Errorf("%d builds", b.builds)
 		}
+		// A command may still be running when its job is dropped.
+		w, err := b.runner.Prepare()
+		must(b, err)
+		loan, err := b.tree.Lend(w.Dir())
+		must(b, err)
 		b.tree.Remove()
+		b.want(b.run("", shell(readAll)), allRead)
+		loan.Return()
 		if left := below(b, b.dir); slices.ContainsFunc(left, func(name string) bool { return strings.HasSuffix(name, "note") }) {
 			b.Errorf("the removed tree leaves %q", left)
 		}

@@ -29,6 +29,8 @@ type saver struct {
 	attempt  job.Attempt
 	workDir  string
 	patterns []string
+	// lent has the paths of shared trees, which are in the work folder while the command runs.
+	lent []string
 
 	stamp   files.Digest
 	latest  *wire.Product
@@ -36,11 +38,11 @@ type saver struct {
 }
 
 // newSaver returns nil for a task that has no checkpoints. A nil saver does nothing.
-func (w *Worker) newSaver(t *tenant, a job.Attempt, workDir string) *saver {
+func (w *Worker) newSaver(t *tenant, a job.Attempt, workDir string, lent []string) *saver {
 	if len(t.GroupOf(a.Subtask).GetCheckpoints()) == 0 {
 		return nil
 	}
-	return &saver{worker: w, tenant: t, attempt: a, workDir: workDir, patterns: t.CheckpointPatterns(a.Subtask)}
+	return &saver{worker: w, tenant: t, attempt: a, workDir: workDir, patterns: t.CheckpointPatterns(a.Subtask), lent: lent}
 }
 
 // watch offers the request manager a checkpoint every period, until stop. It offers the same one again, since that may have been missed.
@@ -69,7 +71,7 @@ func (s *saver) watch(ctx context.Context) (stop func()) {
 // take reports false if the files were changing. Without settle, only a change during the reading counts:
 // a command that replaces its files all the time would otherwise never be saved.
 func (s *saver) take(ctx context.Context, settle bool) (calm bool) {
-	selected, err := files.Select(s.workDir, s.patterns)
+	selected, err := files.Select(s.workDir, s.patterns, s.lent...)
 	if err != nil || selected.Empty() {
 		return true
 	}

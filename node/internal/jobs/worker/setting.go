@@ -89,6 +89,13 @@ func (w *Worker) layOut(s *setting, workDir string) (mounts []executor.Mount, er
 	return mounts, nil
 }
 
+func (s *setting) lent() (roots []string) {
+	for _, tree := range s.trees {
+		roots = append(roots, tree.Roots()...)
+	}
+	return roots
+}
+
 // release comes before the outputs are collected, so that nothing shared is among them. A second call does nothing.
 func (s *setting) release() {
 	for _, loan := range slices.Backward(s.loans) {
