@@ -149,7 +149,7 @@ func (n *Node) viewJob(ctx context.Context, query url.Values) (dashboard.Timelin
 	job, err := n.Status(ctx, id)
 	var runs []dashboard.Run
 	for _, s := range job.Subtasks {
-		if s.Peer != "" && s.State != Queued {
+		if s.Peer != "" && s.State != Queued && !s.Cached {
 			runs = append(runs, dashboard.Run{
 				Subtask: strconv.FormatInt(s.Index, 10), Task: s.Task,
 				Manager: s.Manager, ManagerName: s.ManagerName, Node: s.Peer, NodeName: s.PeerName,

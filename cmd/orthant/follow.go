@@ -196,7 +196,10 @@ func (a *app) batchOutcome(status node.JobStatus, how following) error {
 		}
 	}
 	delete(peers, "")
-	summary := fmt.Sprintf("job %s: %s in %s on %s", status.ID, format.Outcome(status), format.Seconds(status.Seconds), format.Count(len(peers), "machine"))
+	summary := fmt.Sprintf("job %s: %s in %s", status.ID, format.Outcome(status), format.Seconds(status.Seconds))
+	if len(peers) > 0 {
+		summary += " on " + format.Count(len(peers), "machine")
+	}
 	if how.results != "" {
 		summary += "; results are in " + how.results
 	}

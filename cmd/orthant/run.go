@@ -31,7 +31,7 @@ column of --table or --grid. Ctrl-C cancels the job.`,
 		Example: `  orthant run --need gpu=1 -- nvidia-smi
   orthant run --array 1-1000 --input train.py --results out -- python train.py --seed {}
   ls *.csv | orthant run --each - --input . -- wc -l {}
-  find . -name '*.log' -print0 | orthant run -0 --each - --input . --output '{}.gz' --into . -- gzip {}
+  find . -name '*.log' -print0 | orthant run -0 --each - --input {} --output '{}.gz' --into . -- gzip {}
   orthant run --table samples.csv --input 'reads/{sample}.txt' --shared reference --cache -- ./count {sample}
   orthant run --grid rate=0.1,0.01 --grid depth=2,4,8 --input train.py -- python train.py {rate} {depth}
   orthant run -f job.yaml --detach`,

@@ -13,8 +13,8 @@ import (
 )
 
 type stagedStatus struct {
-	Job      string
-	Subtasks []struct {
+	Job, State string
+	Subtasks   []struct {
 		State, Cause string
 		Attempts     int
 		Cached       bool
@@ -126,7 +126,7 @@ func shows(p *process, texts ...string) {
 func failureStopsItsBranch(t *testing.T, s study) {
 	mended := scratch(t)
 	status := decode[stagedStatus](s.runStages("[ {sample} = 007 -o -e "+mended+" ] || exit 7", mergeAll).exits(1, "sample=b c"))
-	if got := status.states(); got != "done failed done cancelled cancelled" || !strings.Contains(status.Subtasks[3].Cause, "count") {
+	if got := status.states(); got != "done failed done cancelled cancelled" || status.State != "failed" || !strings.Contains(status.Subtasks[3].Cause, "count") {
 		t.Fatalf("%+v", status)
 	}
 	write(t, mended, "")

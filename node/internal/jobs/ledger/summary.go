@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"slices"
 	"time"
 
 	"github.com/orthant/orthant/node/internal/jobs/spec"
@@ -25,6 +26,9 @@ func Summarize(j *spec.Job, submittedUnixNanos int64, counts Counts) *wire.Summa
 	case counts[job.StateQueued] == j.Subtasks:
 	case counts.Open() > 0:
 		summary.State = wire.State_RUNNING
+	case counts[job.StateFailed] > 0 && slices.ContainsFunc(j.Groups, func(g spec.Group) bool { return g.Waits() }):
+		// In a pipeline a failure cancels what waits for it, though nobody cancelled the job.
+		summary.State = wire.State_FAILED
 	case counts[job.StateCancelled] > 0:
 		summary.State = wire.State_CANCELLED
 	case counts[job.StateFailed] > 0:
