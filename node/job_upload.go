@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"time"
@@ -83,15 +84,32 @@ func (d *draft) upload(x *exchange, missing *wire.Digests, show func(Transfer)) 
 func (d *draft) writeInputs(to io.Writer, missing *wire.Digests, show func(Transfer)) error {
 	meter := d.newMeter(missing, show)
 	defer meter.end()
-	open := func(digest files.Digest) (*os.File, error) { return os.Open(d.sources[digest]) }
-	if len(missing.GetOffsets()) == 0 {
+	if len(missing.GetOffsets()) != len(missing.GetDigests()) {
 		// The peer is of the first release.
-		return base.SendInputs(io.MultiWriter(to, meter), missing, d.inputs, open)
+		return base.SendInputs(io.MultiWriter(to, meter), missing, d.inputs, func(digest files.Digest) (*os.File, error) { return os.Open(d.sources[digest]) })
+	}
+	inputs := map[string]files.Entry{}
+	for _, entry := range files.Distinct(d.inputs) {
+		inputs[string(entry.Digest[:])] = entry
 	}
 	// Only an upload to another peer leaves this machine.
-	upload := blobs.NewUploader(to, d.via != "")
-	if err := base.SendInputs(io.MultiWriter(upload, meter), missing, d.inputs, open); err != nil {
-		return err
+	upload := blobs.NewUploader(to, d.via != "", meter.count)
+	for i, digest := range missing.GetDigests() {
+		entry, listed := inputs[string(digest)]
+		if !listed {
+			return &base.UnreadableError{Path: fmt.Sprintf("%.32x", digest), Err: errors.New("the peer asked for it, but it is no input of the job")}
+		}
+		file, err := d.hashes.Open(d.sources[entry.Digest])
+		if err == nil {
+			err = upload.Send(entry, missing.GetOffsets()[i], file)
+			file.Close()
+		}
+		if err != nil {
+			return &base.UnreadableError{Path: entry.Path, Err: err}
+		}
+		if upload.Broken() {
+			break
+		}
 	}
 	return upload.Close()
 }
@@ -118,9 +136,13 @@ func (d *draft) newMeter(missing *wire.Digests, show func(Transfer)) *meter {
 }
 
 func (m *meter) Write(sent []byte) (int, error) {
-	m.Done += int64(len(sent))
-	m.show(m.Transfer)
+	m.count(len(sent))
 	return len(sent), nil
+}
+
+func (m *meter) count(sent int) {
+	m.Done += int64(sent)
+	m.show(m.Transfer)
 }
 
 func (m *meter) end() {

@@ -126,12 +126,16 @@ func (a *Arrival) Offset() int64 {
 func (a *Arrival) Resume(offset int64, mark Mark) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	return a.resume(offset, mark)
+}
+
+func (a *Arrival) resume(offset int64, mark Mark) error {
 	switch {
 	case a.whole:
 		return nil
 	case a.file == nil || offset > a.marker.size:
 		return ErrGap
-	case a.marker.marks[offset/ChunkSize-1] != mark:
+	case offset > 0 && a.marker.marks[offset/ChunkSize-1] != mark:
 		return errors.Join(ErrGap, a.truncate(0))
 	}
 	return nil
@@ -163,13 +167,34 @@ func (a *Arrival) Append(offset int64, chunk []byte, mark *Mark) error {
 		}
 		return errors.Join(ErrMismatch, a.truncate(offset))
 	}
-	if _, err := a.file.WriteAt(chunk, offset); err != nil {
-		return a.cache.storeError(errors.Join(err, a.truncate(offset)))
+	return a.write(offset, chunk)
+}
+
+// AppendUnchecked is Append for a chunk that is known to lead from one mark to the next. Only a blob's last chunk is hashed.
+func (a *Arrival) AppendUnchecked(offset int64, chunk []byte, before, after Mark) error {
+	if offset+int64(len(chunk)) == a.entry.Size {
+		return a.Append(offset, chunk, &after)
 	}
-	if last {
-		return a.cache.storeError(a.finish())
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	// The chunks before it may have come from someone else.
+	if err := a.resume(offset, before); err != nil || a.whole || offset < a.marker.size {
+		return err
 	}
-	return nil
+	a.marker.marks = append(a.marker.marks, after)
+	a.marker.rewind(offset + ChunkSize)
+	return a.write(offset, chunk)
+}
+
+// write stores a chunk that the marker has taken in.
+func (a *Arrival) write(offset int64, chunk []byte) error {
+	_, err := a.file.WriteAt(chunk, offset)
+	if err != nil {
+		err = errors.Join(err, a.truncate(offset))
+	} else if a.marker.size == a.entry.Size {
+		err = a.finish()
+	}
+	return a.cache.storeError(err)
 }
 
 func (a *Arrival) finish() error {

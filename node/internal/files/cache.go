@@ -74,22 +74,17 @@ func (c *Cache) Has(digest Digest, size int64) bool {
 // Put stores the next size bytes of r, if they have that digest. It reads no
 // further. The caller holds the entry, which is what made room for it.
 func (c *Cache) Put(digest Digest, size int64, r io.Reader) error {
-	return c.PutFrom(Entry{Digest: digest, Size: size}, 0, r)
-}
-
-// PutFrom is Put for the bytes from an offset that Arrived gave.
-func (c *Cache) PutFrom(e Entry, from int64, r io.Reader) error {
-	arrival, err := c.Begin(e)
+	arrival, err := c.Begin(Entry{Digest: digest, Size: size})
 	if err != nil {
 		return err
 	}
 	defer arrival.Close()
-	buffer, free := ChunkBuffer(e.Size)
+	buffer, free := ChunkBuffer(size)
 	defer free()
-	for offset := from; offset == 0 || offset < e.Size; offset += ChunkSize {
-		chunk := buffer[:min(ChunkSize, e.Size-offset)]
+	for offset := int64(0); offset == 0 || offset < size; offset += ChunkSize {
+		chunk := buffer[:min(ChunkSize, size-offset)]
 		if n, err := io.ReadFull(r, chunk); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return fmt.Errorf("got %d of its %d bytes: %w", offset+int64(n), e.Size, io.ErrUnexpectedEOF)
+			return fmt.Errorf("got %d of its %d bytes: %w", offset+int64(n), size, io.ErrUnexpectedEOF)
 		} else if err != nil {
 			return err
 		}

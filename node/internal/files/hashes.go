@@ -9,16 +9,15 @@ type Hashes struct {
 }
 
 type hashed struct {
-	once   sync.Once
-	digest Digest
-	size   int64
-	err    error
+	once    sync.Once
+	imprint imprint
+	err     error
 }
 
 // of reads the file every time if h is nil.
-func (h *Hashes) of(source string) (Digest, int64, error) {
+func (h *Hashes) of(source string) (imprint, error) {
 	if h == nil {
-		return hashFile(source)
+		return imprintOf(source)
 	}
 	h.mu.Lock()
 	if h.bySource == nil {
@@ -30,6 +29,6 @@ func (h *Hashes) of(source string) (Digest, int64, error) {
 		h.bySource[source] = file
 	}
 	h.mu.Unlock()
-	file.once.Do(func() { file.digest, file.size, file.err = hashFile(source) })
-	return file.digest, file.size, file.err
+	file.once.Do(func() { file.imprint, file.err = imprintOf(source) })
+	return file.imprint, file.err
 }

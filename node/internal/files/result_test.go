@@ -325,7 +325,7 @@ func TestBigFilesStream(t *testing.T) {
 	must(t, unpack(r, results, 1))
 
 	runtime.ReadMemStats(&after)
-	if digest, _, err := hashFile(filepath.Join(results, "1", "big")); err != nil || digest != entries[0].Digest {
+	if got, err := imprintOf(filepath.Join(results, "1", "big")); err != nil || got.digest != entries[0].Digest {
 		t.Errorf("the file came back changed (error %v)", err)
 	}
 	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > size/16 {

@@ -2,7 +2,6 @@ package files
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -211,12 +210,12 @@ func (s *scanner) addFile(at spot, info fs.FileInfo) error {
 		first.Path, first.SameAs = at.name, first.Path
 		return s.keep(at, first)
 	}
-	digest, size, err := s.Hashes.of(at.source)
+	content, err := s.Hashes.of(at.source)
 	if err != nil {
 		return s.cannotRead(at, err)
 	}
-	entry := Entry{Path: at.name, Digest: digest, Size: size, Executable: isExecutable(info.Mode()), Attributes: attributesOf(info)}
-	if s.Sources[digest] = at.source; shared {
+	entry := Entry{Path: at.name, Digest: content.digest, Size: content.size, Executable: isExecutable(info.Mode()), Attributes: attributesOf(info)}
+	if s.Sources[entry.Digest] = at.source; shared {
 		s.shared[id] = entry
 	}
 	return s.keep(at, entry)
@@ -269,15 +268,4 @@ func (s *scanner) skip(at spot, why string) error {
 	}
 	s.Skipped = append(s.Skipped, Omission{at.name, why})
 	return nil
-}
-
-func hashFile(name string) (Digest, int64, error) {
-	f, _, err := openRegular(os.OpenFile, name)
-	if err != nil {
-		return Digest{}, 0, err
-	}
-	defer f.Close()
-	hash := sha256.New()
-	size, err := stream(hash, f)
-	return Digest(hash.Sum(nil)), size, err
 }

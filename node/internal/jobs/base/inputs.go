@@ -21,7 +21,7 @@ func DigestsOf(entries []files.Entry) *wire.Digests {
 	return asked
 }
 
-// SendInputs writes the contents that were asked for, end to end and each from its offset. It sends nothing that is not among the entries.
+// SendInputs writes the contents that were asked for, end to end, as the first release wants them. It sends nothing that is not among the entries.
 func SendInputs(to io.Writer, asked *wire.Digests, entries []files.Entry, open func(files.Digest) (*os.File, error)) error {
 	byDigest := map[string]files.Entry{}
 	for _, entry := range entries {
@@ -29,17 +29,13 @@ func SendInputs(to io.Writer, asked *wire.Digests, entries []files.Entry, open f
 			byDigest[string(entry.Digest[:])] = entry
 		}
 	}
-	buffered := bufio.NewWriterSize(to, 2*wire.ChunkSize)
-	for i, digest := range asked.GetDigests() {
+	buffered := bufio.NewWriterSize(to, wire.ChunkSize)
+	for _, digest := range asked.GetDigests() {
 		entry, listed := byDigest[string(digest)]
 		if !listed {
 			return errors.New("the peer asked for a file that is no input of the job")
 		}
-		var offset int64
-		if i < len(asked.GetOffsets()) {
-			offset = min(max(asked.GetOffsets()[i], 0), entry.Size)
-		}
-		if err := sendInput(buffered, entry, offset, open); err != nil {
+		if err := sendInput(buffered, entry, open); err != nil {
 			return err
 		}
 	}
@@ -55,13 +51,13 @@ type UnreadableError struct {
 func (e *UnreadableError) Error() string { return fmt.Sprintf("input %s: %v", e.Path, e.Err) }
 func (e *UnreadableError) Unwrap() error { return e.Err }
 
-func sendInput(to *bufio.Writer, entry files.Entry, offset int64, open func(files.Digest) (*os.File, error)) error {
+func sendInput(to *bufio.Writer, entry files.Entry, open func(files.Digest) (*os.File, error)) error {
 	file, err := open(entry.Digest)
 	if err != nil {
 		return &UnreadableError{Path: entry.Path, Err: err}
 	}
 	defer file.Close()
-	if _, err = io.CopyN(to, io.NewSectionReader(file, offset, entry.Size), entry.Size-offset); err == nil {
+	if _, err = io.CopyN(to, file, entry.Size); err == nil {
 		return nil
 	}
 	// The buffer remembers a failed write, so any other failure was the read's.

@@ -299,7 +299,9 @@ func TestAHolderRestoresABlobForOthersAndForItself(t *testing.T) {
 func TestASourceIsFoundOverItsOwnConnectionOrWhereItHasMoved(t *testing.T) {
 	b := noise(1, 100)
 	leader, called, looking := newLeader(t, b), newPeer(t), newPeer(t)
-	must(t, leader.config.Mesh.Connect(t.Context(), called.address().AddrInfo()))
+	stream, err := leader.config.Mesh.Open(t.Context(), called.address().AddrInfo(), wire.BlobsProtocol)
+	must(t, err)
+	defer stream.Close()
 	looking.config.Locate = func(context.Context, peer.ID) (peer.AddrInfo, error) { return leader.address().AddrInfo(), nil }
 	for _, p := range []*testPeer{called, looking} {
 		want := p.want(leader, b)
@@ -358,34 +360,6 @@ func TestATreeRefersOnlyToEarlierComers(t *testing.T) {
 	}
 }
 
-func TestAnUploadIsCompressedWhereThatPaysAndSurvivesARelay(t *testing.T) {
-	var table bytes.Buffer
-	for i := 0; table.Len() < 3*maxBody; i++ {
-		fmt.Fprintf(&table, "sample%d,%d,control\n", i, i*i%1000)
-	}
-	random := noise(1, 2*maxBody).content
-	var sent, relayed bytes.Buffer
-	upload := NewUploader(&sent, true)
-	for _, part := range [][]byte{random[:maxBody], table.Bytes(), random[maxBody:]} {
-		_, err := upload.Write(part)
-		must(t, err)
-	}
-	cut := sent.Len()
-	must(t, upload.Close())
-	if most := len(random) + table.Len()/2; sent.Len() > most {
-		t.Errorf("%d bytes were sent, want at most %d", sent.Len(), most)
-	}
-	ended := false
-	if err := RelayUpload(io.Discard, bytes.NewReader(sent.Bytes()[:cut]), func() { ended = true }); err == nil || ended {
-		t.Errorf("an upload with no end passed for whole: %v", err)
-	}
-	must(t, RelayUpload(&relayed, &sent, func() { ended = true }))
-	got, err := io.ReadAll(ReadUpload(&relayed))
-	if err != nil || !ended || !bytes.Equal(got, slices.Concat(random[:maxBody], table.Bytes(), random[maxBody:])) {
-		t.Errorf("got %d other bytes: %v", len(got), err)
-	}
-}
-
 func FuzzRequest(f *testing.F) {
 	b := large()
 	holder := newPeer(f, b)
@@ -429,8 +403,7 @@ func FuzzAnswer(f *testing.F) {
 	p := newPeer(f)
 	f.Fuzz(func(t *testing.T, answer []byte) {
 		os.Remove(p.config.Cache.Path(b.Digest))
-		receiving := &transfer{fetch: &fetch{Exchange: p.Exchange}}
-		err := receiving.receiveBlob(newFrameReader(bytes.NewReader(answer)), b.Entry, 0)
+		err := (&receiver{cache: p.config.Cache}).receive(newFrameReader(bytes.NewReader(answer)), b.Entry, 0)
 		if stored, _ := os.ReadFile(p.config.Cache.Path(b.Digest)); err == nil && !bytes.Equal(stored, b.content) || err != nil && stored != nil {
 			t.Errorf("it stored %q: %v", stored, err)
 		}

@@ -109,6 +109,13 @@ func (x *Exchange) newsOf(digest files.Digest) *news {
 	return f.news
 }
 
+// heard passes on even part of a chunk now and then, or those who wait behind a slow link would give up.
+func (f *fetch) heard(hops byte, stored bool) {
+	if stored || time.Since(f.announcedAt) >= newsEvery/2 {
+		f.announce(hops)
+	}
+}
+
 func (f *fetch) announce(hops byte) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -187,7 +194,7 @@ func (f *fetch) get(ctx context.Context, b bundle) error {
 			b.blobs = slices.DeleteFunc(b.blobs, f.restored)
 			continue
 		}
-		t := &transfer{fetch: f, from: from, todo: b.blobs}
+		t := &transfer{fetch: f, from: from, todo: b.blobs, into: receiver{cache: f.config.Cache, heard: f.heard}}
 		err := t.run(ctx)
 		if own, is := errors.AsType[ownError](err); is {
 			return own.error

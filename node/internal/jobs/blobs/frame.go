@@ -14,7 +14,7 @@ import (
 
 // A frame is one byte of kind, three of length, and a body.
 //
-// The answer for a blob is its bytes from the offset asked for, in plain or packed frames, none of which spans two
+// The content of a blob is its bytes from the offset asked for, in plain or packed frames, none of which spans two
 // chunks. A mark comes before each chunk but the blob's first. Lacks, at any point, ends the answer for that blob.
 type frameKind byte
 
@@ -29,7 +29,7 @@ const (
 	// refusedFrame has the reason, and is the whole answer to a request.
 	refusedFrame
 	referralFrame
-	// endFrame ends an upload.
+	// endFrame ends an upload, or what a Writer wrote.
 	endFrame
 )
 
@@ -95,6 +95,12 @@ func (w *frameWriter) flush() {
 	w.buffer, w.filled = nil, 0
 }
 
+func (w *frameWriter) end() error {
+	w.write(endFrame, nil)
+	w.flush()
+	return w.err
+}
+
 type frameReader struct {
 	from *bufio.Reader
 	kind frameKind
@@ -132,8 +138,10 @@ func (r *frameReader) data(room []byte) (int, error) {
 	case r.size == 0 || r.kind != plainFrame && r.kind != packedFrame:
 		return 0, errMalformed
 	case r.kind == plainFrame:
-		body, err := r.body(room)
-		return len(body), err
+		if _, err := r.body(room); err != nil {
+			return 0, err
+		}
+		return r.size, nil
 	}
 	buffer := frameBuffers.Get().(*frameBuffer)
 	defer frameBuffers.Put(buffer)

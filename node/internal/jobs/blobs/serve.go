@@ -159,24 +159,9 @@ func (s *session) send(e files.Entry, offset int64, follows bool) error {
 		// Opening a blob that has no marks yet reads it through.
 		s.slowly(func() { _, _ = reader.Read(nil, 0) })
 	}
-	size := min(maxBody, e.Size)
-	if offset > 0 {
-		// A resumed answer begins with the mark alone.
-		size = 0
-	}
-	for ; offset < e.Size && s.out.err == nil; size = min(maxBody, e.Size-offset) {
-		body, mark, err := s.read(reader, e, offset, int(size), follows)
-		if err != nil {
-			return err
-		}
-		if offset += size; size > 0 {
-			s.out.commit(plainFrame, body)
-		}
-		if offset%files.ChunkSize == 0 && offset < e.Size {
-			s.out.write(markFrame, mark[:])
-		}
-	}
-	return nil
+	return sendContent(&s.out, e, offset, func(offset int64, size int) ([]byte, files.Mark, error) {
+		return s.read(reader, e, offset, size, follows)
+	})
 }
 
 // read fills the next frame's body. If it follows this peer's own fetch, it waits for as long as that gets on.

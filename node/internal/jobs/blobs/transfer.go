@@ -3,7 +3,6 @@ package blobs
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
@@ -16,30 +15,21 @@ const (
 	maxGaps = 2
 )
 
-// errLacks ends the answer for one blob.
-var errLacks = errors.New("the source lacks the blob")
-
-// ownError is a failure of this peer's, which another source would not mend.
-type ownError struct{ error }
-
 // A transfer gets what it can from one source.
 type transfer struct {
 	*fetch
 	from         source
 	todo, lacked []files.Entry
-	// These two are about the first of todo. Its arrival stays open from one stream to the next, since opening it reads it through.
-	arrival *files.Arrival
+	into         receiver
+	// doubted is set once a chunk of the first of todo has come damaged.
 	doubted bool
-	// chunks counts those that were stored.
-	chunks int
-	mark   files.Mark
 }
 
 // run asks again after a failure, as long as each try brings something.
 func (t *transfer) run(ctx context.Context) error {
-	defer t.closeArrival()
+	defer t.into.release()
 	for gaps := 0; len(t.todo) > 0; {
-		before, request := t.chunks, t.request()
+		before, request := t.into.chunks, t.request()
 		err := t.ask(ctx, t.from, request, func(in *frameReader) error { return t.receive(in, request.GetBlobs()) })
 		switch _, own := errors.AsType[ownError](err); {
 		case err == nil:
@@ -49,7 +39,7 @@ func (t *transfer) run(ctx context.Context) error {
 			t.doubt()
 		case errors.Is(err, files.ErrGap) && gaps < maxGaps:
 			gaps++
-		case errors.Is(err, files.ErrGap) || t.chunks == before:
+		case errors.Is(err, files.ErrGap) || t.into.chunks == before:
 			return err
 		}
 	}
@@ -79,7 +69,7 @@ func (t *transfer) request() *wire.BlobRequest {
 
 func (t *transfer) receive(in *frameReader, asked []*wire.WantedBlob) error {
 	for _, wanted := range asked {
-		err := t.receiveBlob(in, t.todo[0], wanted.GetOffset())
+		err := t.into.receive(in, t.todo[0], wanted.GetOffset())
 		if err != nil && !errors.Is(err, errLacks) {
 			return err
 		}
@@ -95,108 +85,6 @@ func (t *transfer) advance(stored bool) {
 	} else {
 		t.lacked = append(t.lacked, t.todo[0])
 	}
-	t.closeArrival()
+	t.into.release()
 	t.todo, t.doubted = t.todo[1:], false
-}
-
-func (t *transfer) closeArrival() {
-	if t.arrival != nil {
-		t.arrival.Close()
-		t.arrival = nil
-	}
-}
-
-func (t *transfer) receiveBlob(in *frameReader, e files.Entry, offset int64) error {
-	if offset > 0 {
-		if err := t.readMark(in); err != nil {
-			return err
-		}
-		if err := t.store(e, func() error { return t.arrival.Resume(offset, t.mark) }); err != nil {
-			return err
-		}
-	}
-	buffer, free := files.ChunkBuffer(e.Size)
-	defer free()
-	for ; offset < e.Size; offset += files.ChunkSize {
-		chunk := buffer[:min(files.ChunkSize, e.Size-offset)]
-		err := t.readChunk(in, chunk)
-		if err == nil && offset+files.ChunkSize < e.Size {
-			err = t.readMark(in)
-		}
-		if err == nil {
-			err = t.store(e, func() error { return t.arrival.Append(offset, chunk, &t.mark) })
-		}
-		if err != nil {
-			return err
-		}
-		t.chunks++
-		t.announce(0)
-	}
-	return nil
-}
-
-// store begins the arrival only when there is something for it.
-func (t *transfer) store(e files.Entry, use func() error) (err error) {
-	if t.arrival == nil {
-		t.arrival, err = t.config.Cache.Begin(e)
-	}
-	if err == nil {
-		err = use()
-	}
-	if err != nil && !errors.Is(err, files.ErrMismatch) && !errors.Is(err, files.ErrGap) {
-		return ownError{err}
-	}
-	return err
-}
-
-func (t *transfer) readChunk(in *frameReader, chunk []byte) error {
-	for len(chunk) > 0 {
-		if err := t.next(in); err != nil {
-			return err
-		}
-		n, err := in.data(chunk)
-		if err != nil {
-			return err
-		}
-		// On a slow link, those who wait for the chunk must hear that it is coming.
-		if chunk = chunk[n:]; time.Since(t.announcedAt) >= newsEvery {
-			t.announce(0)
-		}
-	}
-	return nil
-}
-
-func (t *transfer) readMark(in *frameReader) error {
-	if err := t.next(in); err != nil {
-		return err
-	}
-	if in.kind != markFrame || in.size != len(t.mark) {
-		return errMalformed
-	}
-	_, err := in.body(t.mark[:])
-	return err
-}
-
-// next moves to the next frame of a blob's content.
-func (t *transfer) next(in *frameReader) error {
-	for {
-		if err := in.next(); err != nil {
-			return err
-		}
-		if in.kind != waitFrame && in.kind != lacksFrame && in.kind != refusedFrame {
-			return nil
-		}
-		switch body, err := in.body(make([]byte, in.size)); {
-		case err != nil:
-			return err
-		case in.kind == lacksFrame:
-			return errLacks
-		case in.kind == refusedFrame:
-			return errors.New(wire.Clip(string(body)))
-		case len(body) != 1:
-			return errMalformed
-		default:
-			t.announce(body[0])
-		}
-	}
 }

@@ -1,68 +1,57 @@
 package blobs
 
 import (
+	"fmt"
 	"io"
+
+	"github.com/orthant/orthant/node/internal/files"
 )
 
-// An Uploader frames what a user's command sends to a peer, so that it can be compressed, and its end can be seen on the way.
-type Uploader struct{ out frameWriter }
+// An Uploader sends a user's files to a peer, in the frames in which peers send blobs.
+type Uploader struct {
+	out frameWriter
+	// sent is told of each piece of content, in its bytes before compression.
+	sent func(bytes int)
+}
 
 // NewUploader compresses if packs is set.
-func NewUploader(to io.Writer, packs bool) *Uploader {
-	return &Uploader{frameWriter{to: to, packer: packer{on: packs}}}
+func NewUploader(to io.Writer, packs bool, sent func(bytes int)) *Uploader {
+	return &Uploader{out: frameWriter{to: to, packer: packer{on: packs}}, sent: sent}
 }
 
-func (u *Uploader) Write(p []byte) (int, error) {
-	for rest := p; len(rest) > 0; rest = rest[min(len(rest), maxBody):] {
-		u.out.write(plainFrame, rest[:min(len(rest), maxBody)])
+// Send writes a file from the offset that the peer asked for. An error is the file's: that of the stream shows in Broken.
+func (u *Uploader) Send(e files.Entry, offset int64, file *files.Original) error {
+	if offset < 0 || offset%files.ChunkSize != 0 {
+		return fmt.Errorf("the peer asked for it from byte %d, where no chunk begins", offset)
 	}
-	if u.out.flush(); u.out.err != nil {
-		return 0, u.out.err
-	}
-	return len(p), nil
+	return sendContent(&u.out, e, offset, func(offset int64, size int) ([]byte, files.Mark, error) {
+		body := u.out.body(size)
+		mark, err := file.Read(body, offset)
+		u.sent(size)
+		return body, mark, err
+	})
 }
+
+// Broken reports whether a write has failed.
+func (u *Uploader) Broken() bool { return u.out.err != nil }
 
 // Close ends the upload.
-func (u *Uploader) Close() error {
-	u.out.write(endFrame, nil)
-	u.out.flush()
-	return u.out.err
-}
+func (u *Uploader) Close() error { return u.out.end() }
 
-// An uploadReader undoes an Uploader.
-type uploadReader struct {
-	in     *frameReader
-	room   []byte
-	unread []byte
-}
-
-// ReadUpload returns what an Uploader was given, and io.EOF only if that was closed.
-func ReadUpload(from io.Reader) io.Reader {
-	return &uploadReader{in: newFrameReader(from), room: make([]byte, maxBody)}
-}
-
-func (r *uploadReader) Read(p []byte) (int, error) {
-	if len(r.unread) == 0 {
-		if r.in.kind != endFrame {
-			if err := r.in.next(); err != nil {
-				return 0, err
-			}
+// ReceiveUpload stores held entries, each from its offset. The owner of the cache has hashed the files
+// and could write to it anyway, so what the owner sends is not hashed again.
+func ReceiveUpload(from io.Reader, cache *files.Cache, entries []files.Entry, offsets []int64, fromOwner bool) error {
+	in, into := newFrameReader(from), &receiver{cache: cache, believes: fromOwner}
+	for i, e := range entries {
+		err := into.receive(in, e, offsets[i])
+		if into.release(); err != nil {
+			return fmt.Errorf("input %s: %w", e.Path, err)
 		}
-		if r.in.kind == endFrame {
-			return 0, io.EOF
-		}
-		if len(p) >= maxBody {
-			return r.in.data(p)
-		}
-		n, err := r.in.data(r.room)
-		if err != nil {
-			return 0, err
-		}
-		r.unread = r.room[:n]
 	}
-	n := copy(p, r.unread)
-	r.unread = r.unread[n:]
-	return n, nil
+	if err := in.next(); err != nil || in.kind == endFrame {
+		return err
+	}
+	return errMalformed
 }
 
 // RelayUpload passes an upload on as it is. It calls ending before it passes on the end, without which the receiver takes no job.

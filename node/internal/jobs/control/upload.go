@@ -46,7 +46,10 @@ func (s *server) receiveInputs(j *spec.Job, c uploader) (release func(), err err
 	switch err = errors.Join(c.Reply(&wire.Reply{Kind: &wire.Reply_Missing{Missing: asked}}), c.Flush()); {
 	case err != nil:
 	case c.try > 0:
-		err = s.resumeInputs(blobs.ReadUpload(wire.Transfer(c.Stream)), missing, asked.GetOffsets())
+		err = blobs.ReceiveUpload(wire.Transfer(c.Stream), s.peer.Inputs, missing, asked.GetOffsets(), c.From == s.peer.Mesh.ID())
+		if errors.Is(err, files.ErrGap) {
+			err = wire.Faultf(wire.Fault_UPLOAD_CUT, "%v", err)
+		}
 	default:
 		_, err = s.peer.ReceiveInputs(c.Stream, missing)
 	}
@@ -55,22 +58,6 @@ func (s *server) receiveInputs(j *spec.Job, c uploader) (release func(), err err
 		return nil, err
 	}
 	return release, nil
-}
-
-func (s *server) resumeInputs(upload io.Reader, missing []files.Entry, offsets []int64) error {
-	for i, e := range missing {
-		switch err := s.peer.Inputs.PutFrom(e, offsets[i], upload); {
-		case errors.Is(err, files.ErrGap), errors.Is(err, files.ErrMismatch) && offsets[i] > 0:
-			// What had arrived may be what was wrong, and it has been dropped.
-			return wire.Faultf(wire.Fault_UPLOAD_CUT, "input %s: %v", e.Path, err)
-		case err != nil:
-			return fmt.Errorf("input %s: %w", e.Path, err)
-		}
-	}
-	if _, err := upload.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
-		return errors.Join(errors.New("the upload does not end after its last input"), err)
-	}
-	return nil
 }
 
 // submitTo sends a job to another request manager, with the inputs that the caller uploads.

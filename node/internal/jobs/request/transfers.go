@@ -89,7 +89,7 @@ func (o *opened) receiveAnswer(draft *store.Draft, stream io.Reader) error {
 		return o.receiveDraft(draft, answer, false)
 	}
 	_, _ = answer.Discard(1)
-	return o.receiveDraft(draft, blobs.ReadUpload(answer), false)
+	return o.receiveDraft(draft, blobs.NewReader(answer), false)
 }
 
 // Command is an attempt that was seen running.

@@ -80,7 +80,7 @@ func sendArchive(s mesh.Stream, request *wire.FileRequest, pack func(io.Writer) 
 	if _, err := stream.Write([]byte{wire.MarkFramed}); err != nil {
 		return err
 	}
-	frames := blobs.NewUploader(stream, true)
+	frames := blobs.NewWriter(stream, true)
 	if err := send(frames); err != nil {
 		return err
 	}
