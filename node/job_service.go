@@ -45,6 +45,10 @@ func (n *Node) serveJobs(context.Context) error {
 		},
 		Inputs: files.OpenCache(n.settings.folder.Path(cacheFolder), cmp.Or(n.settings.CacheSize, defaultCacheSize)),
 	}
+	n.onClose(func() error {
+		local.Inputs.Rest()
+		return nil
+	})
 	local.Blobs = blobs.New(blobs.Config{Mesh: n.mesh, Cache: local.Inputs, Locate: local.Locate, ForPeer: local.ForPeer})
 	manager.Serve(local)
 	if n.role != roleVisitor {

@@ -3,6 +3,8 @@
 package node
 
 import (
+	"bytes"
+	"crypto/sha256"
 	"os"
 	"path/filepath"
 	"testing"
@@ -47,4 +49,25 @@ func TestAnUploadToAnotherPeerResumesByItselfWhenItIsCut(t *testing.T) {
 	if jobs := must(desk.Jobs(t.Context()))(t); len(jobs) != 1 {
 		t.Errorf("the try that was cut left a job behind: %+v", jobs)
 	}
+}
+
+func TestARequestManagerReplacesItsDamagedInputWithAKeepers(t *testing.T) {
+	t.Parallel()
+	p := startPool(t, 0, 0)
+	desk, content := p.peers[0], bytes.Repeat([]byte{'a'}, 100)
+	job := withModel(t, script(0, "cat model"), 'a', len(content))
+	job.Queue = true
+	id := must(desk.Submit(t.Context(), job))(t)
+	waitForStatus(t, desk.Client, id, keptByThree)
+	copied := files.OpenCache(filepath.Join(p.configs[0].Dir, cacheFolder), 0).Path(sha256.Sum256(content))
+	must(0, os.WriteFile(copied, bytes.ToUpper(content), 0o600))(t)
+	p.add(t, 1, func(*Config) {})
+	var printed bytes.Buffer
+	if s := must(desk.Wait(t.Context(), id, WaitOptions{}))(t); s.State != Done || s.Subtasks[0].Attempts != 1 {
+		t.Fatalf("got %+v", s)
+	}
+	if must(0, desk.Logs(t.Context(), id, LogOptions{Stdout: &printed}))(t); !bytes.Equal(printed.Bytes(), content) {
+		t.Errorf("the command read %q", &printed)
+	}
+	wantFile(t, string(content), copied)
 }

@@ -75,7 +75,9 @@ func (c *Cache) openPage() (err error) {
 		c.swept = time.Time{}
 	}
 	c.page = page
-	return nil
+	// A cache that never grows is never swept, and the pages of killed processes would pile up.
+	_, err = c.otherPages()
+	return err
 }
 
 func (p *holdPage) close() {
@@ -95,14 +97,17 @@ func (c *Cache) retirePageSoon() {
 	case page.retire != nil:
 		page.retire.Reset(pageLingers)
 	default:
-		page.retire = time.AfterFunc(pageLingers, func() {
-			c.holding.Lock()
-			defer c.holding.Unlock()
-			if len(c.holds) == 0 && c.page == page {
-				page.close()
-				c.page = nil
-			}
-		})
+		page.retire = time.AfterFunc(pageLingers, c.Rest)
+	}
+}
+
+// Rest closes the cache's files now if nothing is held, and not in a moment. The cache can still be used.
+func (c *Cache) Rest() {
+	c.holding.Lock()
+	defer c.holding.Unlock()
+	if len(c.holds) == 0 && c.page != nil {
+		c.page.close()
+		c.page = nil
 	}
 }
 
@@ -179,16 +184,9 @@ func (p *holdPage) writeUsed(used int64) {
 	_, _ = p.used.WriteAt(binary.BigEndian.AppendUint64(nil, uint64(used)), 0) // The next sweep counts again.
 }
 
-// heldByAll returns the sizes, by name, of what any live process holds. It removes the pages of dead ones.
-func (c *Cache) heldByAll() (map[string]int64, error) {
+// otherPages returns those of other live processes, and removes those of dead ones.
+func (c *Cache) otherPages() (live []string, err error) {
 	pages, err := os.ReadDir(c.holdPages())
-	if err != nil {
-		return nil, err
-	}
-	held := map[string]int64{}
-	for digest, hold := range c.holds {
-		held[blobName(digest)] = hold.size
-	}
 	for _, page := range pages {
 		name := filepath.Join(c.holdPages(), page.Name())
 		if name == c.page.file.Name() {
@@ -196,11 +194,26 @@ func (c *Cache) heldByAll() (map[string]int64, error) {
 		}
 		lock := flock.New(name)
 		dead, _ := lock.TryLock()
-		lock.Close()
-		if dead {
+		if lock.Close(); dead {
 			os.Remove(name)
-			continue
+		} else {
+			live = append(live, name)
 		}
+	}
+	return live, err
+}
+
+// heldByAll returns the sizes, by name, of what any live process holds.
+func (c *Cache) heldByAll() (map[string]int64, error) {
+	pages, err := c.otherPages()
+	if err != nil {
+		return nil, err
+	}
+	held := map[string]int64{}
+	for digest, hold := range c.holds {
+		held[blobName(digest)] = hold.size
+	}
+	for _, name := range pages {
 		list, err := os.ReadFile(name)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err

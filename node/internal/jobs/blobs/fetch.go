@@ -83,6 +83,8 @@ type fetch struct {
 	lack LackError
 	// damaged has the blobs of which a chunk came damaged.
 	damaged map[files.Digest]bool
+	// failed has the peers to which it was referred in vain, so that one behind a firewall costs only one wait.
+	failed []string
 	// news is made when somebody waits for this fetch, under the exchange's lock.
 	news        *news
 	announcedAt time.Time
@@ -190,8 +192,14 @@ func (f *fetch) get(ctx context.Context, b bundle) error {
 		if len(b.blobs) == 0 {
 			return nil
 		}
+		if from.referred && slices.Contains(f.failed, from.GetId()) {
+			continue
+		}
 		if f.isSelf(from.Peer) {
+			// Restoring may itself fetch the blob.
+			f.unclaim(b.blobs...)
 			b.blobs = slices.DeleteFunc(b.blobs, f.restored)
+			f.claim(b.blobs)
 			continue
 		}
 		t := &transfer{fetch: f, from: from, todo: b.blobs, into: receiver{cache: f.config.Cache, heard: f.heard}}
@@ -202,7 +210,9 @@ func (f *fetch) get(ctx context.Context, b bundle) error {
 		if b.blobs = append(t.lacked, t.todo...); err != nil && ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if err != nil && !from.referred {
+		if err != nil && from.referred {
+			f.failed = append(f.failed, from.GetId())
+		} else if err != nil {
 			unreached = fmt.Errorf("%s: %w", from.Label(), err)
 		}
 	}

@@ -43,10 +43,11 @@ func (o *opened) beginRun(signed *spec.Job) decide.Fleet {
 	}
 	o.fleet, f.history = f, sync.OnceValue(func() *History { return s.History(signed) })
 	release := s.holdForWork(o.ID)
-	stopSharing := f.shareProducts()
+	stopSharing, stopMending := f.shareProducts(), f.shareMended()
 	go func() {
 		<-f.ended
 		stopSharing()
+		stopMending()
 		f.goroutines.Stop()
 		o.settle()
 		release()

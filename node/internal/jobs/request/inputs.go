@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -24,15 +25,49 @@ func (o *opened) share() blobs.Share {
 	}
 }
 
-// isKeeper may be called by those who do not hold the job.
-func (o *opened) isKeeper(id peer.ID) bool {
-	answer := make(chan bool, 1)
+func (o *opened) isKeeper(id peer.ID) (is bool) {
+	o.glimpse(func() { is = o.keeper.SitsWith(id) })
+	return is
+}
+
+// glimpse is the loop's read for those who do not hold the job. It does nothing once the job is closed.
+func (o *opened) glimpse(look func()) {
+	done := make(chan struct{})
 	select {
-	case o.loop.reads <- func() { answer <- o.keeper.SitsWith(id) }:
-		return <-answer
+	case o.loop.reads <- func() { look(); close(done) }:
+		<-done
 	case <-o.loop.over:
-		return false
 	}
+}
+
+// shareMended has the request manager replace a copy of an input that is damaged or gone with another keeper's.
+// The others never do so, or two that both lack it would wait for each other.
+func (f *fleet) shareMended() (stop func()) {
+	inputs := sync.OnceValue(func() map[files.Digest]files.Entry {
+		byDigest := map[files.Digest]files.Entry{}
+		for _, e := range files.Distinct(f.job.Inputs()) {
+			byDigest[e.Digest] = e
+		}
+		return byDigest
+	})
+	share := f.opened.share()
+	share.Has = func(files.Digest) bool { return false }
+	share.Restore = func(digest files.Digest) error {
+		input, listed := inputs()[digest]
+		if !listed {
+			return nil
+		}
+		want := blobs.Want{Job: share.Job, Blobs: []files.Entry{input}}
+		f.opened.glimpse(func() {
+			for _, keeper := range f.opened.keeper.Keepers() {
+				if keeper.GetCurrent() && peer.ID(keeper.GetPeer().GetId()) != f.peer.Mesh.ID() {
+					want.From = append(want.From, keeper.GetPeer())
+				}
+			}
+		})
+		return f.peer.Blobs.Fetch(f.goroutines.Context(), want)
+	}
+	return f.peer.Blobs.Share(share)
 }
 
 // passFor returns nil if the job moves no blob.
