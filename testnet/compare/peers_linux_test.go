@@ -77,8 +77,7 @@ func startPeer(l *lab, program, name string, cores int, flags ...string) string 
 	if profiles != "" {
 		l.tb.Cleanup(func() {
 			must(l.tb, cmd.Process.Signal(syscall.SIGUSR1))
-			for said() != "profiled" {
-			}
+			said() // It has written the profile.
 		})
 	}
 	return listening.Addrs[0]

@@ -82,6 +82,7 @@ func benchmarkPipeline(b *testing.B, name string, start pipelineSystem, compare 
 }
 
 // BenchmarkPipeline holds Orthant to the better of TaskVine's two settings, for time and for bytes apart.
+// Run it with -benchtime 1x: the fleet of one iteration stays up during the next.
 func BenchmarkPipeline(b *testing.B) {
 	alone := func(*testing.B, cost) {}
 	plain := benchmarkPipeline(b, "taskvine", taskVine(), alone)

@@ -57,17 +57,9 @@ func (p *parcelReader) Read(buffer []byte) (int, error) {
 	return n, nil
 }
 
-// sendParcels sends a file in frames, and then an empty one. A file that is gone or unreadable is cut short, which its receiver can tell.
-func sendParcels(to io.Writer, open func() (*os.File, error)) error {
-	if err := copyReadable(parcelWriter{to}, open); err != nil {
-		return err
-	}
-	return mesh.WriteFrame(to, nil)
-}
-
 var chunks = sync.Pool{New: func() any { return new([wire.ChunkSize]byte) }}
 
-// copyReadable writes as much of a file as can be read.
+// copyReadable writes as much of a file as can be read. Its receiver can tell if that is not all.
 func copyReadable(to io.Writer, open func() (*os.File, error)) error {
 	file, err := open()
 	if files.Exhausted(err) {
