@@ -58,7 +58,7 @@ func (n *Node) serveJobs(context.Context) error {
 	}
 	folder := store.Folder(n.settings.folder.Path(jobsFolder))
 	n.tiers.requests = request.New(local, request.Config{
-		Folder: folder, Copies: store.Folder(n.settings.folder.Path(copiesFolder)), KeepSize: cmp.Or(n.settings.KeepSize, defaultKeepSize), Locate: n.member.Locate,
+		Folder: folder, Copies: store.Folder(n.settings.folder.Path(copiesFolder)), KeepSize: cmp.Or(n.settings.KeepSize, defaultKeepSize),
 		PeerRuns: n.anotherPeerRuns, Durable: n.role == rolePeer, PeerKey: n.mesh.Host().Peerstore().PrivKey(n.mesh.ID()), OwnerKey: n.ownerKey,
 	})
 	control.Serve(local, n.tiers.requests, control.Config{

@@ -51,10 +51,10 @@ func (m *machine) largestCached() (largest int64) {
 }
 
 // succeeds has no time limit, unlike exits.
-func (p *process) succeeds() *process {
+func (p *process) succeeds() {
 	p.tb.Helper()
 	<-p.ended
-	return p.exits(0)
+	p.exits(0)
 }
 
 // plainStreamCPU is what it costs to send a file over the transport of a closed fleet, with one SHA-256 pass at each end.

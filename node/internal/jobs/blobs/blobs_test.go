@@ -280,7 +280,9 @@ func TestKnowingADigestIsNoProof(t *testing.T) {
 	must(t, keeper.Fetch(t.Context(), Want{Job: job, From: []*wire.Peer{holder.address()}, Blobs: []files.Entry{ours.Entry}}))
 	keeper.holds(ours)
 	stop()
-	lackOf(t, p.Fetch(t.Context(), p.want(holder, ours)))
+	if lack := lackOf(t, p.Fetch(t.Context(), p.want(holder, ours))); lack.Unreached == nil {
+		t.Errorf("once the share has stopped: %v", lack)
+	}
 }
 
 func TestAHolderRestoresABlobForOthersAndForItself(t *testing.T) {

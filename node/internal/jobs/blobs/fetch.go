@@ -207,7 +207,7 @@ func (f *fetch) get(ctx context.Context, b bundle) error {
 		if own, is := errors.AsType[ownError](err); is {
 			return own.error
 		}
-		if b.blobs = append(t.lacked, t.todo...); err != nil && ctx.Err() != nil {
+		if b.blobs = slices.Concat(t.lacked, t.todo); err != nil && ctx.Err() != nil {
 			return ctx.Err()
 		}
 		if err != nil && from.referred {

@@ -37,8 +37,6 @@ type Config struct {
 	KeepSize int64
 	// PeerRuns reports whether another process is the folder's peer.
 	PeerRuns func() bool
-	// Locate finds a peer by its ID.
-	Locate func(context.Context, peer.ID) (peer.AddrInfo, error)
 	// Durable means that this peer comes back to its jobs after a restart. Otherwise closing cancels them.
 	Durable bool
 	// PeerKey signs grants, and OwnerKey the owner's jobs. They differ in a short-lived peer.
@@ -83,7 +81,7 @@ type handle struct {
 func New(p *base.Peer, config Config) *Service {
 	s := &Service{config: config, peer: p, group: base.NewGroup(), open: map[string]*handle{}, residents: map[*opened]func(){}}
 	s.copies.folder, s.copies.beside, s.copies.limit = config.Copies, filepath.Dir(string(config.Copies)), config.KeepSize
-	s.office, s.rested = post.New(post.Config{Peer: p, Locate: config.Locate, Changed: s.nudgeResidents}), sync.NewCond(&s.mu)
+	s.office, s.rested = post.New(post.Config{Peer: p, Changed: s.nudgeResidents}), sync.NewCond(&s.mu)
 	return s
 }
 

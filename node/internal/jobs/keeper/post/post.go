@@ -25,8 +25,6 @@ func Now() time.Duration { return supervisor.SinceBoot.Now() }
 // Config describes the peer that an Office serves.
 type Config struct {
 	Peer *base.Peer
-	// Locate finds a peer that may have come back at other addresses.
-	Locate func(context.Context, peer.ID) (peer.AddrInfo, error)
 	// Changed is called when pulses or candidates may answer differently. It must not wait.
 	Changed func()
 }

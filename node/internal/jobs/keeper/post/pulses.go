@@ -136,7 +136,7 @@ func (o *Office) relocate(ctx context.Context, id peer.ID, w *watcher) {
 			continue
 		}
 		pause = min(2*pause, lastLocatePause)
-		if found, err := o.config.Locate(ctx, id); err == nil {
+		if found, err := o.config.Peer.Locate(ctx, id); err == nil {
 			o.mu.Lock()
 			w.moved = found.Addrs
 			o.mu.Unlock()
