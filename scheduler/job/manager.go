@@ -86,6 +86,8 @@ type candidate struct {
 	stalled bool
 	// keepsUntil is when they may start to.
 	keepsUntil time.Duration
+	// pace is the usual time between its takings of work whose bytes it has, and tookAt is that of the last.
+	pace, tookAt time.Duration
 	// capped: nothing that waits is within the node's limit.
 	capped bool
 }
@@ -207,7 +209,7 @@ func (m *Manager) Offered(now time.Duration, id Peer, slots int) {
 			break
 		}
 		order.Start = append(order.Start, a)
-		delete(m.near, a.Subtask)
+		m.took(c, a.Subtask)
 	}
 	c.heard, c.sent = now, append(c.sent, order.Start...)
 	_, limited := m.limits[id]

@@ -38,6 +38,11 @@ func (n nearness) transferTo(c *candidate) float64 {
 	return fetchSeconds + n.bytes/usualRate
 }
 
+// worth is how long work waits for the node that has its bytes.
+func (n nearness) worth(c *candidate) time.Duration {
+	return worthWaiting + time.Duration(min(n.transferTo(c), time.Hour.Seconds())*float64(time.Second))
+}
+
 // timeOn is a cell of the matrix. Its transfer term counts only the bytes that the node lacks.
 func (m *Manager) timeOn(c *candidate, subtask int) float64 {
 	near, known := m.near[subtask]
@@ -58,9 +63,20 @@ func (m *Manager) timeOn(c *candidate, subtask int) float64 {
 // enqueue adds to a node's plan. A queue that begins with work whose bytes are there is the node's own for a while.
 func (m *Manager) enqueue(c *candidate, a Attempt) {
 	if near := m.near[a.Subtask]; len(c.queue) == 0 && near.node == c.ID {
-		c.keepsUntil = m.now + worthWaiting + time.Duration(min(near.transferTo(c), time.Hour.Seconds())*float64(time.Second))
+		c.keepsUntil = m.now + near.worth(c)
 	}
 	c.queue = append(c.queue, a)
+}
+
+// took follows a node's taking of a subtask. It keeps its queue for longer if, at its present pace, it will soon be through.
+func (m *Manager) took(c *candidate, subtask int) {
+	if near := m.near[subtask]; near.node == c.ID {
+		c.pace, c.tookAt = (3*c.pace+min(m.now-c.tookAt, near.worth(c)))/4, m.now
+		if c.pace*time.Duration(len(c.queue)) <= 2*near.worth(c) {
+			c.keepsUntil = m.now + near.worth(c)
+		}
+	}
+	delete(m.near, subtask)
 }
 
 // yields reports whether other nodes may take from a node's queue.

@@ -14,8 +14,6 @@ import (
 
 const (
 	workers, coresEach = 4, 2
-	// pipelineItems makes 1,001 subtasks.
-	pipelineItems = 500
 	// Both are random, so that compression decides nothing. Together they make an intermediate file of 256 KiB.
 	itemSize, referenceSize = 1 << 10, 255 << 10
 )
@@ -65,11 +63,11 @@ func runPipeline(tb testing.TB, start pipelineSystem, items int) cost {
 }
 
 // benchmarkPipeline runs one system as a benchmark of its own, so that its processes have ended before the next starts.
-func benchmarkPipeline(b *testing.B, name string, start pipelineSystem, compare func(*testing.B, cost)) (mean cost) {
+func benchmarkPipeline(b *testing.B, name string, items int, start pipelineSystem, compare func(*testing.B, cost)) (mean cost) {
 	b.Run(name, func(b *testing.B) {
 		var sum cost
 		for b.Loop() {
-			spent := runPipeline(b, start, pipelineItems)
+			spent := runPipeline(b, start, items)
 			sum.took, sum.bytes = sum.took+spent.took, sum.bytes+spent.bytes
 		}
 		mean = cost{sum.took / time.Duration(b.N), sum.bytes / float64(b.N)}
@@ -84,15 +82,38 @@ func benchmarkPipeline(b *testing.B, name string, start pipelineSystem, compare 
 // BenchmarkPipeline holds Orthant to the better of TaskVine's two settings, for time and for bytes apart.
 // Run it with -benchtime 1x: the fleet of one iteration stays up during the next.
 func BenchmarkPipeline(b *testing.B) {
-	alone := func(*testing.B, cost) {}
-	plain := benchmarkPipeline(b, "taskvine", taskVine(), alone)
-	tuned := benchmarkPipeline(b, "taskvine-tuned", taskVine(vineTuning), alone)
-	benchmarkPipeline(b, "orthant", orthantPipeline, func(b *testing.B, orthant cost) {
-		if plain.took > 0 && tuned.took > 0 {
-			b.ReportMetric(float64(orthant.took)/float64(min(plain.took, tuned.took)), "x-taskvine-time")
-			b.ReportMetric(orthant.bytes/min(plain.bytes, tuned.bytes), "x-taskvine-bytes")
+	for _, items := range []int{500, 2500} {
+		b.Run(fmt.Sprint(2*items+1), func(b *testing.B) {
+			alone := func(*testing.B, cost) {}
+			plain := benchmarkPipeline(b, "taskvine", items, taskVine(), alone)
+			tuned := benchmarkPipeline(b, "taskvine-tuned", items, taskVine(vineTuning), alone)
+			compare := func(b *testing.B, spent cost) {
+				if plain.took > 0 && tuned.took > 0 {
+					b.ReportMetric(float64(spent.took)/float64(min(plain.took, tuned.took)), "x-taskvine-time")
+					b.ReportMetric(spent.bytes/min(plain.bytes, tuned.bytes), "x-taskvine-bytes")
+				}
+			}
+			benchmarkPipeline(b, "orthant", items, orthantPipeline, compare)
+			benchmarkPipeline(b, "commands-alone", items, commandsAlone, compare)
+		})
+	}
+}
+
+// commandsAlone is the least that any system could take: xargs, in folders that have their inputs already.
+func commandsAlone(l *lab, items int) func() {
+	for item := 1; item <= items; item++ {
+		dir := filepath.Join(l.dir, "reduce", fmt.Sprint(item))
+		must(l.tb, os.MkdirAll(filepath.Join(dir, "items"), 0o755))
+		for _, input := range []string{"reference", fmt.Sprint("items/", item)} {
+			must(l.tb, os.Link(filepath.Join(l.dir, input), filepath.Join(dir, input)))
 		}
-	})
+	}
+	return func() {
+		for _, command := range []string{expandCommand, reduceCommand} {
+			l.run("sh", "-c", fmt.Sprintf("seq %d | xargs -P %d -I @ sh -c 'cd reduce/@ && %s'", items, workers*coresEach, command))
+		}
+		l.run("sh", "-c", mergeCommand)
+	}
 }
 
 // The benchmark is only fair while both give the right result, and their traffic is seen.

@@ -98,3 +98,49 @@ func TestACommandThatIsStoppedGoesOnFromItsCheckpoint(t *testing.T) {
 		t.Errorf("the second attempt printed %q", out)
 	}
 }
+
+func TestWhatAStageCannotBeGivenEndsItWithTheCause(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "name=desk,cpu=0.1,slot=1")
+	newMachine(t).serve(f.visit("--allow", "members", "--cache-size", "1MiB")...)
+	desk := f.peers[0]
+	desk.sees(2)
+	write(t, desk.path("job.yaml"), `
+tasks:
+  - {name: huge, command: [sh, -c, "head -c 1100000 /dev/zero > whole"], outputs: [whole], temporary: true}
+  - {name: part, array: 1-2, need: slot=1 cpu=0.1, command: [sh, -c, "head -c 600000 /dev/urandom > part"], outputs: [part], temporary: true}
+  - {name: both, after: [part], command: ["true"]}
+`)
+	desk.orthant("run", "-f", "job.yaml").exits(1, "2 done, 2 failed", "cannot keep its files", "raise it with --cache-size")
+}
+
+func TestACachedStageRunsAgainAfterOneThatPassesOnNoFilesAndIsNotCached(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	for _, word := range []string{"old", "new"} {
+		write(t, m.path("job.yaml"), fmt.Sprintf(`
+chdir: %s
+tasks:
+  - {name: write, command: [sh, -c, "echo %s > word"]}
+  - {name: read, after: [write], cache: true, command: [cat, word]}
+`, m.home, word))
+		if out := m.orthant("run", "-f", "job.yaml").exits(0).output(); out != word {
+			t.Errorf("got %q, want %q", out, word)
+		}
+	}
+}
+
+func TestTheCacheWorksWithNoPeer(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	for i, cached := range []string{"2 done in", "(1 cached)"} {
+		write(t, m.path("job.yaml"), fmt.Sprintf(`
+tasks:
+  - {name: make, command: [sh, -c, "echo run >> %s; echo made > f"], outputs: [f], temporary: true}
+  - {name: use, for_each: make, command: [sh, -c, "cat f # %d"]}
+`, m.path("runs"), i))
+		if out := m.orthant("run", "-f", "job.yaml", "--cache").exits(0, cached).output(); out != "made" || len(words(m.path("runs"))) != 1 {
+			t.Errorf("got %q after %v", out, words(m.path("runs")))
+		}
+	}
+}

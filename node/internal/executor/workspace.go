@@ -21,7 +21,7 @@ import (
 const (
 	runPrefix = "run-"
 	lockName  = "lock"
-	// maxSpare bounds the untouched workspaces kept for reuse. Renaming one
+	// maxSpare bounds the emptied workspaces kept for reuse. Renaming one
 	// costs far less than making and removing four files.
 	maxSpare = 64
 )
@@ -86,13 +86,15 @@ func (w *Workspace) Remove() error {
 		return nil
 	}
 	w.removed = true
-	if isEmptyDir(w.Dir()) && renew(w.StdoutPath()) && renew(w.StderrPath()) && w.folders.keep(w.home) {
+	if vacate(w.Dir()) && renew(w.StdoutPath()) && renew(w.StderrPath()) && w.folders.keep(w.home) {
 		return nil
 	}
 	return RemoveTree(w.home)
 }
 
-func isEmptyDir(path string) bool {
+// vacate empties a work folder, unless that has had many entries: on some file systems it would stay large and slow.
+func vacate(path string) bool {
+	const most = 32
 	if info, err := os.Lstat(path); err != nil || info.Mode() != fs.ModeDir|0o700 {
 		return false
 	}
@@ -102,8 +104,19 @@ func isEmptyDir(path string) bool {
 		return false
 	}
 	defer dir.Close()
-	_, err = dir.Readdirnames(1)
-	return errors.Is(err, io.EOF)
+	for removed := 0; removed <= most; {
+		names, err := dir.Readdirnames(most)
+		if err != nil {
+			return errors.Is(err, io.EOF)
+		}
+		for _, name := range names {
+			if os.RemoveAll(filepath.Join(path, name)) != nil {
+				return false
+			}
+		}
+		removed += len(names)
+	}
+	return false
 }
 
 // renew leaves an empty file at path. It never truncates, so a reader that has

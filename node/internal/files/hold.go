@@ -65,8 +65,8 @@ func (c *Cache) Hold(entries []Entry) (missing []Entry, release func(), err erro
 	if len(wanted) == 0 {
 		return nil, func() {}, nil
 	}
-	if need := TotalSize(wanted); need > c.limit {
-		return nil, nil, &NoRoomError{Need: need, Limit: c.limit}
+	if err := c.CheckFits(TotalSize(wanted)); err != nil {
+		return nil, nil, err
 	}
 	release, err = c.take(wanted, func() error {
 		var growth int64
@@ -144,4 +144,12 @@ func (c *Cache) lock() (*flock.Flock, error) {
 		return nil, err
 	}
 	return guard, nil
+}
+
+// CheckFits refuses blobs that must be held at once, and that no eviction could make room for.
+func (c *Cache) CheckFits(bytes int64) error {
+	if bytes > c.limit {
+		return &NoRoomError{Need: bytes, Limit: c.limit}
+	}
+	return nil
 }

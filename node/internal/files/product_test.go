@@ -135,8 +135,10 @@ func TestAProductReplacesWhatIsInItsWayAndWritesThroughNothing(t *testing.T) {
 			t.Errorf("%s has %q, %v", name, got, err)
 		}
 	}
-	if err := UnpackProduct(blob, folder{"a/mine": ""}.make(t)); err == nil || errors.Is(err, ErrBadResult) {
-		t.Errorf("with a folder in the way of a file: %v", err)
+	blocked := folder{"a/mine": ""}.make(t)
+	err := UnpackProduct(blob, blocked)
+	if got, _ := os.ReadFile(filepath.Join(blocked, "a")); err != nil || string(got) != "new" {
+		t.Errorf("with a folder in its way a has %q, %v", got, err)
 	}
 }
 

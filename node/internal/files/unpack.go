@@ -11,7 +11,7 @@ import (
 )
 
 // UnpackProduct lays a product's files out in a folder that may already hold others. An entry
-// replaces a file or link that is in its way, and folders merge. Nothing is made through a
+// replaces what is in its way, but folders merge. Nothing is made through a
 // link, and nothing at all if the product is malformed. The product's offset does not move.
 func UnpackProduct(product *os.File, folder string) error {
 	body, err := productBody(product)
@@ -120,10 +120,8 @@ func (u unpacker) replace(s stored) error {
 		return err
 	case there.IsDir() && s.kind == dir:
 		return u.root.Chmod(s.name, 0o700)
-	case there.IsDir():
-		return errors.New("a folder has that name")
 	}
-	if err := u.root.Remove(s.name); err != nil {
+	if err := u.root.RemoveAll(s.name); err != nil {
 		return err
 	}
 	return u.make(s)

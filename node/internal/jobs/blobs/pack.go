@@ -10,6 +10,8 @@ import (
 const (
 	// leastPacked is the smallest body that is worth a try.
 	leastPacked = 512
+	// alwaysPacked is the largest body that is tried even within one machine. A small product is mostly the padding of its headers.
+	alwaysPacked = 8 << 10
 	// mostSkipped bounds the bodies that go untried after one that did not shrink.
 	mostSkipped = 64
 	// mostCoders bounds the memory that compression takes, however many streams there are.
@@ -37,7 +39,7 @@ type packer struct {
 
 // pack compresses a body in place if that pays, and returns its new size.
 func (p *packer) pack(body []byte) int {
-	if !p.on || len(body) < leastPacked {
+	if !p.on && len(body) > alwaysPacked || len(body) < leastPacked {
 		return len(body)
 	}
 	if p.skip > 0 {

@@ -36,7 +36,7 @@ type session struct {
 
 func (x *Exchange) serve(from peer.ID, stream mesh.Stream) {
 	s := &session{Exchange: x, caller: from}
-	// Within one machine, compressing costs more than it saves.
+	// Within one machine, compressing anything large costs more than it saves.
 	s.out = frameWriter{to: &patientStream{Stream: stream, within: readerPatience}, packer: packer{on: !x.config.Mesh.OnThisHost(from, true)}}
 	for s.out.err == nil {
 		request := &wire.BlobRequest{}

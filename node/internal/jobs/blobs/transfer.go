@@ -29,6 +29,12 @@ type transfer struct {
 func (t *transfer) run(ctx context.Context) error {
 	defer t.into.release()
 	for gaps := 0; len(t.todo) > 0; {
+		// Reading a large part through can take longer than a source would wait.
+		if t.config.Cache.Arrived(t.todo[0]) > 0 {
+			if err := t.into.store(t.todo[0], func() error { return nil }); err != nil {
+				return err
+			}
+		}
 		before, request := t.into.chunks, t.request()
 		err := t.ask(ctx, t.from, request, func(in *frameReader) error { return t.receive(in, request.GetBlobs()) })
 		switch _, own := errors.AsType[ownError](err); {

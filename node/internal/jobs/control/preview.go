@@ -32,11 +32,11 @@ func (s *server) preview(ctx context.Context, j *spec.Job, c *caller) error {
 	}
 	for i, group := range j.Groups {
 		found := s.peer.Find(ctx, j, overlay.Query{Requirement: group.Requirement, Count: job.MaxMachines, ByCapacity: true, Explain: true})
-		own, shared := slices.Concat(group.OwnInputs...), spec.Size(group.SharedFiles)
+		own, shared := slices.Concat(group.OwnInputs...), files.TotalSize(group.SharedFiles)
 		preview := &wire.Preview{
 			Task: cmp.Or(group.GetName(), fmt.Sprint(i+1)), Need: group.GetNeed(), Subtasks: uint32(group.Count), Command: j.Command(group.First), Waiting: found.Why,
 			ForEach: group.GetForEach(), After: group.GetAfter(), Temporary: group.GetTemporary(),
-			InputBytes: group.InputBytes - shared, SharedBytes: shared, OwnBytes: spec.Size(own),
+			InputBytes: group.InputBytes - shared, SharedBytes: shared, OwnBytes: files.TotalSize(own),
 		}
 		for _, e := range append(own, group.Needed...) {
 			if !counted[e.Digest] && (!here || !s.peer.Inputs.Has(e.Digest, e.Size)) {

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 
@@ -50,10 +51,11 @@ func (b *Bases) Version(group int) []byte {
 func (b *Bases) Forget(group int) { b.versions[group] = nil }
 
 // token stands for one subtask's files. If those do not travel, as on a shared file system, its cache key must stand for them.
+// With no key either, nothing says that it did the same in another job.
 func (b *Bases) token(subtask int) string {
 	line := b.line(subtask)
 	if line.Product == nil || b.job.GroupOf(subtask).GetChdir() != "" {
-		return string(line.Product.GetFingerprint()) + string(line.Key.GetDigest())
+		return string(line.Product.GetFingerprint()) + cmp.Or(string(line.Key.GetDigest()), b.job.ID)
 	}
 	return string(line.Product.GetFingerprint())
 }

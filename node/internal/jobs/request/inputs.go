@@ -84,8 +84,7 @@ func (f *fleet) passFor(node peer.ID) (*wire.Signed, error) {
 
 func (f *fleet) CheckInputs(group int, done func(error)) {
 	f.goroutines.Go(func() {
-		g := &f.job.Groups[group]
-		err := f.peer.Inputs.Check(files.Distinct(slices.Concat(g.Needed, slices.Concat(g.OwnInputs...))))
+		err := f.peer.Inputs.Check(files.Distinct(f.job.Groups[group].Needed))
 		f.loop.post(func() { done(err) })
 	})
 }

@@ -220,6 +220,23 @@ func TestACheckpointOutlivesAnyMachine(t *testing.T) {
 	}
 }
 
+func TestACheckpointIsNotUsedWithOtherFilesThanItCameFrom(t *testing.T) {
+	for erratic, wantSteps := range map[bool]int{false: 20, true: 30} {
+		long := lasting(forEach("long", "make"))
+		long.Checkpoints = []string{"state"}
+		w := newWorld(t, 1, 0, 1).staged(stage("make", 1), long)
+		w.takes, w.erratic = func(s int) float64 { return 0.5 + 20*float64(s) }, func(int) bool { return erratic }
+		w.start().runUntil(func() bool { return w.stepsDone == 10 })
+		w.runFor(200 * time.Millisecond)
+		w.machines[0].kill()
+		clear(w.machines[0].cache)
+		w.machines[0].boot()
+		if w.wantEachDoneOnce(); w.stepsDone != wantSteps {
+			t.Errorf("%d steps were done, want %d", w.stepsDone, wantSteps)
+		}
+	}
+}
+
 func TestTheFilesOfALargeStageAreListedInPages(t *testing.T) {
 	w := newWorld(t, 1, 0, 8, 8).staged(stage("first", 2500), lasting(after(stage("second", 2), "first"))).lasting(0.01).start()
 	if w.wantRuns(2502); len(w.ofSubtask[2500][0].inputs) != 2500 {

@@ -226,7 +226,7 @@ func (n *nodeLife) save(c *command) {
 			c.steps++
 			n.stepsDone++
 			c.product = n.make(strings.Repeat("s", c.steps))
-			n.leases[c.key].report(&wire.FromNode{Kind: &wire.FromNode_Saving{Saving: &wire.Saving{Attempt: wire.PackAttempt(c.Attempt), Product: c.product}}})
+			n.leases[c.key].report(&wire.FromNode{Kind: &wire.FromNode_Saving{Saving: &wire.Saving{Attempt: wire.PackAttempt(c.Attempt), Product: c.product, Basis: c.basis}}})
 		}
 		if !c.over {
 			n.save(c)

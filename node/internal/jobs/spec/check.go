@@ -45,7 +45,11 @@ func Check(draft *wire.Job) error {
 		// An array's items are digits, which cannot spoil a pattern.
 		for s := g.First; (g.fillsPatterns() || len(g.GetCheckpoints()) > 0) && s < g.First+len(g.listed.GetItems()); s++ {
 			optional, required := j.Patterns(s)
-			if err := files.CheckGlobs(slices.Concat(optional, required, j.CheckpointPatterns(s))); err != nil {
+			err := files.CheckGlobs(slices.Concat(optional, required, j.CheckpointPatterns(s)))
+			if err == nil && slices.ContainsFunc(g.GetCommand(), func(arg string) bool { return strings.Contains(arg, "<<") }) {
+				_, err = j.command(s)
+			}
+			if err != nil {
 				return fmt.Errorf("item %d: %w", s-g.First+1, err)
 			}
 		}

@@ -55,18 +55,23 @@ func asItIs(value string) string { return value }
 
 // Command returns a subtask's arguments.
 func (j *Job) Command(subtask int) []string {
+	command, _ := j.command(subtask) // Check has refused a job with such a fault.
+	return command
+}
+
+func (j *Job) command(subtask int) (filled []string, err error) {
 	g, blanks := j.GroupOf(subtask), j.blanks(subtask)
 	command := g.GetCommand()
 	if own := g.item(subtask).GetCommand(); len(own) > 0 {
 		command = own
 	}
-	filled := fill(command, blanks, asItIs)
+	filled = fill(command, blanks, asItIs)
 	if len(g.Columns()) > 0 {
 		if at := shellScript(command); at >= 0 {
-			filled[at] = fillScript(command[at], blanks)
+			filled[at], err = fillScript(command[at], blanks)
 		}
 	}
-	return filled
+	return filled, err
 }
 
 // Patterns returns the globs of a subtask's outputs: those that may match nothing, and those that must match.

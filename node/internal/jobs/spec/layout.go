@@ -50,18 +50,10 @@ func (g *Group) layOut(with attributes) (err error) {
 		g.StdinFile = new(unpackInput(g.GetStdin()))
 		g.Needed, err = append(g.Needed, *g.StdinFile), checkStdin(g.GetStdin())
 	}
-	g.InputBytes = Size(g.Needed)
+	g.InputBytes = files.TotalSize(g.Needed)
 	needed, shared := g.Needed, g.SharedFiles
 	g.commonDigest = sync.OnceValue(func() string { return digestOfEntries(needed) + digestOfEntries(shared) })
 	return err
-}
-
-// Size is the bytes of some inputs.
-func Size(entries []files.Entry) (bytes int64) {
-	for _, entry := range entries {
-		bytes += entry.Size
-	}
-	return bytes
 }
 
 // InputsOf returns the inputs that a subtask has to itself.

@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"fmt"
 	"path"
 	"regexp"
 	"slices"
@@ -11,7 +12,8 @@ var (
 	shells     = []string{"sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"}
 	scriptFlag = regexp.MustCompile(`^-[a-zA-Z]*c[a-zA-Z]*$`)
 	// plainWord means the same to a shell wherever it stands.
-	plainWord = regexp.MustCompile(`^[a-zA-Z0-9_./:@%+,-]+$`)
+	plainWord      = regexp.MustCompile(`^[a-zA-Z0-9_./:@%+,-]+$`)
+	endsInVariable = regexp.MustCompile(`\$\w+$`)
 )
 
 // shellScript returns the place of the script in a command such as `env X=1 bash -e -c SCRIPT`, or -1.
@@ -36,7 +38,8 @@ func shellScript(command []string) int {
 
 // fillScript never puts a value into a script that the shell could read as syntax: it puts the value's variable there.
 // The quotes around it only keep the value in one piece, so misjudging them is not dangerous.
-func fillScript(script string, blanks []blank) string {
+// Where a shell reads no variable, the script is still safe but wrong, and the error says so.
+func fillScript(script string, blanks []blank) (_ string, err error) {
 	var filled strings.Builder
 	var quoting quoting
 	for at := 0; at < len(script); {
@@ -48,15 +51,24 @@ func fillScript(script string, blanks []blank) string {
 			at++
 			continue
 		}
-		b := blanks[found]
-		if at += len(b.placeholder); b.variable == "" || plainWord.MatchString(b.value) {
+		b, before := blanks[found], script[:at]
+		at += len(b.placeholder)
+		// A 2 before > would name a stream, and letters after $name would lengthen the name.
+		joins := !quoting.inDocument && quoting.closer() != '\'' && (strings.HasPrefix(script[at:], "<") || strings.HasPrefix(script[at:], ">") || endsInVariable.MatchString(before))
+		if quoting.escaped = false; b.variable == "" || plainWord.MatchString(b.value) && (!joins || inArithmetic(before)) {
 			filled.WriteString(b.value)
-		} else {
-			filled.WriteString(quoting.around("${" + b.variable + "}"))
+			continue
 		}
-		quoting.escaped = false
+		if filled.WriteString(quoting.around("${" + b.variable + "}")); quoting.inDocument && quoting.literal {
+			err = fmt.Errorf("%s is %.80q, which cannot go safely into a quoted here-document; read it there from the environment, as %s", b.placeholder, b.value, b.variable)
+		}
 	}
-	return filled.String()
+	return filled.String(), err
+}
+
+// inArithmetic reports whether the script so far ends inside $(( )), where < and > compare, and quotes are an error.
+func inArithmetic(before string) bool {
+	return strings.LastIndex(before, "((") > strings.LastIndex(before, "))")
 }
 
 // quoting follows a shell through a script.
@@ -67,9 +79,11 @@ type quoting struct {
 	// document is the word that ends a here-document, and inDocument is set from the line after the one that names it.
 	document   string
 	inDocument bool
+	// literal means that the word was quoted, so that the shell reads no variable in the document.
+	literal bool
 }
 
-var documentStart = regexp.MustCompile(`<<-?\s*['"\\]?(\w+)`)
+var documentStart = regexp.MustCompile(`<<-?\s*(['"\\]?)(\w+)`)
 
 func (q *quoting) closer() byte {
 	if len(q.closers) == 0 {
@@ -109,7 +123,7 @@ func (q *quoting) endLine(line string) {
 	if q.inDocument {
 		q.inDocument = strings.TrimSpace(line) != q.document
 	} else if start := documentStart.FindStringSubmatch(line); start != nil && !strings.Contains(line, "<<<") && !strings.Contains(line, "((") {
-		q.document, q.inDocument = start[1], true
+		q.document, q.inDocument, q.literal = start[2], true, start[1] != ""
 	}
 }
 

@@ -124,6 +124,18 @@ func TestAValueInAShellScriptArrivesAsItIs(t *testing.T) {
 	}
 }
 
+func TestAValueThatAShellWouldMisreadIsQuotedOrRefused(t *testing.T) {
+	got := outline(t, table([]string{"sh", "-c", "echo {v} $x{v} $(({v}>1)) {v}>f"}, "2")).Command(0)[2]
+	if want := `echo 2 $x"${ORTHANT_PARAM_1}" $((2>1)) "${ORTHANT_PARAM_1}">f`; got != want {
+		t.Errorf("got %s", got)
+	}
+	for value, refused := range map[string]bool{"a": false, "a b": true} {
+		if err := Check(&wire.Job{Tasks: []*wire.Task{table([]string{"sh", "-c", "cat <<'END'\n{v}\nEND"}, value)}}); (err != nil) != refused {
+			t.Errorf("%q: %v", value, err)
+		}
+	}
+}
+
 func TestACacheKeyNamesThePartThatChanged(t *testing.T) {
 	key := func(change func(*wire.Task), basis string) *wire.CacheKey {
 		task := table([]string{"work"}, "1")

@@ -2269,10 +2269,12 @@ func (x *Remake) GetNode() string {
 
 // Checkpoint is a product that is stored as the archive of an attempt number that no command has.
 type Checkpoint struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Product       *Product               `protobuf:"bytes,1,opt,name=product" json:"product,omitempty"`
-	Number        uint32                 `protobuf:"varint,2,opt,name=number" json:"number,omitempty"`
-	Checksum      uint32                 `protobuf:"fixed32,3,opt,name=checksum" json:"checksum,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Product  *Product               `protobuf:"bytes,1,opt,name=product" json:"product,omitempty"`
+	Number   uint32                 `protobuf:"varint,2,opt,name=number" json:"number,omitempty"`
+	Checksum uint32                 `protobuf:"fixed32,3,opt,name=checksum" json:"checksum,omitempty"`
+	// As in the briefing of the attempt that saved it.
+	Basis         []byte `protobuf:"bytes,4,opt,name=basis" json:"basis,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2326,6 +2328,13 @@ func (x *Checkpoint) GetChecksum() uint32 {
 		return x.Checksum
 	}
 	return 0
+}
+
+func (x *Checkpoint) GetBasis() []byte {
+	if x != nil {
+		return x.Basis
+	}
+	return nil
 }
 
 type CacheKey struct {
@@ -2894,12 +2903,13 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\acolumns\x18  \x03(\tR\acolumns\x12\x16\n" +
 	"\x06values\x18! \x03(\tR\x06values\"\x1c\n" +
 	"\x06Remake\x12\x12\n" +
-	"\x04node\x18\x01 \x01(\tR\x04node\"t\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\"\x8a\x01\n" +
 	"\n" +
 	"Checkpoint\x122\n" +
 	"\aproduct\x18\x01 \x01(\v2\x18.orthant.jobs.v1.ProductR\aproduct\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12\x1a\n" +
-	"\bchecksum\x18\x03 \x01(\aR\bchecksum\"T\n" +
+	"\bchecksum\x18\x03 \x01(\aR\bchecksum\x12\x14\n" +
+	"\x05basis\x18\x04 \x01(\fR\x05basis\"T\n" +
 	"\bCacheKey\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x14\n" +
 	"\x05parts\x18\x02 \x03(\x06R\x05parts\x12\x1a\n" +

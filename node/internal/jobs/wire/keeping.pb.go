@@ -507,7 +507,9 @@ type Envelope struct {
 	// The job's first request manager is back at these addresses, and has no seat.
 	Returning *Peer `protobuf:"bytes,19,opt,name=returning" json:"returning,omitempty"`
 	// The sender has turned away some of the job's files, and so can acknowledge nothing more.
-	NoRoom        bool `protobuf:"varint,20,opt,name=no_room,json=noRoom" json:"no_room,omitempty"`
+	NoRoom bool `protobuf:"varint,20,opt,name=no_room,json=noRoom" json:"no_room,omitempty"`
+	// On the wire, in place of raft: the same, compressed as a block of S2.
+	PackedRaft    []byte `protobuf:"bytes,21,opt,name=packed_raft,json=packedRaft" json:"packed_raft,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -680,6 +682,13 @@ func (x *Envelope) GetNoRoom() bool {
 		return x.NoRoom
 	}
 	return false
+}
+
+func (x *Envelope) GetPackedRaft() []byte {
+	if x != nil {
+		return x.PackedRaft
+	}
+	return nil
 }
 
 type Chain struct {
@@ -1276,7 +1285,7 @@ const file_node_internal_jobs_wire_keeping_proto_rawDesc = "" +
 	"\x06leader\x18\x01 \x01(\x06R\x06leader\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x14\n" +
 	"\x05epoch\x18\x03 \x01(\x06R\x05epoch\x12\x12\n" +
-	"\x04firm\x18\x04 \x01(\bR\x04firm\"\xc8\x04\n" +
+	"\x04firm\x18\x04 \x01(\bR\x04firm\"\xe9\x04\n" +
 	"\bEnvelope\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x06R\x04from\x12\x0e\n" +
@@ -1301,7 +1310,9 @@ const file_node_internal_jobs_wire_keeping_proto_rawDesc = "" +
 	"\acopying\x18\x11 \x01(\bR\acopying\x12\x18\n" +
 	"\asettled\x18\x12 \x01(\x04R\asettled\x123\n" +
 	"\treturning\x18\x13 \x01(\v2\x15.orthant.jobs.v1.PeerR\treturning\x12\x17\n" +
-	"\ano_room\x18\x14 \x01(\bR\x06noRoom\":\n" +
+	"\ano_room\x18\x14 \x01(\bR\x06noRoom\x12\x1f\n" +
+	"\vpacked_raft\x18\x15 \x01(\fR\n" +
+	"packedRaft\":\n" +
 	"\x05Chain\x121\n" +
 	"\arosters\x18\x01 \x03(\v2\x17.orthant.jobs.v1.SignedR\arosters\"\xe7\x02\n" +
 	"\x06Change\x12/\n" +

@@ -2116,9 +2116,11 @@ func (x *Products) GetProducts() []*Product {
 
 // Saving is a checkpoint that the request manager can pull.
 type Saving struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Attempt       *Attempt               `protobuf:"bytes,1,opt,name=attempt" json:"attempt,omitempty"`
-	Product       *Product               `protobuf:"bytes,2,opt,name=product" json:"product,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Attempt *Attempt               `protobuf:"bytes,1,opt,name=attempt" json:"attempt,omitempty"`
+	Product *Product               `protobuf:"bytes,2,opt,name=product" json:"product,omitempty"`
+	// As in the attempt's briefing.
+	Basis         []byte `protobuf:"bytes,3,opt,name=basis" json:"basis,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2163,6 +2165,13 @@ func (x *Saving) GetAttempt() *Attempt {
 func (x *Saving) GetProduct() *Product {
 	if x != nil {
 		return x.Product
+	}
+	return nil
+}
+
+func (x *Saving) GetBasis() []byte {
+	if x != nil {
+		return x.Basis
 	}
 	return nil
 }
@@ -3391,10 +3400,11 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\bproducts\x18\x02 \x01(\v2\x19.orthant.jobs.v1.ProductsR\bproducts\"\\\n" +
 	"\bProducts\x12\x1a\n" +
 	"\bsubtasks\x18\x01 \x03(\rR\bsubtasks\x124\n" +
-	"\bproducts\x18\x02 \x03(\v2\x18.orthant.jobs.v1.ProductR\bproducts\"p\n" +
+	"\bproducts\x18\x02 \x03(\v2\x18.orthant.jobs.v1.ProductR\bproducts\"\x86\x01\n" +
 	"\x06Saving\x122\n" +
 	"\aattempt\x18\x01 \x01(\v2\x18.orthant.jobs.v1.AttemptR\aattempt\x122\n" +
-	"\aproduct\x18\x02 \x01(\v2\x18.orthant.jobs.v1.ProductR\aproduct\"1\n" +
+	"\aproduct\x18\x02 \x01(\v2\x18.orthant.jobs.v1.ProductR\aproduct\x12\x14\n" +
+	"\x05basis\x18\x03 \x01(\fR\x05basis\"1\n" +
 	"\x05Fence\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\rR\x04task\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"\x95\x05\n" +

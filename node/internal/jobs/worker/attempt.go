@@ -95,7 +95,7 @@ func (w *Worker) execute(ctx context.Context, t *tenant, a job.Attempt, run *att
 		run.inputs.complete.Store(false)
 		return 0, err
 	}
-	command.Lease, run.saver = &run.lease, w.newSaver(t, a, workspace.Dir(), setting.lent())
+	command.Lease, run.saver = &run.lease, w.newSaver(t, a, workspace.Dir(), &setting)
 	stopSaving := run.saver.watch(ctx)
 	exit := w.Runner.Run(ctx, workspace, command)
 	stopSaving()

@@ -29,6 +29,7 @@ type saver struct {
 	attempt  job.Attempt
 	workDir  string
 	patterns []string
+	basis    []byte
 	// lent has the paths of shared trees, which are in the work folder while the command runs.
 	lent []string
 
@@ -38,11 +39,11 @@ type saver struct {
 }
 
 // newSaver returns nil for a task that has no checkpoints. A nil saver does nothing.
-func (w *Worker) newSaver(t *tenant, a job.Attempt, workDir string, lent []string) *saver {
+func (w *Worker) newSaver(t *tenant, a job.Attempt, workDir string, with *setting) *saver {
 	if len(t.GroupOf(a.Subtask).GetCheckpoints()) == 0 {
 		return nil
 	}
-	return &saver{worker: w, tenant: t, attempt: a, workDir: workDir, patterns: t.CheckpointPatterns(a.Subtask), lent: lent}
+	return &saver{worker: w, tenant: t, attempt: a, workDir: workDir, patterns: t.CheckpointPatterns(a.Subtask), lent: with.lent(), basis: with.briefing.GetBasis()}
 }
 
 // watch offers the request manager a checkpoint every period, until stop. It offers the same one again, since that may have been missed.
@@ -58,7 +59,7 @@ func (s *saver) watch(ctx context.Context) (stop func()) {
 			for try := 1; try <= settleTries && !s.take(ctx, try < settleTries); try++ { //nolint:revive // the condition does the work
 			}
 			if s.latest != nil {
-				s.worker.tell(s.tenant, &wire.FromNode{Kind: &wire.FromNode_Saving{Saving: &wire.Saving{Attempt: wire.PackAttempt(s.attempt), Product: s.latest}}})
+				s.worker.tell(s.tenant, &wire.FromNode{Kind: &wire.FromNode_Saving{Saving: &wire.Saving{Attempt: wire.PackAttempt(s.attempt), Product: s.latest, Basis: s.basis}}})
 			}
 		}
 	})

@@ -28,6 +28,8 @@ type inputs struct {
 	users int
 	ctx   context.Context
 	free  context.CancelFunc
+	// size is the room that they take.
+	size func() int64
 	// reserved waits until the cache has room.
 	reserved func() error
 	// complete is set while the cache is known to have the files. Attempts share one try at fetching them.
@@ -44,6 +46,7 @@ func (w *Worker) useInputs(t *tenant, group int) *inputs {
 		in = &inputs{group: group, streams: make(chan loan)}
 		in.ctx, in.free = context.WithCancel(t.ctx)
 		in.reserved = sync.OnceValue(func() error { return w.reserve(in.ctx, t.Groups[group].Needed) })
+		in.size = sync.OnceValue(func() int64 { return files.TotalSize(files.Distinct(t.Groups[group].Needed)) })
 		t.inputs[group] = in
 	}
 	in.users++

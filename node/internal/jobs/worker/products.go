@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 	"slices"
 
 	"github.com/orthant/orthant/node/internal/files"
@@ -98,9 +99,14 @@ func (w *Worker) tell(t *tenant, message *wire.FromNode) {
 // hasProduct reports whether the job's peers may have a blob as a product.
 func (w *Worker) hasProduct(t *tenant, digest files.Digest) bool {
 	w.mu.Lock()
-	known := t.products.retained[digest] != nil || t.products.arriving[digest] > 0
+	retained, arriving := t.products.retained[digest] != nil, t.products.arriving[digest] > 0
 	w.mu.Unlock()
-	return known || t.HasProducts() && w.peer.OwnsProduct(t.Job, digest)
+	if arriving {
+		// Once a blob is whole, only its tag says whose it is.
+		_, err := os.Stat(w.peer.Inputs.Path(digest))
+		arriving = err != nil
+	}
+	return retained || arriving || t.HasProducts() && w.peer.OwnsProduct(t.Job, digest)
 }
 
 func (w *Worker) countArriving(t *tenant, entries []files.Entry, change int) {
@@ -116,10 +122,16 @@ func (w *Worker) countArriving(t *tenant, entries []files.Entry, change int) {
 	}
 }
 
+func blobsOn(t *tenant, shelves ...*wire.Shelf) (entries []files.Entry) {
+	for _, shelf := range shelves {
+		shelf.GetProducts().Each(t.Subtasks, func(_ int, product *wire.Product) { entries = append(entries, base.BlobOf(product)) })
+	}
+	return entries
+}
+
 // fetchShelf holds a shelf's products until release. With spread, many nodes are after the same ones.
 func (w *Worker) fetchShelf(ctx context.Context, t *tenant, shelf *wire.Shelf, spread bool) (release func(), err error) {
-	var entries []files.Entry
-	shelf.GetProducts().Each(t.Subtasks, func(_ int, product *wire.Product) { entries = append(entries, base.BlobOf(product)) })
+	entries := blobsOn(t, shelf)
 	missing, release, err := w.peer.Inputs.Hold(entries)
 	if err != nil {
 		return nil, err

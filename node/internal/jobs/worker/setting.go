@@ -27,7 +27,13 @@ type setting struct {
 // gather fetches what an attempt starts with. The caller releases the setting even after an error.
 func (w *Worker) gather(ctx context.Context, t *tenant, a job.Attempt, in *inputs, s *setting) (err error) {
 	g := t.GroupOf(a.Subtask)
+	// Each part may fit by itself, and waiting for room would then never end.
+	held := in.size()
 	if s.own = g.InputsOf(a.Subtask); len(s.own) > 0 {
+		held += files.TotalSize(files.Distinct(s.own))
+		if err := w.peer.Inputs.CheckFits(held); err != nil {
+			return err
+		}
 		missing, release, err := w.peer.Inputs.Hold(s.own)
 		if err != nil {
 			return err
@@ -49,6 +55,10 @@ func (w *Worker) gather(ctx context.Context, t *tenant, a job.Attempt, in *input
 		if source.GetProduct().Checked() == nil {
 			continue
 		}
+		held += source.GetProduct().GetSize()
+		if err := w.peer.Inputs.CheckFits(held); err != nil {
+			return err
+		}
 		shelf := &wire.Shelf{Holders: source.GetHolders(), Products: &wire.Products{}}
 		shelf.Products.Add(int(min(source.GetSubtask(), uint32(t.Subtasks-1))), source.GetProduct())
 		release, err := w.fetchShelf(ctx, t, shelf, false)
@@ -59,7 +69,7 @@ func (w *Worker) gather(ctx context.Context, t *tenant, a job.Attempt, in *input
 	}
 	for i, awaited := range g.Awaited {
 		if other := &t.Groups[awaited]; g.TakesProducts() && len(other.GetOutputs())+len(other.GetRequired()) > 0 {
-			tree, err := w.gatheredTree(ctx, t, in, awaited, s.briefing.GetVersions()[i])
+			tree, err := w.gatheredTree(ctx, t, in, awaited, s.briefing.GetVersions()[i], &held)
 			if err != nil {
 				return err
 			}

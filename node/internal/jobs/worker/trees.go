@@ -2,11 +2,13 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -41,6 +43,10 @@ type gatheredTree struct {
 	// turn is held by the attempt that fetches the products. If that fails, the next one tries.
 	turn chan struct{}
 	tree *trees.Tree
+	// size is that of the products in it.
+	size int64
+	// spoilt is set once the cache has dropped one of them before it was unpacked.
+	spoilt atomic.Bool
 }
 
 // sharedTree is built at its first use, from inputs that the attempt holds.
@@ -78,7 +84,8 @@ func (w *Worker) atEnd(ctx context.Context, cleanUp func()) {
 }
 
 // gatheredTree has TASK/INDEX for each product of a task. It is fetched and unpacked once, however many commands use it.
-func (w *Worker) gatheredTree(ctx context.Context, t *tenant, user *inputs, group int, version []byte) (*trees.Tree, error) {
+// It must fit in the cache beside what the attempt holds already, and is added to that.
+func (w *Worker) gatheredTree(ctx context.Context, t *tenant, user *inputs, group int, version []byte, held *int64) (*trees.Tree, error) {
 	key := gathering{user, group, string(version)}
 	w.mu.Lock()
 	if t.forest.gathered == nil {
@@ -97,11 +104,18 @@ func (w *Worker) gatheredTree(ctx context.Context, t *tenant, user *inputs, grou
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	if g.tree != nil {
+	if g.tree != nil && !g.spoilt.Swap(false) {
+		*held += g.size
 		return g.tree, nil
 	}
+	g.tree = nil
 	shelves, err := w.catalogue(ctx, t, group, version)
 	if err != nil {
+		return nil, err
+	}
+	g.size = files.TotalSize(files.Distinct(blobsOn(t, shelves...)))
+	*held += g.size
+	if err := w.peer.Inputs.CheckFits(*held); err != nil {
 		return nil, err
 	}
 	release, err := w.fetchShelves(ctx, t, shelves, t.Groups[user.group].Count > 1)
@@ -109,7 +123,13 @@ func (w *Worker) gatheredTree(ctx context.Context, t *tenant, user *inputs, grou
 		return nil, err
 	}
 	name := t.Groups[group].GetName()
-	g.tree = w.trees.Tree([]string{name}, func(dir string, _ bool) error { return w.unpackShelves(t, shelves, filepath.Join(dir, name)) })
+	g.tree = w.trees.Tree([]string{name}, func(dir string, _ bool) error {
+		err := w.unpackShelves(t, shelves, filepath.Join(dir, name))
+		if errors.Is(err, files.ErrDamaged) {
+			g.spoilt.Store(true)
+		}
+		return err
+	})
 	w.atEnd(user.ctx, g.tree.Remove)
 	context.AfterFunc(user.ctx, release)
 	return g.tree, nil

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"time"
 
+	"github.com/klauspost/compress/s2"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/jobs/spec"
@@ -14,6 +15,8 @@ import (
 const (
 	// maxWaiting bounds the mail for a peer that has yet to be reached. Keepers send again what matters.
 	maxWaiting = 2048
+	// leastPacked is the smallest Raft message that is worth compressing.
+	leastPacked = 512
 	// idleOutbox is how long a stream stays open with nothing to send.
 	idleOutbox = 30 * time.Second
 	// flushPatience bounds the wait for the last mail of a peer that stops.
@@ -34,6 +37,10 @@ type outbox struct {
 
 // Send never waits, and drops what cannot be delivered.
 func (o *Office) Send(to *wire.Peer, envelope *wire.Envelope) {
+	// Entries name the same few peers over and over.
+	if raft := envelope.GetRaft(); len(raft) >= leastPacked {
+		envelope.Raft, envelope.PackedRaft = nil, s2.Encode(nil, raft)
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	id := peer.ID(to.GetId())
@@ -109,11 +116,24 @@ func (o *Office) flushMail() {
 func ServeMail(stream mesh.Stream, deliver func(*wire.Envelope) (fromKeeper bool)) {
 	for mail, limit := bufio.NewReader(stream), 2*wire.MaxSmallMessage; ; {
 		envelope := &wire.Envelope{}
-		if mesh.Receive(mail, envelope, limit) != nil || !spec.IDPattern.MatchString(envelope.GetJob()) {
+		if mesh.Receive(mail, envelope, limit) != nil || !spec.IDPattern.MatchString(envelope.GetJob()) || !unpack(envelope) {
 			return
 		}
 		if deliver(envelope) {
 			limit = maxEnvelope
 		}
 	}
+}
+
+func unpack(envelope *wire.Envelope) (ok bool) {
+	packed := envelope.GetPackedRaft()
+	if len(packed) == 0 {
+		return true
+	}
+	size, err := s2.DecodedLen(packed)
+	if err == nil && size <= maxEnvelope {
+		envelope.PackedRaft = nil
+		envelope.Raft, err = s2.Decode(nil, packed)
+	}
+	return err == nil && size <= maxEnvelope
 }

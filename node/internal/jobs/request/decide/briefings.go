@@ -113,7 +113,6 @@ func (r *run) unfetched(shelf *wire.Shelf) {
 }
 
 // isStale reports whether a command ran on files that have been replaced since.
-func (r *run) isStale(result *wire.Result) bool {
-	s := attemptOf(result).Subtask
-	return r.job.GroupOf(s).TakesProducts() && !slices.Equal(result.GetBasis(), r.flow.bases.Of(s))
+func (r *run) isStale(s int, basis []byte) bool {
+	return r.job.GroupOf(s).TakesProducts() && !slices.Equal(basis, r.flow.bases.Of(s))
 }

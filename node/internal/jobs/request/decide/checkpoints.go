@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"crypto/sha256"
 	"slices"
 
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
@@ -25,7 +26,7 @@ func (s *NodeSession) lastCheckpoint(result *wire.Result) *wire.Saving {
 	if result.GetOutcome() == wire.Result_SUCCEEDED || a.Number < r.record.Progress(a.Subtask).Attempts || !r.wantsCheckpoint(a.Subtask, result.GetProduct()) {
 		return nil
 	}
-	return &wire.Saving{Attempt: wire.PackAttempt(a), Product: result.GetProduct()}
+	return &wire.Saving{Attempt: wire.PackAttempt(a), Product: result.GetProduct(), Basis: result.GetBasis()}
 }
 
 func (r *run) wantsCheckpoint(s int, product *wire.Product) bool {
@@ -41,7 +42,7 @@ func (s *NodeSession) pullCheckpoint(saving *wire.Saving, stillWanted func() boo
 		case err != nil:
 			r.m.config.Log.Debug("cannot save a checkpoint", "job", r.job.ID, "node", s.node.peer.Label(), "error", err)
 		case s.open() && stillWanted() && r.wantsCheckpoint(subtask, saving.GetProduct()):
-			r.keepCheckpoint(subtask, saving.GetProduct().Checked(), archive)
+			r.keepCheckpoint(subtask, saving, archive)
 		default:
 			r.m.config.Disk.Discard(archive)
 		}
@@ -52,7 +53,7 @@ func (s *NodeSession) pullCheckpoint(saving *wire.Saving, stillWanted func() boo
 }
 
 // keepCheckpoint stores it as an archive, so that each keeper gets it as it gets a result.
-func (r *run) keepCheckpoint(s int, product *wire.Product, archive ledger.Archive) {
+func (r *run) keepCheckpoint(s int, saving *wire.Saving, archive ledger.Archive) {
 	m := r.m
 	taken := []uint32{m.ledger.Entry(s).Checkpoint.GetNumber()}
 	if m.writing != nil && m.writing.Entries[s] != nil {
@@ -71,15 +72,16 @@ func (r *run) keepCheckpoint(s int, product *wire.Product, archive ledger.Archiv
 	})
 	archive.Attempt = job.Attempt{Subtask: s, Number: int(number)}
 	m.next.Archives, m.hurry = append(m.next.Archives, archive), true
-	r.edit(s).Checkpoint = &wire.Checkpoint{Product: product, Number: number, Checksum: archive.Checksum}
+	basis := saving.GetBasis()[:min(len(saving.GetBasis()), sha256.Size)]
+	r.edit(s).Checkpoint = &wire.Checkpoint{Product: saving.GetProduct().Checked(), Number: number, Checksum: archive.Checksum, Basis: basis}
 	delete(r.flow.archiveMisses, archive.Attempt)
 }
 
-// checkpointOf returns nil for a subtask that starts from the beginning.
+// checkpointOf returns nil for a subtask that starts from the beginning, as it must if its checkpoint came from files that have been replaced since.
 func (r *run) checkpointOf(s int) *wire.Source {
 	entry := r.m.ledger.Entry(s)
 	a := job.Attempt{Subtask: s, Number: int(entry.Checkpoint.GetNumber())}
-	if entry.Checkpoint == nil || entry.State == job.StateDone || r.flow.archiveMisses[a] >= archiveTries {
+	if entry.Checkpoint == nil || entry.State == job.StateDone || r.isStale(s, entry.Checkpoint.GetBasis()) || r.flow.archiveMisses[a] >= archiveTries {
 		return nil
 	}
 	r.fleet.Offer(entry.Checkpoint.GetProduct(), a)

@@ -47,7 +47,6 @@ func (r *run) remake(s int) supply {
 			r.record.Repeat(s)
 			r.record.Wake(s)
 			r.doubtStage(s)
-			r.m.hurry = true
 		}
 	})
 	return supply{pending: true}
@@ -74,7 +73,8 @@ func (r *run) remade(s int, id job.Peer, product *wire.Product) {
 	entry := r.edit(s)
 	differs := !slices.Equal(entry.Line().Product.GetFingerprint(), product.GetFingerprint())
 	entry.EditLine(func(l *ledger.Lineage) { l.Product, l.Holder = product, id })
-	r.flow.remakes[s], r.m.hurry = remake{times: r.flow.remakes[s].times}, true
+	// Each commit has all that wait looked at again, so this one is in no hurry.
+	r.flow.remakes[s] = remake{times: r.flow.remakes[s].times}
 	delete(r.flow.lacking[id], s)
 	if !differs {
 		return

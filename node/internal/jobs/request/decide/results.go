@@ -139,7 +139,7 @@ func (s *NodeSession) judge(result *wire.Result, archive *ledger.Archive) {
 func (s *NodeSession) outcomeOf(result *wire.Result, news *groupNews) job.Outcome {
 	switch result.GetOutcome() {
 	case wire.Result_SUCCEEDED:
-		if s.run.isStale(result) {
+		if s.run.isStale(attemptOf(result).Subtask, result.GetBasis()) {
 			return job.Unable
 		}
 		return job.Succeeded
@@ -159,6 +159,9 @@ func (s *NodeSession) outcomeOf(result *wire.Result, news *groupNews) job.Outcom
 	case news.badInput != nil && !news.succeeded:
 		// After a success some node has the inputs, and can do the rest.
 		return job.BadInput
+	case result.GetBlame() == wire.Result_SUBMITTER && news.badInput == nil && s.run.job.GroupOf(attemptOf(result).Subtask).OwnInputs != nil:
+		// It may be an input that this subtask alone has, and that no other node has either. Losses are bounded.
+		return job.Lost
 	}
 	return job.Unable
 }

@@ -173,12 +173,18 @@ func (r *run) flowChanged(s int, before, now job.State) {
 
 // flowStored follows a commit.
 func (r *run) flowStored(entries map[int]*ledger.Entry) {
-	touched := make([]bool, len(r.job.Groups))
+	touched, remade := make([]bool, len(r.job.Groups)), false
 	for _, s := range slices.Sorted(maps.Keys(entries)) {
-		if entries[s].State == job.StateDone {
+		if entries[s].State != job.StateDone {
+			continue
+		}
+		r.holdingStored(s, entries[s])
+		if _, again := r.flow.remakes[s]; again {
+			remade = true
+		}
+		if !entries[s].Remaking() {
 			touched[r.job.GroupNumberOf(s)] = true
 			r.wakeFollowers(s)
-			r.holdingStored(s, entries[s])
 		}
 	}
 	for group, changed := range touched {
@@ -187,7 +193,7 @@ func (r *run) flowStored(entries map[int]*ledger.Entry) {
 			r.releaseGathered(group)
 		}
 	}
-	if len(r.flow.remakes) > 0 {
+	if remade {
 		r.reviewSupplies()
 	}
 	r.sendRetentions()
