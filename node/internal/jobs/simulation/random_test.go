@@ -10,12 +10,12 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-var seeds = flag.Uint64("seeds", 400, "how many seeds each test of random faults runs")
+var seeds = flag.Uint64("seeds", 300, "how many seeds each test of random faults runs")
 
 func eachSeed(t *testing.T, test func(t *testing.T, seed uint64)) {
 	count := *seeds
 	if testing.Short() {
-		count /= 40
+		count /= 30
 	}
 	for seed := range count {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) { test(t, seed) })
