@@ -17,18 +17,19 @@ type imprint struct {
 }
 
 func imprintOf(name string) (imprint, error) {
-	file, info, err := openRegular(os.OpenFile, name)
+	file, _, err := openRegular(os.OpenFile, name)
 	if err != nil {
 		return imprint{}, err
 	}
 	defer file.Close()
-	buffer, free := ChunkBuffer(info.Size())
-	defer free()
+	// A chunk is a whole number of these.
+	buffer := buffers.Get().(*buffer)
+	defer buffers.Put(buffer)
 	m := newMarker()
 	var sums []uint32
 	for err == nil {
 		var n int
-		n, err = io.ReadFull(file, buffer)
+		n, err = io.ReadFull(file, buffer[:])
 		if m.size%ChunkSize == 0 {
 			sums = append(sums, 0)
 		}

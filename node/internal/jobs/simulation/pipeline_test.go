@@ -257,7 +257,10 @@ func TestAPipelineGivesTheRightResultWhicheverMachineIsLostAndWhenever(t *testin
 		g.log("%s is lost", lost.name)
 		lost.cutOff = g.random.IntN(2) == 0
 		lost.kill()
-		g.runUntil(func() bool { return len(g.results) == g.subtasks && g.disk.ended == g.subtasks })
+		// A leader that finds the job ended when it is elected changes nothing, so the world may still be looking at the lost disk.
+		complete := func(h *host) bool { return h != lost && h.copy != nil && h.copy.ended == g.subtasks }
+		g.runUntil(func() bool { return slices.ContainsFunc(g.hosts, complete) })
+		g.disk = g.hosts[slices.IndexFunc(g.hosts, complete)].copy
 		g.wantResults(g.disk)
 		g.wantRightValues()
 	})
