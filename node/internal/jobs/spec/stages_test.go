@@ -110,10 +110,8 @@ func TestAValueInAShellScriptArrivesAsItIs(t *testing.T) {
 	const script = "# it's\nprintf '%s|' {v} \"{v}\" '{v}' \"$(printf '%s.' {v})\" \\'{v} ${v}\ncat <<END\n'{v}\nEND\nprintf %s {v}"
 	random, pieces := rand.New(rand.NewPCG(1, 2)), []string{"'", `"`, "$(echo x)", "`", " ", ";", "\\", "*", "\n", "a", "{v}", "$HOME", "#", ")"}
 	for range 25 {
-		value := ""
-		for range 1 + random.IntN(5) {
-			value += pieces[random.IntN(len(pieces))]
-		}
+		random.Shuffle(len(pieces), func(a, b int) { pieces[a], pieces[b] = pieces[b], pieces[a] })
+		value := strings.Join(pieces[:1+random.IntN(5)], "")
 		j := outline(t, table([]string{"env", "sh", "-o", "noglob", "-ec", script}, value))
 		command := exec.Command(j.Command(0)[0], j.Command(0)[1:]...)
 		command.Env = append(j.Environment(job.Attempt{}, ""), "v=own", "PATH="+os.Getenv("PATH"))
