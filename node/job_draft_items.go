@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
@@ -111,7 +112,7 @@ func (t Task) unfilled(columns []string) (names []string) {
 }
 
 // wordLike leaves out the braces of most programs and patterns, such as {print $1}, {a,b} and {3}.
-var wordLike = regexp.MustCompile(`^\pL[\pL\pN_-]*$`)
+var wordLike = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\pL[\pL\pN_-]*$`) }) // Compiling \pL would slow every start.
 
 // checkBraces refuses a column's name in another letter case, and doubts other words that would reach a command in braces.
 func (t Task) checkBraces(columns, jobColumns []string) (doubts []string, err error) {
@@ -124,7 +125,7 @@ func (t Task) checkBraces(columns, jobColumns []string) (doubts []string, err er
 			return nil, fmt.Errorf("{%s} would not be filled in, since the column is spelled %q; write {%[2]s}, or rename the column", name, columns[i])
 		case len(columns) == 0 && slices.Contains(jobColumns, name):
 			doubts = append(doubts, fmt.Sprintf("{%s} stays as it is, since that column is another task's; for_each brings a task's columns along", name))
-		case len(columns) > 0 && (wordLike.MatchString(name) && name != "print" || name == "" && t.Table != nil):
+		case len(columns) > 0 && (wordLike().MatchString(name) && name != "print" || name == "" && t.Table != nil):
 			doubts = append(doubts, fmt.Sprintf("{%.80s} stays as it is, since it names no column; the columns are %.200q", name, strings.Join(columns, ", ")))
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 )
@@ -14,7 +15,7 @@ const (
 	maxLabelLength = 256
 )
 
-var keyPattern = regexp.MustCompile(`^[\pL_][\pL\pN_./-]*$`)
+var keyPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\pL_][\pL\pN_./-]*$`) }) // Compiling \pL would slow every start.
 
 func fold(text string) string { return strings.ToLower(text) }
 
@@ -22,7 +23,7 @@ func checkKey(key string) error {
 	switch {
 	case len(key) > maxKeyLength:
 		return fmt.Errorf("key %.20q… is longer than the limit of %d bytes", key, maxKeyLength)
-	case !keyPattern.MatchString(key):
+	case !keyPattern().MatchString(key):
 		return fmt.Errorf("%q is not a key; use letters, digits and _ . / -, starting with a letter", key)
 	case key != fold(key):
 		return fmt.Errorf("key %q must be in lower case", key)

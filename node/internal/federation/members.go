@@ -3,6 +3,7 @@ package federation
 import (
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/orthant/orthant/space"
 )
@@ -34,10 +35,10 @@ func Outside(r space.Requirement, names []string) space.Requirement {
 	return r
 }
 
-var spellable = regexp.MustCompile(`^(\*|[\pL\pN_ .-]+)$`)
+var spellable = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(\*|[\pL\pN_ .-]+)$`) }) // Compiling \pL would slow every start.
 
 func with(r space.Requirement, operator, value string) space.Requirement {
-	if !spellable.MatchString(value) {
+	if !spellable().MatchString(value) {
 		return r
 	}
 	if strings.ContainsAny(value, " .") {

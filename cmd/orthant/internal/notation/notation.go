@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -17,7 +18,7 @@ const (
 )
 
 var (
-	partPattern  = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)\s*(\pL*)\s*`)
+	partPattern  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(\d+\.?\d*|\.\d+)\s*(\pL*)\s*`) }) // Compiling \pL would slow every start.
 	clockPattern = regexp.MustCompile(`^(\d+):([0-5]\d):([0-5]\d)$`)
 )
 
@@ -26,7 +27,7 @@ func Duration(text string) (time.Duration, error) {
 	whole := clockPattern.ReplaceAllString(strings.ToLower(strings.TrimSpace(text)), "${1}h${2}m${3}s")
 	var total float64
 	for rest := whole; ; {
-		part := partPattern.FindStringSubmatch(rest)
+		part := partPattern().FindStringSubmatch(rest)
 		if part == nil {
 			return 0, notDuration(text)
 		}
