@@ -26,18 +26,8 @@ func (o *opened) share() blobs.Share {
 }
 
 func (o *opened) isKeeper(id peer.ID) (is bool) {
-	o.glimpse(func() { is = o.keeper.SitsWith(id) })
+	o.loop.glimpse(func() { is = o.keeper.SitsWith(id) })
 	return is
-}
-
-// glimpse is the loop's read for those who do not hold the job. It does nothing once the job is closed.
-func (o *opened) glimpse(look func()) {
-	done := make(chan struct{})
-	select {
-	case o.loop.reads <- func() { look(); close(done) }:
-		<-done
-	case <-o.loop.over:
-	}
 }
 
 // shareMended has the request manager replace a copy of an input that is damaged or gone with another keeper's.
@@ -58,7 +48,7 @@ func (f *fleet) shareMended() (stop func()) {
 			return nil
 		}
 		want := blobs.Want{Job: share.Job, Blobs: []files.Entry{input}}
-		f.opened.glimpse(func() {
+		f.loop.glimpse(func() {
 			for _, keeper := range f.opened.keeper.Keepers() {
 				if keeper.GetCurrent() && peer.ID(keeper.GetPeer().GetId()) != f.peer.Mesh.ID() {
 					want.From = append(want.From, keeper.GetPeer())

@@ -124,3 +124,13 @@ func (l *loop) read(look func()) {
 	}
 	<-done
 }
+
+// glimpse is read for those who do not hold the job. Once the loop has ended it does nothing.
+func (l *loop) glimpse(look func()) {
+	done := make(chan struct{})
+	select {
+	case l.reads <- func() { look(); close(done) }:
+		<-done
+	case <-l.over:
+	}
+}

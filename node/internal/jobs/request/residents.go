@@ -74,14 +74,9 @@ func (s *Service) Leave(ctx context.Context) {
 }
 
 // handingOn may be called by one who does not hold the job.
-func (o *opened) handingOn() bool {
-	answer := make(chan bool, 1)
-	select {
-	case o.loop.reads <- func() { answer <- o.keeper.HandingOn() }:
-		return <-answer
-	case <-o.loop.over:
-		return false
-	}
+func (o *opened) handingOn() (is bool) {
+	o.loop.glimpse(func() { is = o.keeper.HandingOn() })
+	return is
 }
 
 // Close stops every job. A durable peer leaves their commands running, to be collected by another keeper or after its restart.

@@ -159,12 +159,8 @@ func (w *Worker) want(t *tenant, entries []files.Entry) blobs.Want {
 	return blobs.Want{Job: t.Identity(), Pass: t.origin.pass, From: []*wire.Peer{t.origin.leader}, Blobs: entries}
 }
 
-// fetchInputs gets held entries that few other nodes need.
-func (w *Worker) fetchInputs(ctx context.Context, t *tenant, entries []files.Entry) error {
-	return w.fetchFromLeader(ctx, t, entries, false)
-}
-
-// fetchFromLeader waits while the request manager is away. The error is files.ErrMismatch if that has no sound copy.
+// fetchFromLeader gets held entries, with spread if many nodes need them.
+// It waits while the request manager is away. The error is files.ErrMismatch if that has no sound copy.
 func (w *Worker) fetchFromLeader(ctx context.Context, t *tenant, entries []files.Entry, spread bool) error {
 	for failures := 0; len(entries) > 0; {
 		w.mu.Lock()

@@ -40,7 +40,7 @@ func (w *Worker) gather(ctx context.Context, t *tenant, a job.Attempt, in *input
 		}
 		s.releases = append(s.releases, release)
 		if len(missing) > 0 {
-			if err := w.fetchInputs(ctx, t, s.own); err != nil {
+			if err := w.fetchFromLeader(ctx, t, s.own, false); err != nil {
 				return err
 			}
 		}
