@@ -38,7 +38,7 @@ type tiers struct {
 
 func (n *Node) serveJobs(context.Context) error {
 	local := &base.Peer{
-		Mesh: n.mesh, Name: n.resources.whole.Name, Takes: n.allows, Lookup: n.lookup, Log: n.log, Tenders: n.tenders, Locate: n.member.Locate,
+		Mesh: n.mesh, Name: n.resources.whole.Name, Takes: n.allows, Users: n.users(), Lookup: n.lookup, Log: n.log, Tenders: n.tenders, Locate: n.member.Locate,
 		Watch: func(ctx context.Context, q overlay.Query, found func(overlay.Match)) {
 			// It ends only with its context.
 			_ = n.watches.Appearances(ctx, watch.Query{Requirement: q.Requirement, Submitter: q.Submitter}, found)

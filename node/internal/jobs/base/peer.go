@@ -33,6 +33,8 @@ type Peer struct {
 	Name string
 	// Takes reports whether the owner lets a submitter's work run or be managed here.
 	Takes func(submitter peer.ID) bool
+	// Users names the people behind the keys. It is nil in a fleet with no authority.
+	Users Users
 	// Lookup ends with its context.
 	Lookup func(context.Context, overlay.Query) (overlay.Result, error)
 	// Watch reports machines that come to fit a query, until its context ends.
