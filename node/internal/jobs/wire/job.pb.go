@@ -913,8 +913,10 @@ type Annex struct {
 	// Nobody may be watching the job, so keepers are sought without waiting to see whether it is short.
 	KeepAtOnce bool `protobuf:"varint,4,opt,name=keep_at_once,json=keepAtOnce" json:"keep_at_once,omitempty"`
 	// As inputs. A task's own inputs are listed end to end.
-	Shared        []*InputAttributes `protobuf:"bytes,5,rep,name=shared" json:"shared,omitempty"`
-	OwnInputs     []*InputAttributes `protobuf:"bytes,6,rep,name=own_inputs,json=ownInputs" json:"own_inputs,omitempty"`
+	Shared    []*InputAttributes `protobuf:"bytes,5,rep,name=shared" json:"shared,omitempty"`
+	OwnInputs []*InputAttributes `protobuf:"bytes,6,rep,name=own_inputs,json=ownInputs" json:"own_inputs,omitempty"`
+	// Among the jobs of one user, a higher one goes first.
+	Priority      int32 `protobuf:"zigzag32,7,opt,name=priority" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -989,6 +991,13 @@ func (x *Annex) GetOwnInputs() []*InputAttributes {
 		return x.OwnInputs
 	}
 	return nil
+}
+
+func (x *Annex) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
 }
 
 type Cut struct {
@@ -1957,7 +1966,7 @@ const file_node_internal_jobs_wire_job_proto_rawDesc = "" +
 	"executable\x12\x10\n" +
 	"\x03dir\x18\x05 \x01(\bR\x03dir\x12\x12\n" +
 	"\x04link\x18\x06 \x01(\tR\x04link\x12\x17\n" +
-	"\asame_as\x18\a \x01(\tR\x06sameAs\"\xa2\x02\n" +
+	"\asame_as\x18\a \x01(\tR\x06sameAs\"\xbe\x02\n" +
 	"\x05Annex\x12(\n" +
 	"\x04cuts\x18\x01 \x03(\v2\x14.orthant.jobs.v1.CutR\x04cuts\x128\n" +
 	"\x06inputs\x18\x02 \x03(\v2 .orthant.jobs.v1.InputAttributesR\x06inputs\x12\x18\n" +
@@ -1966,7 +1975,8 @@ const file_node_internal_jobs_wire_job_proto_rawDesc = "" +
 	"keepAtOnce\x128\n" +
 	"\x06shared\x18\x05 \x03(\v2 .orthant.jobs.v1.InputAttributesR\x06shared\x12?\n" +
 	"\n" +
-	"own_inputs\x18\x06 \x03(\v2 .orthant.jobs.v1.InputAttributesR\townInputs\"G\n" +
+	"own_inputs\x18\x06 \x03(\v2 .orthant.jobs.v1.InputAttributesR\townInputs\x12\x1a\n" +
+	"\bpriority\x18\a \x01(\x11R\bpriority\"G\n" +
 	"\x03Cut\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\rR\x05group\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\rR\x05first\x12\x14\n" +
