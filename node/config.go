@@ -74,6 +74,9 @@ type Config struct {
 	// Trust holds the peer IDs that this peer sends work to, besides itself and
 	// the members of a closed fleet.
 	Trust []string
+	// Socket is the path of a second socket, through which each login of this
+	// machine uses the fleet under its own name. Empty means none.
+	Socket string
 
 	// CacheSize bounds the job inputs kept in Dir, in bytes. 0 means 20 GiB.
 	CacheSize int64
