@@ -15,7 +15,7 @@ const firstFormat = 1
 // lowestFormat returns the oldest format that says all that a job asks, and the first thing that rules out an older one.
 func lowestFormat(message *wire.Job) (format uint32, because string) {
 	if format = firstFormat; message.GetMaxRunning() > 0 {
-		return 3, "--max-running"
+		format, because = 3, "--max-running"
 	}
 	for _, task := range message.GetTasks() {
 		for _, feature := range [...]struct {
@@ -41,6 +41,7 @@ func lowestFormat(message *wire.Job) (format uint32, because string) {
 			{3, "the item in --input", len(task.GetOwnInputs()) > 0},
 			{3, "--checkpoint", len(task.GetCheckpoints()) > 0},
 			{3, "--cache", task.GetCache()},
+			{4, "--image", task.GetImage() != nil},
 		} {
 			if feature.used && feature.format > format {
 				format, because = feature.format, feature.name

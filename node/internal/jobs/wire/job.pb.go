@@ -23,6 +23,58 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Image_Kind int32
+
+const (
+	Image_REFERENCE      Image_Kind = 0
+	Image_SIF            Image_Kind = 1
+	Image_OCI_ARCHIVE    Image_Kind = 2
+	Image_DOCKER_ARCHIVE Image_Kind = 3
+)
+
+// Enum value maps for Image_Kind.
+var (
+	Image_Kind_name = map[int32]string{
+		0: "REFERENCE",
+		1: "SIF",
+		2: "OCI_ARCHIVE",
+		3: "DOCKER_ARCHIVE",
+	}
+	Image_Kind_value = map[string]int32{
+		"REFERENCE":      0,
+		"SIF":            1,
+		"OCI_ARCHIVE":    2,
+		"DOCKER_ARCHIVE": 3,
+	}
+)
+
+func (x Image_Kind) Enum() *Image_Kind {
+	p := new(Image_Kind)
+	*p = x
+	return p
+}
+
+func (x Image_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Image_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_node_internal_jobs_wire_job_proto_enumTypes[0].Descriptor()
+}
+
+func (Image_Kind) Type() protoreflect.EnumType {
+	return &file_node_internal_jobs_wire_job_proto_enumTypes[0]
+}
+
+func (x Image_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Image_Kind.Descriptor instead.
+func (Image_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{3, 0}
+}
+
 type Waiting_Reason int32
 
 const (
@@ -68,11 +120,11 @@ func (x Waiting_Reason) String() string {
 }
 
 func (Waiting_Reason) Descriptor() protoreflect.EnumDescriptor {
-	return file_node_internal_jobs_wire_job_proto_enumTypes[0].Descriptor()
+	return file_node_internal_jobs_wire_job_proto_enumTypes[1].Descriptor()
 }
 
 func (Waiting_Reason) Type() protoreflect.EnumType {
-	return &file_node_internal_jobs_wire_job_proto_enumTypes[0]
+	return &file_node_internal_jobs_wire_job_proto_enumTypes[1]
 }
 
 func (x Waiting_Reason) Number() protoreflect.EnumNumber {
@@ -81,7 +133,7 @@ func (x Waiting_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Waiting_Reason.Descriptor instead.
 func (Waiting_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{19, 0}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{20, 0}
 }
 
 // Signed holds the exact bytes of a message, signed after a prefix that names its type.
@@ -309,8 +361,10 @@ type Task struct {
 	Checkpoints          []string     `protobuf:"bytes,27,rep,name=checkpoints" json:"checkpoints,omitempty"`
 	CheckpointEveryNanos int64        `protobuf:"varint,28,opt,name=checkpoint_every_nanos,json=checkpointEveryNanos" json:"checkpoint_every_nanos,omitempty"`
 	Cache                bool         `protobuf:"varint,29,opt,name=cache" json:"cache,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// Format 4: the commands run in a container.
+	Image         *Image `protobuf:"bytes,30,opt,name=image" json:"image,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Task) Reset() {
@@ -546,6 +600,76 @@ func (x *Task) GetCache() bool {
 	return false
 }
 
+func (x *Task) GetImage() *Image {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
+// Image has a reference, or else a file and its kind.
+type Image struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  Image_Kind             `protobuf:"varint,1,opt,name=kind,enum=orthant.jobs.v1.Image_Kind" json:"kind,omitempty"`
+	// The name of an image in a registry.
+	Reference string `protobuf:"bytes,2,opt,name=reference" json:"reference,omitempty"`
+	// Its path only names it in messages.
+	File          *Input `protobuf:"bytes,3,opt,name=file" json:"file,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Image) Reset() {
+	*x = Image{}
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Image) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Image) ProtoMessage() {}
+
+func (x *Image) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Image.ProtoReflect.Descriptor instead.
+func (*Image) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Image) GetKind() Image_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return Image_REFERENCE
+}
+
+func (x *Image) GetReference() string {
+	if x != nil {
+		return x.Reference
+	}
+	return ""
+}
+
+func (x *Image) GetFile() *Input {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
 type InputList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Inputs        []*Input               `protobuf:"bytes,1,rep,name=inputs" json:"inputs,omitempty"`
@@ -555,7 +679,7 @@ type InputList struct {
 
 func (x *InputList) Reset() {
 	*x = InputList{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[3]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -567,7 +691,7 @@ func (x *InputList) String() string {
 func (*InputList) ProtoMessage() {}
 
 func (x *InputList) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[3]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -580,7 +704,7 @@ func (x *InputList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputList.ProtoReflect.Descriptor instead.
 func (*InputList) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{3}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *InputList) GetInputs() []*Input {
@@ -603,7 +727,7 @@ type Product struct {
 
 func (x *Product) Reset() {
 	*x = Product{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[4]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -615,7 +739,7 @@ func (x *Product) String() string {
 func (*Product) ProtoMessage() {}
 
 func (x *Product) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[4]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -628,7 +752,7 @@ func (x *Product) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Product.ProtoReflect.Descriptor instead.
 func (*Product) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{4}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Product) GetDigest() []byte {
@@ -665,7 +789,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[5]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -677,7 +801,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[5]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -690,7 +814,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{5}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Range) GetFirst() int64 {
@@ -737,7 +861,7 @@ type Item struct {
 
 func (x *Item) Reset() {
 	*x = Item{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[6]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -749,7 +873,7 @@ func (x *Item) String() string {
 func (*Item) ProtoMessage() {}
 
 func (x *Item) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[6]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -762,7 +886,7 @@ func (x *Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Item.ProtoReflect.Descriptor instead.
 func (*Item) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{6}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Item) GetText() string {
@@ -824,7 +948,7 @@ type Input struct {
 
 func (x *Input) Reset() {
 	*x = Input{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[7]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -836,7 +960,7 @@ func (x *Input) String() string {
 func (*Input) ProtoMessage() {}
 
 func (x *Input) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[7]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -849,7 +973,7 @@ func (x *Input) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Input.ProtoReflect.Descriptor instead.
 func (*Input) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{7}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Input) GetPath() string {
@@ -923,7 +1047,7 @@ type Annex struct {
 
 func (x *Annex) Reset() {
 	*x = Annex{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[8]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -935,7 +1059,7 @@ func (x *Annex) String() string {
 func (*Annex) ProtoMessage() {}
 
 func (x *Annex) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[8]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -948,7 +1072,7 @@ func (x *Annex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Annex.ProtoReflect.Descriptor instead.
 func (*Annex) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{8}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Annex) GetCuts() []*Cut {
@@ -1011,7 +1135,7 @@ type Cut struct {
 
 func (x *Cut) Reset() {
 	*x = Cut{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[9]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1023,7 +1147,7 @@ func (x *Cut) String() string {
 func (*Cut) ProtoMessage() {}
 
 func (x *Cut) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[9]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1036,7 +1160,7 @@ func (x *Cut) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cut.ProtoReflect.Descriptor instead.
 func (*Cut) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{9}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Cut) GetGroup() uint32 {
@@ -1071,7 +1195,7 @@ type InputAttributes struct {
 
 func (x *InputAttributes) Reset() {
 	*x = InputAttributes{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[10]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1083,7 +1207,7 @@ func (x *InputAttributes) String() string {
 func (*InputAttributes) ProtoMessage() {}
 
 func (x *InputAttributes) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[10]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1096,7 +1220,7 @@ func (x *InputAttributes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputAttributes.ProtoReflect.Descriptor instead.
 func (*InputAttributes) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{10}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *InputAttributes) GetModes() []uint32 {
@@ -1128,7 +1252,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[11]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1140,7 +1264,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[11]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1153,7 +1277,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{11}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Grant) GetJobHash() []byte {
@@ -1209,7 +1333,7 @@ type Delegation struct {
 
 func (x *Delegation) Reset() {
 	*x = Delegation{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[12]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1221,7 +1345,7 @@ func (x *Delegation) String() string {
 func (*Delegation) ProtoMessage() {}
 
 func (x *Delegation) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[12]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1234,7 +1358,7 @@ func (x *Delegation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delegation.ProtoReflect.Descriptor instead.
 func (*Delegation) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{12}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Delegation) GetDelegate() string {
@@ -1268,7 +1392,7 @@ type Roster struct {
 
 func (x *Roster) Reset() {
 	*x = Roster{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[13]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1280,7 +1404,7 @@ func (x *Roster) String() string {
 func (*Roster) ProtoMessage() {}
 
 func (x *Roster) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[13]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1293,7 +1417,7 @@ func (x *Roster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Roster.ProtoReflect.Descriptor instead.
 func (*Roster) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{13}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Roster) GetJob() string {
@@ -1343,7 +1467,7 @@ type Seat struct {
 
 func (x *Seat) Reset() {
 	*x = Seat{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[14]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1355,7 +1479,7 @@ func (x *Seat) String() string {
 func (*Seat) ProtoMessage() {}
 
 func (x *Seat) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[14]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1368,7 +1492,7 @@ func (x *Seat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seat.ProtoReflect.Descriptor instead.
 func (*Seat) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{14}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Seat) GetId() uint64 {
@@ -1404,7 +1528,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[15]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1416,7 +1540,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[15]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1429,7 +1553,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{15}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Peer) GetId() string {
@@ -1464,7 +1588,7 @@ type Attempts struct {
 
 func (x *Attempts) Reset() {
 	*x = Attempts{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[16]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1476,7 +1600,7 @@ func (x *Attempts) String() string {
 func (*Attempts) ProtoMessage() {}
 
 func (x *Attempts) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[16]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1489,7 +1613,7 @@ func (x *Attempts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempts.ProtoReflect.Descriptor instead.
 func (*Attempts) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{16}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Attempts) GetSubtasks() []uint32 {
@@ -1516,7 +1640,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[17]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1528,7 +1652,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[17]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1541,7 +1665,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{17}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Attempt) GetSubtask() uint32 {
@@ -1566,7 +1690,7 @@ type Nothing struct {
 
 func (x *Nothing) Reset() {
 	*x = Nothing{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[18]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1578,7 +1702,7 @@ func (x *Nothing) String() string {
 func (*Nothing) ProtoMessage() {}
 
 func (x *Nothing) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[18]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1591,7 +1715,7 @@ func (x *Nothing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nothing.ProtoReflect.Descriptor instead.
 func (*Nothing) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{18}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{19}
 }
 
 // Waiting says why work waits, or why a peer will not take it.
@@ -1605,7 +1729,7 @@ type Waiting struct {
 
 func (x *Waiting) Reset() {
 	*x = Waiting{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[19]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +1741,7 @@ func (x *Waiting) String() string {
 func (*Waiting) ProtoMessage() {}
 
 func (x *Waiting) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[19]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1630,7 +1754,7 @@ func (x *Waiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
 func (*Waiting) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{19}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Waiting) GetReason() Waiting_Reason {
@@ -1659,7 +1783,7 @@ type Tender struct {
 
 func (x *Tender) Reset() {
 	*x = Tender{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[20]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1671,7 +1795,7 @@ func (x *Tender) String() string {
 func (*Tender) ProtoMessage() {}
 
 func (x *Tender) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[20]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1684,7 +1808,7 @@ func (x *Tender) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tender.ProtoReflect.Descriptor instead.
 func (*Tender) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{20}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Tender) GetFederation() string {
@@ -1721,7 +1845,7 @@ type Contract struct {
 
 func (x *Contract) Reset() {
 	*x = Contract{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[21]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1733,7 +1857,7 @@ func (x *Contract) String() string {
 func (*Contract) ProtoMessage() {}
 
 func (x *Contract) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[21]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1746,7 +1870,7 @@ func (x *Contract) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Contract.ProtoReflect.Descriptor instead.
 func (*Contract) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{21}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Contract) GetAgent() string {
@@ -1781,7 +1905,7 @@ type Bid struct {
 
 func (x *Bid) Reset() {
 	*x = Bid{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[22]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1793,7 +1917,7 @@ func (x *Bid) String() string {
 func (*Bid) ProtoMessage() {}
 
 func (x *Bid) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[22]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1806,7 +1930,7 @@ func (x *Bid) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bid.ProtoReflect.Descriptor instead.
 func (*Bid) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{22}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Bid) GetAgent() string {
@@ -1840,7 +1964,7 @@ type Rejection struct {
 
 func (x *Rejection) Reset() {
 	*x = Rejection{}
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[23]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1852,7 +1976,7 @@ func (x *Rejection) String() string {
 func (*Rejection) ProtoMessage() {}
 
 func (x *Rejection) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[23]
+	mi := &file_node_internal_jobs_wire_job_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1865,7 +1989,7 @@ func (x *Rejection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rejection.ProtoReflect.Descriptor instead.
 func (*Rejection) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{23}
+	return file_node_internal_jobs_wire_job_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Rejection) GetFederation() string {
@@ -1904,7 +2028,7 @@ const file_node_internal_jobs_wire_job_proto_rawDesc = "" +
 	"\x05tasks\x18\t \x03(\v2\x15.orthant.jobs.v1.TaskR\x05tasks\x12\x1f\n" +
 	"\vmax_running\x18\n" +
 	" \x01(\rR\n" +
-	"maxRunning\"\xf4\a\n" +
+	"maxRunning\"\xa2\b\n" +
 	"\x04Task\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04need\x18\x02 \x01(\tR\x04need\x12!\n" +
@@ -1938,7 +2062,17 @@ const file_node_internal_jobs_wire_job_proto_rawDesc = "" +
 	"own_inputs\x18\x1a \x03(\v2\x1a.orthant.jobs.v1.InputListR\townInputs\x12 \n" +
 	"\vcheckpoints\x18\x1b \x03(\tR\vcheckpoints\x124\n" +
 	"\x16checkpoint_every_nanos\x18\x1c \x01(\x03R\x14checkpointEveryNanos\x12\x14\n" +
-	"\x05cache\x18\x1d \x01(\bR\x05cache\";\n" +
+	"\x05cache\x18\x1d \x01(\bR\x05cache\x12,\n" +
+	"\x05image\x18\x1e \x01(\v2\x16.orthant.jobs.v1.ImageR\x05image\"\xc7\x01\n" +
+	"\x05Image\x12/\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x1b.orthant.jobs.v1.Image.KindR\x04kind\x12\x1c\n" +
+	"\treference\x18\x02 \x01(\tR\treference\x12*\n" +
+	"\x04file\x18\x03 \x01(\v2\x16.orthant.jobs.v1.InputR\x04file\"C\n" +
+	"\x04Kind\x12\r\n" +
+	"\tREFERENCE\x10\x00\x12\a\n" +
+	"\x03SIF\x10\x01\x12\x0f\n" +
+	"\vOCI_ARCHIVE\x10\x02\x12\x12\n" +
+	"\x0eDOCKER_ARCHIVE\x10\x03\";\n" +
 	"\tInputList\x12.\n" +
 	"\x06inputs\x18\x01 \x03(\v2\x16.orthant.jobs.v1.InputR\x06inputs\"W\n" +
 	"\aProduct\x12\x16\n" +
@@ -2063,60 +2197,65 @@ func file_node_internal_jobs_wire_job_proto_rawDescGZIP() []byte {
 	return file_node_internal_jobs_wire_job_proto_rawDescData
 }
 
-var file_node_internal_jobs_wire_job_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_node_internal_jobs_wire_job_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_node_internal_jobs_wire_job_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_node_internal_jobs_wire_job_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_node_internal_jobs_wire_job_proto_goTypes = []any{
-	(Waiting_Reason)(0),     // 0: orthant.jobs.v1.Waiting.Reason
-	(*Signed)(nil),          // 1: orthant.jobs.v1.Signed
-	(*Job)(nil),             // 2: orthant.jobs.v1.Job
-	(*Task)(nil),            // 3: orthant.jobs.v1.Task
-	(*InputList)(nil),       // 4: orthant.jobs.v1.InputList
-	(*Product)(nil),         // 5: orthant.jobs.v1.Product
-	(*Range)(nil),           // 6: orthant.jobs.v1.Range
-	(*Item)(nil),            // 7: orthant.jobs.v1.Item
-	(*Input)(nil),           // 8: orthant.jobs.v1.Input
-	(*Annex)(nil),           // 9: orthant.jobs.v1.Annex
-	(*Cut)(nil),             // 10: orthant.jobs.v1.Cut
-	(*InputAttributes)(nil), // 11: orthant.jobs.v1.InputAttributes
-	(*Grant)(nil),           // 12: orthant.jobs.v1.Grant
-	(*Delegation)(nil),      // 13: orthant.jobs.v1.Delegation
-	(*Roster)(nil),          // 14: orthant.jobs.v1.Roster
-	(*Seat)(nil),            // 15: orthant.jobs.v1.Seat
-	(*Peer)(nil),            // 16: orthant.jobs.v1.Peer
-	(*Attempts)(nil),        // 17: orthant.jobs.v1.Attempts
-	(*Attempt)(nil),         // 18: orthant.jobs.v1.Attempt
-	(*Nothing)(nil),         // 19: orthant.jobs.v1.Nothing
-	(*Waiting)(nil),         // 20: orthant.jobs.v1.Waiting
-	(*Tender)(nil),          // 21: orthant.jobs.v1.Tender
-	(*Contract)(nil),        // 22: orthant.jobs.v1.Contract
-	(*Bid)(nil),             // 23: orthant.jobs.v1.Bid
-	(*Rejection)(nil),       // 24: orthant.jobs.v1.Rejection
+	(Image_Kind)(0),         // 0: orthant.jobs.v1.Image.Kind
+	(Waiting_Reason)(0),     // 1: orthant.jobs.v1.Waiting.Reason
+	(*Signed)(nil),          // 2: orthant.jobs.v1.Signed
+	(*Job)(nil),             // 3: orthant.jobs.v1.Job
+	(*Task)(nil),            // 4: orthant.jobs.v1.Task
+	(*Image)(nil),           // 5: orthant.jobs.v1.Image
+	(*InputList)(nil),       // 6: orthant.jobs.v1.InputList
+	(*Product)(nil),         // 7: orthant.jobs.v1.Product
+	(*Range)(nil),           // 8: orthant.jobs.v1.Range
+	(*Item)(nil),            // 9: orthant.jobs.v1.Item
+	(*Input)(nil),           // 10: orthant.jobs.v1.Input
+	(*Annex)(nil),           // 11: orthant.jobs.v1.Annex
+	(*Cut)(nil),             // 12: orthant.jobs.v1.Cut
+	(*InputAttributes)(nil), // 13: orthant.jobs.v1.InputAttributes
+	(*Grant)(nil),           // 14: orthant.jobs.v1.Grant
+	(*Delegation)(nil),      // 15: orthant.jobs.v1.Delegation
+	(*Roster)(nil),          // 16: orthant.jobs.v1.Roster
+	(*Seat)(nil),            // 17: orthant.jobs.v1.Seat
+	(*Peer)(nil),            // 18: orthant.jobs.v1.Peer
+	(*Attempts)(nil),        // 19: orthant.jobs.v1.Attempts
+	(*Attempt)(nil),         // 20: orthant.jobs.v1.Attempt
+	(*Nothing)(nil),         // 21: orthant.jobs.v1.Nothing
+	(*Waiting)(nil),         // 22: orthant.jobs.v1.Waiting
+	(*Tender)(nil),          // 23: orthant.jobs.v1.Tender
+	(*Contract)(nil),        // 24: orthant.jobs.v1.Contract
+	(*Bid)(nil),             // 25: orthant.jobs.v1.Bid
+	(*Rejection)(nil),       // 26: orthant.jobs.v1.Rejection
 }
 var file_node_internal_jobs_wire_job_proto_depIdxs = []int32{
-	3,  // 0: orthant.jobs.v1.Job.tasks:type_name -> orthant.jobs.v1.Task
-	6,  // 1: orthant.jobs.v1.Task.array:type_name -> orthant.jobs.v1.Range
-	7,  // 2: orthant.jobs.v1.Task.items:type_name -> orthant.jobs.v1.Item
-	8,  // 3: orthant.jobs.v1.Task.inputs:type_name -> orthant.jobs.v1.Input
-	6,  // 4: orthant.jobs.v1.Task.more_arrays:type_name -> orthant.jobs.v1.Range
-	8,  // 5: orthant.jobs.v1.Task.stdin:type_name -> orthant.jobs.v1.Input
-	8,  // 6: orthant.jobs.v1.Task.shared:type_name -> orthant.jobs.v1.Input
-	4,  // 7: orthant.jobs.v1.Task.own_inputs:type_name -> orthant.jobs.v1.InputList
-	8,  // 8: orthant.jobs.v1.InputList.inputs:type_name -> orthant.jobs.v1.Input
-	10, // 9: orthant.jobs.v1.Annex.cuts:type_name -> orthant.jobs.v1.Cut
-	11, // 10: orthant.jobs.v1.Annex.inputs:type_name -> orthant.jobs.v1.InputAttributes
-	11, // 11: orthant.jobs.v1.Annex.shared:type_name -> orthant.jobs.v1.InputAttributes
-	11, // 12: orthant.jobs.v1.Annex.own_inputs:type_name -> orthant.jobs.v1.InputAttributes
-	15, // 13: orthant.jobs.v1.Roster.seats:type_name -> orthant.jobs.v1.Seat
-	16, // 14: orthant.jobs.v1.Seat.peer:type_name -> orthant.jobs.v1.Peer
-	0,  // 15: orthant.jobs.v1.Waiting.reason:type_name -> orthant.jobs.v1.Waiting.Reason
-	22, // 16: orthant.jobs.v1.Tender.contract:type_name -> orthant.jobs.v1.Contract
-	24, // 17: orthant.jobs.v1.Tender.rejections:type_name -> orthant.jobs.v1.Rejection
-	23, // 18: orthant.jobs.v1.Contract.bids:type_name -> orthant.jobs.v1.Bid
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	4,  // 0: orthant.jobs.v1.Job.tasks:type_name -> orthant.jobs.v1.Task
+	8,  // 1: orthant.jobs.v1.Task.array:type_name -> orthant.jobs.v1.Range
+	9,  // 2: orthant.jobs.v1.Task.items:type_name -> orthant.jobs.v1.Item
+	10, // 3: orthant.jobs.v1.Task.inputs:type_name -> orthant.jobs.v1.Input
+	8,  // 4: orthant.jobs.v1.Task.more_arrays:type_name -> orthant.jobs.v1.Range
+	10, // 5: orthant.jobs.v1.Task.stdin:type_name -> orthant.jobs.v1.Input
+	10, // 6: orthant.jobs.v1.Task.shared:type_name -> orthant.jobs.v1.Input
+	6,  // 7: orthant.jobs.v1.Task.own_inputs:type_name -> orthant.jobs.v1.InputList
+	5,  // 8: orthant.jobs.v1.Task.image:type_name -> orthant.jobs.v1.Image
+	0,  // 9: orthant.jobs.v1.Image.kind:type_name -> orthant.jobs.v1.Image.Kind
+	10, // 10: orthant.jobs.v1.Image.file:type_name -> orthant.jobs.v1.Input
+	10, // 11: orthant.jobs.v1.InputList.inputs:type_name -> orthant.jobs.v1.Input
+	12, // 12: orthant.jobs.v1.Annex.cuts:type_name -> orthant.jobs.v1.Cut
+	13, // 13: orthant.jobs.v1.Annex.inputs:type_name -> orthant.jobs.v1.InputAttributes
+	13, // 14: orthant.jobs.v1.Annex.shared:type_name -> orthant.jobs.v1.InputAttributes
+	13, // 15: orthant.jobs.v1.Annex.own_inputs:type_name -> orthant.jobs.v1.InputAttributes
+	17, // 16: orthant.jobs.v1.Roster.seats:type_name -> orthant.jobs.v1.Seat
+	18, // 17: orthant.jobs.v1.Seat.peer:type_name -> orthant.jobs.v1.Peer
+	1,  // 18: orthant.jobs.v1.Waiting.reason:type_name -> orthant.jobs.v1.Waiting.Reason
+	24, // 19: orthant.jobs.v1.Tender.contract:type_name -> orthant.jobs.v1.Contract
+	26, // 20: orthant.jobs.v1.Tender.rejections:type_name -> orthant.jobs.v1.Rejection
+	25, // 21: orthant.jobs.v1.Contract.bids:type_name -> orthant.jobs.v1.Bid
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_node_internal_jobs_wire_job_proto_init() }
@@ -2129,8 +2268,8 @@ func file_node_internal_jobs_wire_job_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_internal_jobs_wire_job_proto_rawDesc), len(file_node_internal_jobs_wire_job_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   24,
+			NumEnums:      2,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -26,7 +26,7 @@ const (
 
 // Edition is the newest format of a signed job that this release reads. Peers advertise it, and it
 // also stands for the optional messages that came with that format. The first release advertises 0.
-const Edition = 3
+const Edition = 4
 
 // The first editions that understand some optional messages.
 const (
@@ -38,6 +38,8 @@ const (
 	EditionKeeps = 2
 	// EditionBlobs peers fetch files from one another, and resume a transfer.
 	EditionBlobs = 3
+	// EditionUsers peers know of named users and their shares, and run commands in images.
+	EditionUsers = 4
 )
 
 const (
