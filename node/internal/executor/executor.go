@@ -1,6 +1,6 @@
 // Package executor runs commands, each with its own work folder, its own GPU
 // devices and a clean environment, and leaves none of their processes behind.
-// It is no sandbox: commands run as the peer's user.
+// Commands run as the peer's user, with all its rights unless they are confined.
 package executor
 
 import (
@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/orthant/orthant/node/internal/cgroup"
+	"github.com/orthant/orthant/node/internal/executor/confine"
 	"github.com/orthant/orthant/node/internal/executor/supervisor"
 )
 
@@ -34,6 +35,10 @@ type Config struct {
 	GPUs []string
 	// Home, if set, is the commands' HOME in place of the peer's. It is made at the first command.
 	Home string
+	// Sandbox, if set, confines the commands.
+	Sandbox confine.Wrapper
+	// Shared and Hidden are those of each confined command's view.
+	Shared, Hidden []string
 	// Log may be nil.
 	Log *slog.Logger
 }
@@ -74,6 +79,9 @@ type Runner struct {
 	home     string
 	homeMade atomic.Bool
 	mounting mounting
+
+	sandbox        confine.Wrapper
+	shared, hidden []string
 }
 
 // New removes the work folders that dead processes left in config.Dir. It
@@ -84,6 +92,7 @@ func New(config Config) (*Runner, error) {
 		return nil, err
 	}
 	r := &Runner{log: config.Log, folders: folders{dir: dir}, gpus: newDevices(config.GPUs), home: config.Home}
+	r.sandbox, r.shared, r.hidden = config.Sandbox, config.Shared, config.Hidden
 	if r.log == nil {
 		r.log = slog.New(slog.DiscardHandler)
 	}
@@ -179,9 +188,16 @@ func (r *Runner) Run(ctx context.Context, w *Workspace, command Command) Exit {
 			return notSetUp(err)
 		}
 	}
-	var found bool
-	if request.Program, found = r.programs.find(command.Args[0], lookUp(request.Env, "PATH"), viewOf(request)); !found {
-		return notOnPath(request)
+	if wrapper := r.wrapperFor(command); wrapper != nil {
+		defer w.dropPrivate()
+		if err := r.wrap(wrapper, w, request, r.gpus.namesOf(gpus)); err != nil {
+			return notSetUp(err)
+		}
+	} else {
+		var found bool
+		if request.Program, found = r.programs.find(command.Args[0], lookUp(request.Env, "PATH"), viewOf(request)); !found {
+			return notOnPath(request)
+		}
 	}
 	start := time.Now()
 	reply, err := launch(ctx, request, command.Lease)

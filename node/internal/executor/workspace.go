@@ -31,6 +31,7 @@ type Workspace struct {
 	home    string
 	folders *folders
 	removed bool
+	soiled  bool // something of its command could not be removed
 }
 
 // Dir is the command's work folder, which starts empty.
@@ -86,7 +87,7 @@ func (w *Workspace) Remove() error {
 		return nil
 	}
 	w.removed = true
-	if vacate(w.Dir()) && renew(w.StdoutPath()) && renew(w.StderrPath()) && w.folders.keep(w.home) {
+	if !w.soiled && vacate(w.Dir()) && renew(w.StdoutPath()) && renew(w.StderrPath()) && w.folders.keep(w.home) {
 		return nil
 	}
 	return RemoveTree(w.home)

@@ -1,0 +1,41 @@
+// Package confine describes what a confined command may see, and how another program is asked to hold it to that.
+package confine
+
+// A View is all that one command is given. Every path is absolute, and names the same place inside and outside
+// unless it is said otherwise.
+type View struct {
+	// Work is the command's work folder, which it may write.
+	Work string
+	// Temp and Home are empty folders of its own, to be shown as /tmp and as its home folder.
+	Temp, Home string
+	// Mounts lie inside Work.
+	Mounts []Mount
+	// Shared are the paths that every command may write.
+	Shared []string
+	// Hidden are the peer's own files and folders, which it must not read. Work may lie inside one.
+	Hidden []string
+	// GPUs are the devices that it was granted, named as in CUDA_VISIBLE_DEVICES.
+	GPUs []string
+	// Dir is where it starts: Work, or a folder that the job names.
+	Dir string
+	// Env is its whole environment, as KEY=value.
+	Env []string
+}
+
+// A Mount shows the file or folder Source, read-only, in place of Target.
+type Mount struct{ Source, Target string }
+
+// A Line is a program to start in place of a command, which confines the command and runs it.
+type Line struct {
+	Program string
+	Args    []string // with the program's name first
+	// Env is the environment of Program, which runs unconfined. Nothing that a job
+	// has chosen may be in it: LD_PRELOAD, for one, would run the job's code there.
+	Env []string
+}
+
+// A Wrapper is one way to confine commands.
+type Wrapper interface {
+	// Wrap returns the line that runs args with nothing but the view.
+	Wrap(view View, args []string) (Line, error)
+}
