@@ -139,11 +139,16 @@ type settings struct {
 	folder           state.Folder
 	listen, announce []ma.Multiaddr
 	bootstrap, book  []peer.AddrInfo
-	allow, trust     []peer.ID
-	allowMembers     bool
-	port             uint16 // to try first, when listen is empty
-	firstRun         bool   // the folder remembers no fleet
-	keepBook         bool   // a later release wrote the book, so it is not replaced
+	startLists       peerLists // a reload changes them, so a running peer reads Node.lists
+	port             uint16    // to try first, when listen is empty
+	firstRun         bool      // the folder remembers no fleet
+	keepBook         bool      // a later release wrote the book, so it is not replaced
+}
+
+// peerLists say whose work a peer takes, and where its own may go.
+type peerLists struct {
+	allow, trust []peer.ID
+	allowMembers bool
 }
 
 func (c Config) parse() (s settings, err error) {
@@ -200,11 +205,12 @@ func (s *settings) parseFleet() (err error) {
 
 func (s *settings) parsePeerLists() (err error) {
 	allow := slices.DeleteFunc(slices.Clone(s.Allow), func(text string) bool { return strings.EqualFold(text, AllowMembers) })
-	s.allowMembers = len(allow) < len(s.Allow)
-	if s.allow, err = parseEach("allowed peer", allow, parsePeerID); err != nil {
+	lists := &s.startLists
+	lists.allowMembers = len(allow) < len(s.Allow)
+	if lists.allow, err = parseEach("allowed peer", allow, parsePeerID); err != nil {
 		return err
 	}
-	s.trust, err = parseEach("trusted peer", s.Trust, parsePeerID)
+	lists.trust, err = parseEach("trusted peer", s.Trust, parsePeerID)
 	return err
 }
 

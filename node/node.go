@@ -47,6 +47,7 @@ type Node struct {
 	*Client
 
 	settings settings
+	lists    atomic.Pointer[peerLists] // replaced whole, never changed
 	role     role
 	testbed  *Testbed // nil outside one
 	log      *slog.Logger
@@ -93,6 +94,7 @@ func start(ctx context.Context, config Config, as role, testbed *Testbed) (*Node
 		return nil, err
 	}
 	n := &Node{settings: parsed, role: as, testbed: testbed, log: parsed.Log, started: time.Now(), standing: newStanding()}
+	n.lists.Store(&parsed.startLists)
 	n.Client = &Client{open: n.openSelf, onJob: n.rememberVisit}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	// Each step registers its undoing with onClose. Services go after
@@ -149,7 +151,7 @@ func (n *Node) openFolder(ctx context.Context) (err error) {
 			return invalid(err)
 		}
 	}
-	if n.settings.allowMembers && !n.closedFleet() && !n.role.transient() {
+	if n.lists.Load().allowMembers && !n.closedFleet() && !n.role.transient() {
 		return invalidf("allowing members needs a swarm key, or anyone could run commands here; make one with `orthant keygen`, or allow peer IDs")
 	}
 	return nil
@@ -208,8 +210,10 @@ func (n *Node) closedFleet() bool { return n.settings.SwarmKey != nil }
 
 // allows reports whether the owner lets a submitter's work run here.
 func (n *Node) allows(submitter peer.ID) bool {
-	return submitter == n.owner || n.settings.allowMembers && n.closedFleet() || slices.Contains(n.settings.allow, submitter)
+	return submitter == n.owner || n.allowsMembers() || slices.Contains(n.lists.Load().allow, submitter)
 }
+
+func (n *Node) allowsMembers() bool { return n.lists.Load().allowMembers && n.closedFleet() }
 
 // takes reports whether the peer would take new work from a submitter.
 func (n *Node) takes(submitter peer.ID) bool { return n.allows(submitter) && !n.draining.Load() }
@@ -217,12 +221,12 @@ func (n *Node) takes(submitter peer.ID) bool { return n.allows(submitter) && !n.
 // trusts reports whether the owner's work may be sent to a peer.
 func (n *Node) trusts(id peer.ID) bool {
 	return n.closedFleet() || id == n.mesh.ID() || id == n.owner ||
-		slices.Contains(n.settings.trust, id) || n.testbed != nil && n.testbed.has(id)
+		slices.Contains(n.lists.Load().trust, id) || n.testbed != nil && n.testbed.has(id)
 }
 
 // trusted lists the peers that are trusted even in an open fleet.
 func (n *Node) trusted() []peer.ID {
-	trusted := append([]peer.ID{n.mesh.ID(), n.owner}, n.settings.trust...)
+	trusted := append([]peer.ID{n.mesh.ID(), n.owner}, n.lists.Load().trust...)
 	if n.testbed != nil {
 		trusted = append(trusted, n.testbed.ids()...)
 	}

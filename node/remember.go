@@ -47,7 +47,7 @@ func (n *Node) recallFleet() error {
 
 func (n *Node) saveFleet(axes space.Axes) error {
 	s := n.settings
-	return s.folder.SaveFleet(state.Fleet{SwarmKey: s.SwarmKey, Bootstrap: s.bootstrap, Axes: axes, Port: s.port, Trust: s.trust})
+	return s.folder.SaveFleet(state.Fleet{SwarmKey: s.SwarmKey, Bootstrap: s.bootstrap, Axes: axes, Port: s.port, Trust: n.lists.Load().trust})
 }
 
 // A scribe writes a peer's fleet and book to its state folder. What it cannot

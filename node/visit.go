@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -188,5 +189,7 @@ func (n *Node) borrowTrust(ctx context.Context) {
 		return
 	}
 	trusted, _ := parseEach("trusted peer", info.Trusted, parsePeerID) // the peer wrote them itself
-	n.settings.trust = append(n.settings.trust, trusted...)
+	lists := *n.lists.Load()
+	lists.trust = slices.Concat(lists.trust, trusted)
+	n.lists.Store(&lists)
 }

@@ -40,7 +40,7 @@ func (s *server) identify(from peer.ID, asked *wire.Request) (user peer.ID, err 
 
 // mayUse reports whether a user may see, cancel and retry a job that this peer holds.
 func (s *server) mayUse(user peer.ID, job *wire.Summary) bool {
-	return user == owner || user == s.config.Owner || s.config.AllowsMembers || user == peer.ID(job.GetSubmitter()) ||
+	return user == owner || user == s.config.Owner || s.config.AllowsMembers() || user == peer.ID(job.GetSubmitter()) ||
 		slices.ContainsFunc(job.GetKeepers(), func(k *wire.Keeper) bool { return peer.ID(k.GetPeer().GetId()) == user })
 }
 

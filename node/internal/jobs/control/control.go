@@ -31,7 +31,7 @@ type Config struct {
 	// TakesJobs lets the submitters that the peer allows hand their jobs to it.
 	TakesJobs bool
 	// AllowsMembers lets every peer that can connect see, cancel and retry the jobs here, as its commands could anyway.
-	AllowsMembers bool
+	AllowsMembers func() bool
 	Draining      func() bool
 	// OwnerKey signs the owner's jobs.
 	OwnerKey crypto.PrivKey
