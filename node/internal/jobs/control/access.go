@@ -10,37 +10,15 @@ import (
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 )
 
-// owner is the user of a call that came through the local socket, or from this process.
-const owner peer.ID = ""
-
 var errOtherSubmitter = invalid(errors.New("the job is another submitter's"))
 
 func (s *server) refuse(cause error) error {
 	return wire.Faultf(wire.Fault_NO_MACHINE, "%s refuses: %v", s.peer.Name, cause)
 }
 
-// identify returns whom a caller acts for.
-func (s *server) identify(from peer.ID, asked *wire.Request) (user peer.ID, err error) {
-	if from == s.peer.Mesh.ID() {
-		return owner, nil
-	}
-	if user, err = spec.OpenDelegation(asked.GetDelegation(), from, s.peer.Mesh.ID()); err != nil {
-		return user, err
-	}
-	switch asked.GetKind().(type) {
-	case *wire.Request_Draft, *wire.Request_List, *wire.Request_ListFleet, *wire.Request_TakeOver:
-		return user, errors.New("only its owner may ask that")
-	}
-	if spec.IDPattern.MatchString(asked.GetJob()) {
-		// A keeper's owner may ask about its job, though this peer takes no work from it. It may not go through the others.
-		return user, nil
-	}
-	return user, s.peer.CheckTakes(user)
-}
-
 // mayUse reports whether a user may see, cancel and retry a job that this peer holds.
 func (s *server) mayUse(user peer.ID, job *wire.Summary) bool {
-	return user == owner || user == s.config.Owner || s.config.AllowsMembers() || user == peer.ID(job.GetSubmitter()) ||
+	return user == s.config.Owner || s.config.AllowsMembers() || user == peer.ID(job.GetSubmitter()) ||
 		slices.ContainsFunc(job.GetKeepers(), func(k *wire.Keeper) bool { return peer.ID(k.GetPeer().GetId()) == user })
 }
 

@@ -105,12 +105,12 @@ func latest(j *request.Job, indexes *wire.Indexes, c replier) error {
 
 // retryWithLimits fetches the job from wherever it is led, signs it with the new limits, and sends that with the retry.
 func (s *server) retryWithLimits(ctx context.Context, c call) error {
-	if c.user != owner {
+	if !s.user.isLocal() {
 		return invalid(errors.New("the peer on the submitter's state folder has to sign new limits, and its release is too old for that; upgrade it"))
 	}
 	asked := c.GetRetrySome()
 	var fetched *wire.Latest
-	fetch := call{Request: &wire.Request{Job: c.GetJob(), Kind: &wire.Request_Latest{Latest: &wire.Indexes{Ranges: asked.GetIndexes().GetRanges()}}}, from: c.from, user: owner}
+	fetch := call{Request: &wire.Request{Job: c.GetJob(), Kind: &wire.Request_Latest{Latest: &wire.Indexes{Ranges: asked.GetIndexes().GetRanges()}}}, from: c.from}
 	fetch.to = onReply(func(reply *wire.Reply) error {
 		fetched = reply.GetLatest()
 		return nil
@@ -124,14 +124,14 @@ func (s *server) retryWithLimits(ctx context.Context, c call) error {
 		return fmt.Errorf("the request manager's copy of the job: %w", err)
 	case !startsID(c.GetJob(), before.ID):
 		return fmt.Errorf("the request manager sent job %s in place of %.40q", before.ID, c.GetJob())
-	case before.Submitter != s.config.Owner:
+	case before.Submitter != s.user.ID:
 		return errNotSubmitter
 	}
 	axes, err := s.config.Axes(ctx)
 	if err != nil {
 		return err
 	}
-	amended, err := before.WithLimits(s.config.OwnerKey, fetched.GetGroups(), asked, axes)
+	amended, err := before.WithLimits(s.user.Key, fetched.GetGroups(), asked, axes)
 	if err != nil {
 		return invalid(err)
 	}

@@ -36,6 +36,8 @@ type Config struct {
 	// OwnerKey signs the owner's jobs.
 	OwnerKey crypto.PrivKey
 	Owner    peer.ID
+	// Login finds the login of this machine whose key has an ID. It may be nil.
+	Login func(peer.ID) (Principal, bool)
 	// Trust says where the owner's work may go: to all members of a closed fleet, or to those listed.
 	Trust func() (members bool, peers []peer.ID)
 	Axes  func(context.Context) (space.Axes, error)
@@ -47,6 +49,8 @@ type server struct {
 	config Config
 	peer   *base.Peer
 	jobs   *request.Service
+	// user is whom the call in hand acts for. Each call has a copy of the server, made by as.
+	user Principal
 }
 
 // Serve answers calls until the request manager closes.
@@ -67,25 +71,26 @@ func (s *server) answer(ctx context.Context, asked *wire.Request, c *caller) err
 	if err != nil {
 		return s.refuse(err)
 	}
+	s = s.as(user)
 	switch kind := asked.GetKind().(type) {
 	case *wire.Request_Draft:
 		return s.draft(ctx, kind.Draft, asked.GetAnnex(), uploader{c, asked.GetUploadTry()})
 	case *wire.Request_Submit:
-		return s.acceptHandedOn(ctx, user, kind.Submit, asked.GetAnnex(), uploader{c, asked.GetUploadTry()})
+		return s.acceptHandedOn(ctx, kind.Submit, asked.GetAnnex(), uploader{c, asked.GetUploadTry()})
 	}
 	if asked.GetEdition() < wire.EditionKeeps {
-		return forFirstRelease(s.dispatch(ctx, call{Request: asked, from: c.From, user: user, to: firstReleaseCaller{c}}))
+		return forFirstRelease(s.dispatch(ctx, call{Request: asked, from: c.From, to: firstReleaseCaller{c}}))
 	}
 	defer beat(ctx, c)()
-	return s.dispatch(ctx, call{Request: asked, from: c.From, user: user, to: c})
+	return s.dispatch(ctx, call{Request: asked, from: c.From, to: c})
 }
 
 // call is a request from someone who has been identified.
 type call struct {
 	*wire.Request
-	// from is the peer that sent it, for user.
-	from, user peer.ID
-	to         replier
+	// from is the peer that sent it.
+	from peer.ID
+	to   replier
 }
 
 func (s *server) dispatch(ctx context.Context, c call) error {

@@ -25,11 +25,11 @@ type remote struct {
 	hangUp func()
 }
 
-// dial sends a request in the owner's name. Patience bounds that, unless the request is large.
+// dial sends a request in the signer's name. Patience bounds that, unless the request is large.
 func (s *server) dial(ctx context.Context, to *wire.Peer, asked *wire.Request, patience time.Duration) (_ *remote, err error) {
 	at := to.AddrInfo()
 	asked.Edition, asked.Redirects = wire.Edition, true
-	if asked.Delegation, err = spec.Delegate(s.config.OwnerKey, s.peer.Mesh.ID(), at.ID); err != nil {
+	if asked.Delegation, err = spec.Delegate(s.signer().Key, s.peer.Mesh.ID(), at.ID); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)

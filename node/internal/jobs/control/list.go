@@ -47,6 +47,9 @@ func (s *server) ownJobs(ctx context.Context) ([]sighting, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.user.isLogin() {
+		ids = slices.DeleteFunc(ids, s.hidesHeld)
+	}
 	jobs := make([]sighting, len(ids))
 	var asking sync.WaitGroup
 	for i, id := range ids {
@@ -80,6 +83,10 @@ func (s *server) summarize(ctx context.Context, id string) (*wire.Sighting, erro
 	ctx, cancel := context.WithTimeout(ctx, refreshPatience)
 	defer cancel()
 	if handedOn != nil {
+		if login, is := s.login(handedOn.job.Submitter); is {
+			// The other peer may hide the job from anyone else, and the note would then be given up.
+			s = s.as(login)
+		}
 		return &wire.Sighting{Summary: s.refresh(ctx, handedOn)}, nil
 	}
 	found := s.search(ctx, query{prefix: id, known: own.GetSummary().KeeperPeers(), onlyKnown: true})
@@ -107,7 +114,7 @@ func (s *server) look(id string) (*wire.Sighting, *note, error) {
 	return &wire.Sighting{Summary: summary, Leads: leads}, nil, nil
 }
 
-// listFleet lists each job that the owner may see, here or on any peer that answers.
+// listFleet lists each job that the user may see, here or on any peer that answers.
 func (s *server) listFleet(ctx context.Context, c replier) error {
 	var found findings
 	var searching sync.WaitGroup
@@ -115,7 +122,7 @@ func (s *server) listFleet(ctx context.Context, c replier) error {
 	own, errOwn := s.ownJobs(ctx)
 	kept, errKept := s.jobs.KeptIDs()
 	for _, id := range kept {
-		if seen, _, _ := s.look(id); seen != nil {
+		if seen, _, _ := s.look(id); seen != nil && !s.hides(seen.GetSummary()) {
 			own = append(own, sighting{Sighting: seen})
 		}
 	}
@@ -149,7 +156,7 @@ func (s *server) glance(ctx context.Context, c call) error {
 		switch {
 		case err != nil && id == c.GetJob():
 			return err
-		case seen != nil && !seen.GetSummary().GetVia() && s.mayUse(c.user, seen.GetSummary()):
+		case seen != nil && !seen.GetSummary().GetVia() && s.mayUse(s.user.ID, seen.GetSummary()):
 			err = c.to.Reply(&wire.Reply{Kind: &wire.Reply_Sighting{Sighting: seen}})
 		default:
 			err = ctx.Err()

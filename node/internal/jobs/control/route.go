@@ -61,6 +61,9 @@ func (s *server) held(prefix string) ([]string, error) {
 }
 
 func (s *server) resolve(prefix string) (string, error) {
+	if s.user.isLogin() {
+		return s.resolveForLogin(prefix)
+	}
 	id, err := s.jobs.Resolve(prefix)
 	if !errors.Is(err, store.ErrUnknown) {
 		return id, err
@@ -69,6 +72,27 @@ func (s *server) resolve(prefix string) (string, error) {
 		err = notHereError{err}
 	}
 	return "", invalid(err)
+}
+
+// resolveForLogin answers as if the peer had no job but the login's.
+func (s *server) resolveForLogin(prefix string) (string, error) {
+	if !prefixPattern.MatchString(prefix) {
+		_, err := store.Pick(prefix, nil)
+		return "", invalid(err)
+	}
+	ids, err := s.held(prefix)
+	if err != nil {
+		return "", err
+	}
+	ids = slices.DeleteFunc(ids, s.hidesHeld)
+	id, err := store.Pick(prefix, ids)
+	switch {
+	case len(ids) == 0:
+		return "", invalid(notHereError{err})
+	case err != nil:
+		return "", invalid(err)
+	}
+	return id, nil
 }
 
 // route gets a request about one job answered, wherever the job is led. It waits out an election, unless the caller has been told something already.
@@ -136,7 +160,7 @@ func (t *trip) askHere(ctx context.Context, settleForCopy bool) (*wire.Redirect,
 	}
 	defer j.Release()
 	if t.job = j.Spec; j.Via != nil {
-		if t.user != owner {
+		if !t.user.isLocal() {
 			return nil, errOtherSubmitter
 		}
 		t.note, _ = readNote(j) // The job could not have been opened without its summary.
@@ -144,7 +168,7 @@ func (t *trip) askHere(ctx context.Context, settleForCopy bool) (*wire.Redirect,
 		return nil, nil
 	}
 	summary, _ := j.Glance()
-	if !t.mayUse(t.user, summary) {
+	if t.hides(summary) || !t.mayUse(t.user.ID, summary) {
 		return nil, errOtherSubmitter
 	}
 	t.handedOn = summary.GetVia()
@@ -183,7 +207,7 @@ func (t *trip) addressed(redirect *wire.Redirect) *wire.Redirect {
 
 // seek is for a job that this peer cannot answer for, and has no leader's name for. Absent is the error if nobody has it.
 func (t *trip) seek(ctx context.Context, absent error) error {
-	if t.user != owner || t.GetRedirects() {
+	if !t.user.isLocal() || t.GetRedirects() {
 		return absent
 	}
 	q := query{prefix: t.GetJob(), known: t.GetKeepers()}

@@ -80,7 +80,7 @@ func (s *server) search(ctx context.Context, q query) findings {
 		r.asked[id] = true
 	}
 	if members, trusted := s.config.Trust(); !q.onlyKnown && (members || len(trusted) > 1 || q.job != nil) {
-		r.next = &overlay.Query{Count: spec.FirstCircle, ByCapacity: true, Hurry: true, Submitter: overlay.ID(s.config.Owner)}
+		r.next = &overlay.Query{Count: spec.FirstCircle, ByCapacity: true, Hurry: true, Submitter: overlay.ID(s.signer().ID)}
 	}
 	defer r.running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -178,7 +178,7 @@ func nextCircle(last overlay.Query, found circle) *overlay.Query {
 	case found.err != nil || !last.Hurry:
 		return nil
 	case last.Submitter != "" || len(found.Matches) >= last.Count:
-		// A peer that takes no new work from the owner, as while it drains, may still hold the job.
+		// A peer that takes no new work from the user, as while it drains, may still hold the job.
 		return &overlay.Query{Count: 4 * last.Count, ByCapacity: true, Hurry: true}
 	case !found.Complete:
 		return &overlay.Query{ByCapacity: true}
@@ -212,7 +212,8 @@ func (r *search) judge(a answer) answer {
 		return answer{from: a.from, sightings: []sighting{{held, holder{Peer: a.from, firstRelease: true}}}}
 	}
 	a.sightings = slices.DeleteFunc(a.sightings, func(s sighting) bool {
-		return !startsID(r.prefix, s.GetSummary().GetId()) || r.job != nil && peer.ID(s.GetSummary().GetSubmitter()) != r.job.Submitter
+		return !startsID(r.prefix, s.GetSummary().GetId()) || r.hides(s.GetSummary()) ||
+			r.job != nil && peer.ID(s.GetSummary().GetSubmitter()) != r.job.Submitter
 	})
 	return a
 }
@@ -220,7 +221,7 @@ func (r *search) judge(a answer) answer {
 func (r *search) take(a answer) {
 	delete(r.awaited, peer.ID(a.from.GetId()))
 	r.seen = append(r.seen, a.sightings...)
-	// A peer that refuses has nothing that the owner may see.
+	// A peer that refuses has nothing that the user may see.
 	if fault, _ := errors.AsType[*wire.Fault](a.err); a.err == nil || fault.GetKind() == wire.Fault_NO_MACHINE {
 		return
 	}

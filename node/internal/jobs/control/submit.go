@@ -23,7 +23,7 @@ const newsOfAJoin = 500 * time.Millisecond
 
 var errDraining = errors.New("it is shutting down: it is draining its commands, and takes no new job")
 
-// draft completes and signs the owner's job, and then takes it, hands it on or previews it.
+// draft completes and signs the job of the owner or of a login, and then takes it, hands it on or previews it.
 func (s *server) draft(ctx context.Context, draft *wire.Draft, annex *wire.Annex, c uploader) (err error) {
 	requestManager := peer.AddrInfo{ID: s.peer.Mesh.ID()}
 	if draft.GetVia() != "" {
@@ -66,18 +66,16 @@ func (s *server) sign(ctx context.Context, draft *wire.Job, annex *wire.Annex, r
 			draft.Trusted = append(draft.Trusted, string(id))
 		}
 	}
-	j, err := spec.Sign(s.config.OwnerKey, draft, annex)
+	j, err := spec.Sign(s.user.Key, draft, annex)
 	if err != nil {
 		return nil, invalid(err)
 	}
 	return j, nil
 }
 
-func (s *server) acceptHandedOn(ctx context.Context, submitter peer.ID, signed *wire.Signed, annex *wire.Annex, c uploader) error {
-	if submitter != owner {
-		if err := s.peer.CheckTakes(submitter); err != nil {
-			return s.refuse(err)
-		}
+func (s *server) acceptHandedOn(ctx context.Context, signed *wire.Signed, annex *wire.Annex, c uploader) error {
+	if err := s.peer.CheckTakes(s.user.ID); err != nil {
+		return s.refuse(err)
 	}
 	if s.config.Draining() {
 		return s.refuse(errDraining)
@@ -86,7 +84,7 @@ func (s *server) acceptHandedOn(ctx context.Context, submitter peer.ID, signed *
 	if err != nil {
 		return invalid(err)
 	}
-	if j.Submitter != submitter {
+	if j.Submitter != s.user.ID {
 		return errOtherSubmitter
 	}
 	return s.accept(ctx, j, c)

@@ -80,7 +80,11 @@ func (f Folder) Resolve(prefix string, others ...Folder) (string, error) {
 		ids = append(ids, more...)
 	}
 	slices.Sort(ids)
-	ids = slices.Compact(ids)
+	return Pick(prefix, slices.Compact(ids))
+}
+
+// Pick finds the one of some IDs that starts with prefix. It reorders them.
+func Pick(prefix string, ids []string) (string, error) {
 	switch ids = slices.DeleteFunc(ids, func(id string) bool { return prefix == "" || !strings.HasPrefix(id, prefix) }); len(ids) {
 	case 0:
 		return "", fmt.Errorf("%w %.40q; `orthant jobs` lists this machine's, and with --fleet those of every peer that is up", ErrUnknown, prefix)
