@@ -78,6 +78,55 @@ func (Refusal) EnumDescriptor() ([]byte, []int) {
 	return file_overlay_internal_wire_overlay_proto_rawDescGZIP(), []int{0}
 }
 
+type OffDuty int32
+
+const (
+	OffDuty_OFF_DUTY_UNSPECIFIED OffDuty = 0
+	OffDuty_OFF_DUTY_DRAINED     OffDuty = 1
+	OffDuty_OFF_DUTY_IN_USE      OffDuty = 2
+)
+
+// Enum value maps for OffDuty.
+var (
+	OffDuty_name = map[int32]string{
+		0: "OFF_DUTY_UNSPECIFIED",
+		1: "OFF_DUTY_DRAINED",
+		2: "OFF_DUTY_IN_USE",
+	}
+	OffDuty_value = map[string]int32{
+		"OFF_DUTY_UNSPECIFIED": 0,
+		"OFF_DUTY_DRAINED":     1,
+		"OFF_DUTY_IN_USE":      2,
+	}
+)
+
+func (x OffDuty) Enum() *OffDuty {
+	p := new(OffDuty)
+	*p = x
+	return p
+}
+
+func (x OffDuty) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (OffDuty) Descriptor() protoreflect.EnumDescriptor {
+	return file_overlay_internal_wire_overlay_proto_enumTypes[1].Descriptor()
+}
+
+func (OffDuty) Type() protoreflect.EnumType {
+	return &file_overlay_internal_wire_overlay_proto_enumTypes[1]
+}
+
+func (x OffDuty) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use OffDuty.Descriptor instead.
+func (OffDuty) EnumDescriptor() ([]byte, []int) {
+	return file_overlay_internal_wire_overlay_proto_rawDescGZIP(), []int{1}
+}
+
 // A request with no body is a hello: it learns the callee's axes and position.
 type Request struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -690,8 +739,10 @@ type Answer struct {
 	// For nearest, over the whole space: every key in use, with a comma after each. Empty if there are too many.
 	Keys string `protobuf:"bytes,8,opt,name=keys,proto3" json:"keys,omitempty"`
 	// These two come with the machine. The first release sets neither.
-	Edition       uint32 `protobuf:"varint,9,opt,name=edition,proto3" json:"edition,omitempty"`
-	Draining      bool   `protobuf:"varint,10,opt,name=draining,proto3" json:"draining,omitempty"`
+	Edition  uint32 `protobuf:"varint,9,opt,name=edition,proto3" json:"edition,omitempty"`
+	Draining bool   `protobuf:"varint,10,opt,name=draining,proto3" json:"draining,omitempty"`
+	// Why the peer takes no work for now, from one whose work it otherwise would. It comes with the machine too.
+	OffDuty       OffDuty `protobuf:"varint,11,opt,name=off_duty,json=offDuty,proto3,enum=orthant.overlay.v1.OffDuty" json:"off_duty,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -794,6 +845,13 @@ func (x *Answer) GetDraining() bool {
 		return x.Draining
 	}
 	return false
+}
+
+func (x *Answer) GetOffDuty() OffDuty {
+	if x != nil {
+		return x.OffDuty
+	}
+	return OffDuty_OFF_DUTY_UNSPECIFIED
 }
 
 type Cell struct {
@@ -1237,7 +1295,7 @@ const file_overlay_internal_wire_overlay_proto_rawDesc = "" +
 	"\tsubmitter\x18\x02 \x01(\fR\tsubmitter\x12\x1c\n" +
 	"\tlistening\x18\x03 \x01(\bR\tlistening\"%\n" +
 	"\x05Reach\x12\x1c\n" +
-	"\tdistances\x18\x01 \x03(\x06R\tdistances\"\xb1\x02\n" +
+	"\tdistances\x18\x01 \x03(\x06R\tdistances\"\xe9\x02\n" +
 	"\x06Answer\x12\x18\n" +
 	"\ajoining\x18\x01 \x01(\bR\ajoining\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x16\n" +
@@ -1249,7 +1307,8 @@ const file_overlay_internal_wire_overlay_proto_rawDesc = "" +
 	"\x04keys\x18\b \x01(\tR\x04keys\x12\x18\n" +
 	"\aedition\x18\t \x01(\rR\aedition\x12\x1a\n" +
 	"\bdraining\x18\n" +
-	" \x01(\bR\bdraining\"\xa2\x01\n" +
+	" \x01(\bR\bdraining\x126\n" +
+	"\boff_duty\x18\v \x01(\x0e2\x1b.orthant.overlay.v1.OffDutyR\aoffDuty\"\xa2\x01\n" +
 	"\x04Cell\x12\x14\n" +
 	"\x05depth\x18\x01 \x01(\rR\x05depth\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x16\n" +
@@ -1283,7 +1342,11 @@ const file_overlay_internal_wire_overlay_proto_rawDesc = "" +
 	"\x12REFUSAL_OTHER_AXES\x10\x01\x12\x11\n" +
 	"\rREFUSAL_MOVED\x10\x02\x12\x10\n" +
 	"\fREFUSAL_BUSY\x10\x03\x12\x15\n" +
-	"\x11REFUSAL_DUPLICATE\x10\x04B8Z6github.com/orthant/orthant/overlay/internal/wireb\x06proto3"
+	"\x11REFUSAL_DUPLICATE\x10\x04*N\n" +
+	"\aOffDuty\x12\x18\n" +
+	"\x14OFF_DUTY_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10OFF_DUTY_DRAINED\x10\x01\x12\x13\n" +
+	"\x0fOFF_DUTY_IN_USE\x10\x02B8Z6github.com/orthant/orthant/overlay/internal/wireb\x06proto3"
 
 var (
 	file_overlay_internal_wire_overlay_proto_rawDescOnce sync.Once
@@ -1297,44 +1360,46 @@ func file_overlay_internal_wire_overlay_proto_rawDescGZIP() []byte {
 	return file_overlay_internal_wire_overlay_proto_rawDescData
 }
 
-var file_overlay_internal_wire_overlay_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_overlay_internal_wire_overlay_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_overlay_internal_wire_overlay_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_overlay_internal_wire_overlay_proto_goTypes = []any{
 	(Refusal)(0),     // 0: orthant.overlay.v1.Refusal
-	(*Request)(nil),  // 1: orthant.overlay.v1.Request
-	(*Reply)(nil),    // 2: orthant.overlay.v1.Reply
-	(*Exchange)(nil), // 3: orthant.overlay.v1.Exchange
-	(*Ask)(nil),      // 4: orthant.overlay.v1.Ask
-	(*Match)(nil),    // 5: orthant.overlay.v1.Match
-	(*Reach)(nil),    // 6: orthant.overlay.v1.Reach
-	(*Answer)(nil),   // 7: orthant.overlay.v1.Answer
-	(*Cell)(nil),     // 8: orthant.overlay.v1.Cell
-	(*Machine)(nil),  // 9: orthant.overlay.v1.Machine
-	(*Amount)(nil),   // 10: orthant.overlay.v1.Amount
-	(*Label)(nil),    // 11: orthant.overlay.v1.Label
-	(*Table)(nil),    // 12: orthant.overlay.v1.Table
-	(*TableRow)(nil), // 13: orthant.overlay.v1.TableRow
+	(OffDuty)(0),     // 1: orthant.overlay.v1.OffDuty
+	(*Request)(nil),  // 2: orthant.overlay.v1.Request
+	(*Reply)(nil),    // 3: orthant.overlay.v1.Reply
+	(*Exchange)(nil), // 4: orthant.overlay.v1.Exchange
+	(*Ask)(nil),      // 5: orthant.overlay.v1.Ask
+	(*Match)(nil),    // 6: orthant.overlay.v1.Match
+	(*Reach)(nil),    // 7: orthant.overlay.v1.Reach
+	(*Answer)(nil),   // 8: orthant.overlay.v1.Answer
+	(*Cell)(nil),     // 9: orthant.overlay.v1.Cell
+	(*Machine)(nil),  // 10: orthant.overlay.v1.Machine
+	(*Amount)(nil),   // 11: orthant.overlay.v1.Amount
+	(*Label)(nil),    // 12: orthant.overlay.v1.Label
+	(*Table)(nil),    // 13: orthant.overlay.v1.Table
+	(*TableRow)(nil), // 14: orthant.overlay.v1.TableRow
 }
 var file_overlay_internal_wire_overlay_proto_depIdxs = []int32{
-	3,  // 0: orthant.overlay.v1.Request.exchange:type_name -> orthant.overlay.v1.Exchange
-	4,  // 1: orthant.overlay.v1.Request.ask:type_name -> orthant.overlay.v1.Ask
+	4,  // 0: orthant.overlay.v1.Request.exchange:type_name -> orthant.overlay.v1.Exchange
+	5,  // 1: orthant.overlay.v1.Request.ask:type_name -> orthant.overlay.v1.Ask
 	0,  // 2: orthant.overlay.v1.Reply.refusal:type_name -> orthant.overlay.v1.Refusal
-	3,  // 3: orthant.overlay.v1.Reply.exchange:type_name -> orthant.overlay.v1.Exchange
-	7,  // 4: orthant.overlay.v1.Reply.answer:type_name -> orthant.overlay.v1.Answer
-	12, // 5: orthant.overlay.v1.Reply.table:type_name -> orthant.overlay.v1.Table
-	5,  // 6: orthant.overlay.v1.Ask.match:type_name -> orthant.overlay.v1.Match
-	6,  // 7: orthant.overlay.v1.Ask.reach:type_name -> orthant.overlay.v1.Reach
-	9,  // 8: orthant.overlay.v1.Answer.machine:type_name -> orthant.overlay.v1.Machine
-	8,  // 9: orthant.overlay.v1.Answer.cells:type_name -> orthant.overlay.v1.Cell
-	10, // 10: orthant.overlay.v1.Machine.capacity:type_name -> orthant.overlay.v1.Amount
-	10, // 11: orthant.overlay.v1.Machine.free:type_name -> orthant.overlay.v1.Amount
-	11, // 12: orthant.overlay.v1.Machine.labels:type_name -> orthant.overlay.v1.Label
-	13, // 13: orthant.overlay.v1.Table.rows:type_name -> orthant.overlay.v1.TableRow
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	4,  // 3: orthant.overlay.v1.Reply.exchange:type_name -> orthant.overlay.v1.Exchange
+	8,  // 4: orthant.overlay.v1.Reply.answer:type_name -> orthant.overlay.v1.Answer
+	13, // 5: orthant.overlay.v1.Reply.table:type_name -> orthant.overlay.v1.Table
+	6,  // 6: orthant.overlay.v1.Ask.match:type_name -> orthant.overlay.v1.Match
+	7,  // 7: orthant.overlay.v1.Ask.reach:type_name -> orthant.overlay.v1.Reach
+	10, // 8: orthant.overlay.v1.Answer.machine:type_name -> orthant.overlay.v1.Machine
+	9,  // 9: orthant.overlay.v1.Answer.cells:type_name -> orthant.overlay.v1.Cell
+	1,  // 10: orthant.overlay.v1.Answer.off_duty:type_name -> orthant.overlay.v1.OffDuty
+	11, // 11: orthant.overlay.v1.Machine.capacity:type_name -> orthant.overlay.v1.Amount
+	11, // 12: orthant.overlay.v1.Machine.free:type_name -> orthant.overlay.v1.Amount
+	12, // 13: orthant.overlay.v1.Machine.labels:type_name -> orthant.overlay.v1.Label
+	14, // 14: orthant.overlay.v1.Table.rows:type_name -> orthant.overlay.v1.TableRow
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_overlay_internal_wire_overlay_proto_init() }
@@ -1358,7 +1423,7 @@ func file_overlay_internal_wire_overlay_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_overlay_internal_wire_overlay_proto_rawDesc), len(file_overlay_internal_wire_overlay_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -1720,9 +1720,11 @@ func (*Nothing) Descriptor() ([]byte, []int) {
 
 // Waiting says why work waits, or why a peer will not take it.
 type Waiting struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Reason        Waiting_Reason         `protobuf:"varint,1,opt,name=reason,enum=orthant.jobs.v1.Waiting_Reason" json:"reason,omitempty"`
-	Detail        string                 `protobuf:"bytes,2,opt,name=detail" json:"detail,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Reason Waiting_Reason         `protobuf:"varint,1,opt,name=reason,enum=orthant.jobs.v1.Waiting_Reason" json:"reason,omitempty"`
+	Detail string                 `protobuf:"bytes,2,opt,name=detail" json:"detail,omitempty"`
+	// The machine is drained, in use by its owner, or being set up anew. It is expected back, and has done nothing wrong.
+	OffDuty       bool `protobuf:"varint,3,opt,name=off_duty,json=offDuty" json:"off_duty,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1769,6 +1771,13 @@ func (x *Waiting) GetDetail() string {
 		return x.Detail
 	}
 	return ""
+}
+
+func (x *Waiting) GetOffDuty() bool {
+	if x != nil {
+		return x.OffDuty
+	}
+	return false
 }
 
 // Tender is how a subtask has fared under a tender policy.
@@ -2151,10 +2160,11 @@ const file_node_internal_jobs_wire_job_proto_rawDesc = "" +
 	"\aAttempt\x12\x18\n" +
 	"\asubtask\x18\x01 \x01(\rR\asubtask\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\"\t\n" +
-	"\aNothing\"\xca\x01\n" +
+	"\aNothing\"\xe5\x01\n" +
 	"\aWaiting\x127\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x1f.orthant.jobs.v1.Waiting.ReasonR\x06reason\x12\x16\n" +
-	"\x06detail\x18\x02 \x01(\tR\x06detail\"n\n" +
+	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x19\n" +
+	"\boff_duty\x18\x03 \x01(\bR\aoffDuty\"n\n" +
 	"\x06Reason\x12\f\n" +
 	"\bSTARTING\x10\x00\x12\r\n" +
 	"\tTOO_SMALL\x10\x01\x12\b\n" +
