@@ -43,13 +43,14 @@ func (n *Node) serveJobs(context.Context) error {
 			// It ends only with its context.
 			_ = n.watches.Appearances(ctx, watch.Query{Requirement: q.Requirement, Submitter: q.Submitter}, found)
 		},
-		Inputs: files.OpenCache(n.settings.folder.Path(cacheFolder), cmp.Or(n.settings.CacheSize, defaultCacheSize)),
+		Apart: n.settings.Socket != "", Owner: n.owner,
+		Cache: files.OpenCache(n.settings.folder.Path(cacheFolder), cmp.Or(n.settings.CacheSize, defaultCacheSize)),
 	}
 	n.onClose(func() error {
-		local.Inputs.Rest()
+		local.Cache.Rest()
 		return nil
 	})
-	local.Blobs = blobs.New(blobs.Config{Mesh: n.mesh, Cache: local.Inputs, Locate: local.Locate, ForPeer: local.ForPeer})
+	local.Blobs = blobs.New(blobs.Config{Mesh: n.mesh, Locate: local.Locate, ForPeer: local.ForPeer})
 	manager.Serve(local)
 	if n.role != roleVisitor {
 		if err := n.startWorker(local); err != nil {
@@ -61,6 +62,11 @@ func (n *Node) serveJobs(context.Context) error {
 		Folder: folder, Copies: store.Folder(n.settings.folder.Path(copiesFolder)), KeepSize: cmp.Or(n.settings.KeepSize, defaultKeepSize),
 		PeerRuns: n.anotherPeerRuns, Durable: n.role == rolePeer, PeerKey: n.mesh.Host().Peerstore().PrivKey(n.mesh.ID()), OwnerKey: n.ownerKey,
 	})
+	if n.role == rolePeer {
+		if err := n.tiers.requests.DivideInputs(); err != nil {
+			return err
+		}
+	}
 	control.Serve(local, n.tiers.requests, control.Config{
 		Folder: folder, TakesJobs: !n.role.transient(), OwnerKey: n.ownerKey, FindPeer: n.findRequestManager,
 		Owner: n.owner, AllowsMembers: n.allowsMembers, Draining: n.draining.Load,

@@ -67,6 +67,7 @@ func newTender(t *wire.Tender) *Tender {
 func (n *Node) serveTenders(context.Context) error {
 	n.tenders = federation.New(federation.Config{
 		Mesh: n.mesh, Gossip: n.gossip, Federation: federation.Of(n.resources.whole), Offer: n.offer,
+		Entrusts: (&base.Peer{Users: n.users()}).Entrusts,
 	})
 	return nil
 }

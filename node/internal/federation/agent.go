@@ -107,6 +107,8 @@ func (s *Service) sit(key seatKey, summons *Summons) (*seat, error) {
 		return nil, errors.New("the summons is malformed")
 	case seat.Federation != s.Federation:
 		return nil, errors.New("it is in another federation")
+	case s.Entrusts != nil && !s.Entrusts(key.ambassador, seat.Submitter):
+		return nil, errors.New("the ambassador may not act for that submitter")
 	}
 	if _, err := s.Offer(seat.Terms); err != nil {
 		return nil, err

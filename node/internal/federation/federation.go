@@ -61,6 +61,8 @@ type Config struct {
 	Federation string
 	// Offer says how the machine would serve a task now, or why it would not.
 	Offer func(Terms) (job.Machine, error)
+	// Entrusts, if set, reports whether an ambassador may hold tenders for a submitter.
+	Entrusts func(ambassador, submitter peer.ID) bool
 }
 
 // A Service is one peer's part in tenders, as an agent and as an ambassador. It runs nothing until summoned.

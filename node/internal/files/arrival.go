@@ -55,7 +55,7 @@ func resumeAt(stored, size int64) int64 { return min(stored/ChunkSize, chunksBef
 func (c *Cache) arrival(e Entry) *Arrival {
 	c.arriving.Lock()
 	defer c.arriving.Unlock()
-	if a := c.arrivals[e.Digest]; a != nil && a.entry.Size == e.Size {
+	if a := c.arrivals[c.Name(e.Digest)]; a != nil && a.entry.Size == e.Size {
 		return a
 	}
 	return nil
@@ -68,8 +68,8 @@ func (c *Cache) Begin(e Entry) (*Arrival, error) {
 		return a, nil
 	}
 	c.arriving.Lock()
-	if shared := c.arrivals[e.Digest]; shared == nil {
-		c.arrivals[e.Digest] = a
+	if shared := c.arrivals[c.Name(e.Digest)]; shared == nil {
+		c.arrivals[c.Name(e.Digest)] = a
 	} else if shared.entry.Size == e.Size {
 		a = shared
 	}
@@ -224,8 +224,8 @@ func (a *Arrival) unlock() {
 }
 
 func (a *Arrival) forget() {
-	if a.cache.arrivals[a.entry.Digest] == a {
-		delete(a.cache.arrivals, a.entry.Digest)
+	if name := a.cache.Name(a.entry.Digest); a.cache.arrivals[name] == a {
+		delete(a.cache.arrivals, name)
 	}
 }
 

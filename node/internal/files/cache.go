@@ -24,7 +24,17 @@ var ErrMismatch = errors.New("its content does not match its digest; was the fil
 //	v1/blobs/DIGEST.N       what one process is writing, and nobody resumes
 //	v1/holds/N              what one process holds
 //	v1/used1                at least the bytes that are stored or held
+//	v1/apart1               there while the folder's peer gives users their own views
+//
+// In the view of one user, which Of returns, DIGEST is the blob's Name.
 type Cache struct {
+	*depot
+	// user is empty in the common view.
+	user string
+}
+
+// A depot is what all views of a cache share. It knows blobs by their names.
+type depot struct {
 	dir   string
 	limit int64
 	// diskSpace returns the free and the total bytes of the disk.
@@ -47,15 +57,17 @@ const (
 	partSuffix  = ".part1"
 )
 
-// OpenCache returns the cache of at most limit bytes in dir. It touches no file.
+// OpenCache returns the common view of the cache of at most limit bytes in dir. It touches no file.
 func OpenCache(dir string, limit int64) *Cache {
-	return &Cache{dir: filepath.Join(dir, "v1"), limit: limit, diskSpace: diskSpace, holds: map[Digest]*hold{}, arrivals: map[Digest]*Arrival{}}
+	return &Cache{depot: &depot{dir: filepath.Join(dir, "v1"), limit: limit, diskSpace: diskSpace, holds: map[Digest]*hold{}, arrivals: map[Digest]*Arrival{}}}
 }
 
 func (c *Cache) blobs() string     { return filepath.Join(c.dir, "blobs") }
 func (c *Cache) holdPages() string { return filepath.Join(c.dir, "holds") }
 
-func (c *Cache) blob(digest Digest) string { return filepath.Join(c.dir, "blobs", blobName(digest)) }
+func (c *Cache) blob(digest Digest) string {
+	return filepath.Join(c.dir, "blobs", blobName(c.Name(digest)))
+}
 
 func blobName(digest Digest) string { return hex.EncodeToString(digest[:]) }
 
@@ -97,9 +109,9 @@ func (c *Cache) Put(digest Digest, size int64, r io.Reader) error {
 
 // createTemp makes a file that no sweep removes while the digest is held.
 func (c *Cache) createTemp(digest Digest) (*os.File, error) {
-	file, err := os.CreateTemp(c.blobs(), blobName(digest)+".")
+	file, err := os.CreateTemp(c.blobs(), blobName(c.Name(digest))+".")
 	if errors.Is(err, fs.ErrNotExist) && os.MkdirAll(c.blobs(), 0o700) == nil {
-		return os.CreateTemp(c.blobs(), blobName(digest)+".")
+		return os.CreateTemp(c.blobs(), blobName(c.Name(digest))+".")
 	}
 	return file, err
 }

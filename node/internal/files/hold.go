@@ -68,10 +68,11 @@ func (c *Cache) Hold(entries []Entry) (missing []Entry, release func(), err erro
 	if err := c.CheckFits(TotalSize(wanted)); err != nil {
 		return nil, nil, err
 	}
-	release, err = c.take(wanted, func() error {
+	named := c.named(wanted)
+	release, err = c.take(named, func() error {
 		var growth int64
-		for _, e := range wanted {
-			held := c.holds[e.Digest] != nil
+		for i, e := range wanted {
+			held := c.holds[named[i].Digest] != nil
 			if c.Has(e.Digest, e.Size) {
 				if !held {
 					_ = os.Chtimes(c.blob(e.Digest), time.Now(), time.Time{}) // It is then dropped early, which is safe.
@@ -80,17 +81,17 @@ func (c *Cache) Hold(entries []Entry) (missing []Entry, release func(), err erro
 				growth += e.Size
 			}
 		}
-		return c.makeRoom(wanted, growth)
+		return c.makeRoom(named, growth)
 	})
 	return missing, release, err
 }
 
 // holdReserved holds an entry for which the caller holds room under other digests.
 func (c *Cache) holdReserved(e Entry) (release func(), err error) {
-	return c.take([]Entry{e}, func() error { return nil })
+	return c.take(c.named([]Entry{e}), func() error { return nil })
 }
 
-// take records a hold, if admit allows it. No process sweeps between the two.
+// take records a hold on named entries, if admit allows it. No process sweeps between the two.
 func (c *Cache) take(wanted []Entry, admit func() error) (release func(), err error) {
 	c.holding.Lock()
 	defer c.holding.Unlock()

@@ -31,7 +31,7 @@ func (p *Peer) Find(ctx context.Context, j *spec.Job, q overlay.Query) Found {
 	}
 	found := Found{All: q.Count == 0 || len(result.Matches) < q.Count, Complete: result.Complete}
 	for _, match := range result.Matches {
-		if Unsuitable(j, match) == nil {
+		if p.Unsuitable(j, match) == nil {
 			found.Matches = append(found.Matches, match)
 		}
 	}
@@ -41,7 +41,7 @@ func (p *Peer) Find(ctx context.Context, j *spec.Job, q overlay.Query) Found {
 		return p.Find(ctx, j, q)
 	case len(found.Matches) > 0:
 	case len(result.Matches) > 0:
-		found.Why = Unsuitable(j, result.Matches[0])
+		found.Why = p.Unsuitable(j, result.Matches[0])
 	case result.Miss != nil:
 		found.Why = explain(result.Miss, j.Submitter)
 	}
@@ -49,8 +49,11 @@ func (p *Peer) Find(ctx context.Context, j *spec.Job, q overlay.Query) Found {
 }
 
 // Unsuitable says why a machine that fits and is willing still gets no part in the job, or returns nil.
-func Unsuitable(j *spec.Job, match overlay.Match) *wire.Waiting {
+func (p *Peer) Unsuitable(j *spec.Job, match overlay.Match) *wire.Waiting {
 	id := peer.ID(match.Contact.ID)
+	if !p.Entrusts(id, j.Submitter) {
+		return wire.Waitingf(wire.Waiting_UNWILLING, "%s fits, but %s", PeerOf(match).Label(), notEntrusted)
+	}
 	if !j.Trusts(id) {
 		return wire.Waitingf(wire.Waiting_UNWILLING, "%s fits and would take the work, but is not trusted with it; add --trust %s, or close the fleet with --swarm-key",
 			PeerOf(match).Label(), id)

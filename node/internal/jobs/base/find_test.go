@@ -11,14 +11,15 @@ import (
 
 func TestAnOldPeerIsPassedOverOnlyWhileAnotherKeeperLeads(t *testing.T) {
 	j := &spec.Job{Submitter: "trusted", RequestManager: "first"}
+	p := &Peer{}
 	var old overlay.Match
 	old.Contact.ID = "trusted"
 	recent := old
 	recent.Edition = wire.EditionKeeps
-	if why := Unsuitable(j.LedBy("second"), old); !strings.Contains(why.GetDetail(), "another keeper leads") {
+	if why := p.Unsuitable(j.LedBy("second"), old); !strings.Contains(why.GetDetail(), "another keeper leads") {
 		t.Errorf("got %v", why)
 	}
-	for _, why := range []*wire.Waiting{Unsuitable(j, old), Unsuitable(j.LedBy("first"), old), Unsuitable(j.LedBy("second"), recent)} {
+	for _, why := range []*wire.Waiting{p.Unsuitable(j, old), p.Unsuitable(j.LedBy("first"), old), p.Unsuitable(j.LedBy("second"), recent)} {
 		if why != nil {
 			t.Error(why)
 		}

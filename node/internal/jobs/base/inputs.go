@@ -71,10 +71,10 @@ func sendInput(to *bufio.Writer, entry files.Entry, open func(files.Digest) (*os
 }
 
 // ReceiveInputs stores the whole contents that SendInputs writes, and returns how many it stored.
-func (p *Peer) ReceiveInputs(from mesh.Stream, entries []files.Entry) (stored int, err error) {
+func ReceiveInputs(from mesh.Stream, cache *files.Cache, entries []files.Entry) (stored int, err error) {
 	content := bufio.NewReader(wire.Transfer(from))
 	for i, entry := range entries {
-		if err := p.Inputs.Put(entry.Digest, entry.Size, content); err != nil {
+		if err := cache.Put(entry.Digest, entry.Size, content); err != nil {
 			return i, fmt.Errorf("input %s: %w", entry.Path, err)
 		}
 	}

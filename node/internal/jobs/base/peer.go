@@ -24,6 +24,12 @@ import (
 // Tick is how often a tier with work in hand looks at the time.
 const Tick = 200 * time.Millisecond
 
+// notEntrusted ends a sentence about a peer.
+const notEntrusted = "is neither a machine of the fleet nor a peer of the job's user"
+
+// ErrNotEntrusted is a refusal of OpenFor's.
+var ErrNotEntrusted error = wire.Waitingf(wire.Waiting_UNWILLING, "it %s", notEntrusted)
+
 // TakenByThisJob ends what a node says when it is busy only with the job that asks.
 const TakenByThisJob = "is taken by this job"
 
@@ -35,6 +41,9 @@ type Peer struct {
 	Takes func(submitter peer.ID) bool
 	// Users names the people behind the keys. It is nil in a fleet with no authority.
 	Users Users
+	// Apart gives each submitter but the Owner a view of the cache, as an authority does anyway.
+	Apart bool
+	Owner peer.ID
 	// Lookup ends with its context.
 	Lookup func(context.Context, overlay.Query) (overlay.Result, error)
 	// Watch reports machines that come to fit a query, until its context ends.
@@ -42,9 +51,10 @@ type Peer struct {
 	// Locate finds a peer that may have come back at other addresses.
 	Locate  func(context.Context, peer.ID) (peer.AddrInfo, error)
 	Tenders *federation.Service
-	Inputs  *files.Cache
-	Blobs   *blobs.Exchange
-	Log     *slog.Logger
+	// Cache is the common view, which may have anybody's blobs. A job's are reached only through CacheOf.
+	Cache *files.Cache
+	Blobs *blobs.Exchange
+	Log   *slog.Logger
 }
 
 var epoch = time.Now()
@@ -72,7 +82,7 @@ func (p *Peer) AdmitFromKeeper(from peer.ID, signed *wire.Signed, annex *wire.An
 	if err != nil {
 		return nil, nil, err
 	}
-	roster, err := CheckLeader(j, from, rosters)
+	roster, err := p.CheckLeader(j, from, rosters)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -83,7 +93,10 @@ func (p *Peer) AdmitFromKeeper(from peer.ID, signed *wire.Signed, annex *wire.An
 }
 
 // CheckLeader opens the rosters by which a peer claims to be a job's request manager.
-func CheckLeader(j *spec.Job, from peer.ID, rosters []*wire.Signed) (*spec.Roster, error) {
+func (p *Peer) CheckLeader(j *spec.Job, from peer.ID, rosters []*wire.Signed) (*spec.Roster, error) {
+	if !p.Entrusts(from, j.Submitter) {
+		return nil, errors.New("the sender " + notEntrusted)
+	}
 	roster, err := j.OpenRoster(rosters)
 	if err == nil && !j.MayLead(roster, from) {
 		return nil, errors.New("the job names another request manager, and the sender is none of its keepers")
@@ -119,11 +132,25 @@ func (p *Peer) RefuseOversized(s mesh.Stream, from peer.ID, err error) {
 
 // Open starts a stream with its first message. The stream is closed when ctx ends.
 func (p *Peer) Open(ctx context.Context, to peer.AddrInfo, id protocol.ID, first proto.Message) (mesh.Stream, error) {
+	return p.open(ctx, to, id, first, func() bool { return true })
+}
+
+// OpenFor is Open for a stream that gives a peer some part in a submitter's job. Whoever named that peer,
+// it is sent nothing unless it is entrusted with the work. That is asked once it has connected, and so has shown its certificate.
+func (p *Peer) OpenFor(ctx context.Context, submitter peer.ID, to peer.AddrInfo, id protocol.ID, first proto.Message) (mesh.Stream, error) {
+	return p.open(ctx, to, id, first, func() bool { return p.Entrusts(to.ID, submitter) })
+}
+
+func (p *Peer) open(ctx context.Context, to peer.AddrInfo, id protocol.ID, first proto.Message, entrusted func() bool) (mesh.Stream, error) {
 	dialling, cancel := context.WithTimeout(ctx, wire.OpenTimeout)
 	defer cancel()
 	opened, err := p.Mesh.Open(dialling, to, id)
 	if err != nil {
 		return nil, err
+	}
+	if !entrusted() {
+		opened.Close()
+		return nil, ErrNotEntrusted
 	}
 	s := boundStream{Stream: opened, unbind: context.AfterFunc(ctx, func() { opened.Close() })}
 	if err := mesh.Send(wire.Transfer(s), first); err != nil {
@@ -154,9 +181,9 @@ func (s boundStream) Close() error {
 	return s.Stream.Close()
 }
 
-// Link opens a stream between tiers and waits for its answer. A refusal is a *wire.Waiting.
-func (p *Peer) Link(ctx context.Context, to peer.AddrInfo, id protocol.ID, first proto.Message) (*wire.Link, *wire.Answer, error) {
-	s, err := p.Open(ctx, to, id, first)
+// Link opens a stream between tiers, as OpenFor does, and waits for its answer. A refusal is a *wire.Waiting.
+func (p *Peer) Link(ctx context.Context, submitter peer.ID, to peer.AddrInfo, id protocol.ID, first proto.Message) (*wire.Link, *wire.Answer, error) {
+	s, err := p.OpenFor(ctx, submitter, to, id, first)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -13,12 +13,12 @@ func BlobOf(product *wire.Product) files.Entry {
 	return blob
 }
 
-// OwnsProduct reports whether the cache has a blob that is a product of some job of a job's submitter.
+// OwnsProduct reports whether the cache has a blob that is a product of some job of a job's user.
 func (p *Peer) OwnsProduct(j *spec.Job, digest files.Digest) bool {
-	file, err := p.Inputs.Open(digest)
+	file, err := p.CacheOf(j).Open(digest)
 	if err != nil {
 		return false
 	}
 	defer file.Close()
-	return files.OwnedBy(file, string(j.Submitter))
+	return files.OwnedBy(file, p.Author(j))
 }

@@ -63,9 +63,10 @@ func entriesOf(blobs []blob) (entries []files.Entry) {
 // A testPeer counts what it sends, and can cut a stream.
 type testPeer struct {
 	*Exchange
-	tb   testing.TB
-	dir  string
-	sent atomic.Int64
+	tb    testing.TB
+	dir   string
+	cache *files.Cache
+	sent  atomic.Int64
 	// cutAt, if set, is the count at which a write fails. With stayCut, so do all later ones.
 	cutAt   atomic.Int64
 	stayCut atomic.Bool
@@ -91,14 +92,14 @@ func (s countedStream) Write(p []byte) (int, error) {
 func newPeer(tb testing.TB, has ...blob) *testPeer { return startPeer(tb, tb.TempDir(), has...) }
 
 func startPeer(tb testing.TB, dir string, has ...blob) *testPeer {
-	p := &testPeer{tb: tb, dir: dir, Exchange: New(Config{
-		Mesh: meshtest.New(tb), Cache: files.OpenCache(dir, 1<<32),
+	p := &testPeer{tb: tb, dir: dir, cache: files.OpenCache(dir, 1<<32), Exchange: New(Config{
+		Mesh:    meshtest.New(tb),
 		Locate:  func(context.Context, peer.ID) (peer.AddrInfo, error) { return peer.AddrInfo{}, errors.New("not found") },
 		ForPeer: func(_ peer.ID, about *wire.Peer) *wire.Peer { return about },
 	})}
 	p.config.Mesh.Handle(wire.BlobsProtocol, func(from peer.ID, s mesh.Stream) { p.serve(from, countedStream{s, p}) })
 	for _, b := range has {
-		must(tb, p.config.Cache.Put(b.Digest, b.Size, bytes.NewReader(b.content)))
+		must(tb, p.cache.Put(b.Digest, b.Size, bytes.NewReader(b.content)))
 	}
 	return p
 }
@@ -108,7 +109,7 @@ func (p *testPeer) address() *wire.Peer { return wire.PackPeer(meshtest.Info(p.c
 
 // serves shares every blob with the bearers of a leader's passes.
 func (p *testPeer) serves(leader *testPeer) *testPeer {
-	p.Share(Share{Job: job, Honours: func(signer peer.ID) bool { return signer == leader.id() }, Has: func(files.Digest) bool { return true }})
+	p.Share(Share{Job: job, Cache: p.cache, Honours: func(signer peer.ID) bool { return signer == leader.id() }, Has: func(files.Digest) bool { return true }})
 	return p
 }
 
@@ -120,13 +121,13 @@ func newLeader(tb testing.TB, has ...blob) *testPeer {
 func (p *testPeer) want(leader *testPeer, blobs ...blob) Want {
 	pass, err := leader.Pass(job, p.id())
 	must(p.tb, err)
-	return Want{Job: job, Pass: pass, From: []*wire.Peer{leader.address()}, Blobs: entriesOf(blobs)}
+	return Want{Job: job, Cache: p.cache, Pass: pass, From: []*wire.Peer{leader.address()}, Blobs: entriesOf(blobs)}
 }
 
 func (p *testPeer) holds(blobs ...blob) {
 	p.tb.Helper()
 	for i, b := range blobs {
-		if content, err := os.ReadFile(p.config.Cache.Path(b.Digest)); err != nil || !bytes.Equal(content, b.content) {
+		if content, err := os.ReadFile(p.cache.Path(b.Digest)); err != nil || !bytes.Equal(content, b.content) {
 			p.tb.Errorf("blob %d has %d of its %d bytes, or others: %v", i, len(content), b.Size, err)
 		}
 	}
@@ -204,7 +205,7 @@ func TestATransferIsResumedAfterARestartAndFromAnotherHolder(t *testing.T) {
 
 func TestChunksThatWereDamagedWhileThePeerWasDownComeAgain(t *testing.T) {
 	leader, p := newLeader(t, large()), startPeer(t, cutOff(t))
-	spoil(t, p.config.Cache.Path(large().Digest)+".part1", 10)
+	spoil(t, p.cache.Path(large().Digest)+".part1", 10)
 	must(t, p.Fetch(t.Context(), p.want(leader, large())))
 	p.holds(large())
 }
@@ -213,20 +214,20 @@ func TestADamagedChunkComesFromAnotherHolder(t *testing.T) {
 	small := noise(1, 100)
 	leader, p := newLeader(t, large(), small), newPeer(t)
 	other := newPeer(t, large()).serves(leader)
-	spoil(t, leader.config.Cache.Path(large().Digest), chunk+10)
+	spoil(t, leader.cache.Path(large().Digest), chunk+10)
 	want := p.want(leader, large(), small)
 	want.From = append(want.From, other.address())
 	must(t, p.Fetch(t.Context(), want))
 	p.holds(large(), small)
 	other.sentAtMost(large().Size - chunk)
-	if leader.config.Cache.Has(large().Digest, large().Size) {
+	if leader.cache.Has(large().Digest, large().Size) {
 		t.Error("the damaged copy was kept")
 	}
 }
 
 func TestMarksThatAreMissingOrDamagedAreMadeAgain(t *testing.T) {
 	leader := newLeader(t, large())
-	marks := leader.config.Cache.Path(large().Digest) + ".marks1"
+	marks := leader.cache.Path(large().Digest) + ".marks1"
 	for _, harm := range []func(){func() { must(t, os.Remove(marks)) }, func() { spoil(t, marks, 70) }} {
 		harm()
 		p := newPeer(t)
@@ -238,7 +239,7 @@ func TestMarksThatAreMissingOrDamagedAreMadeAgain(t *testing.T) {
 func TestWhatNoSourceGaveIsListedWithTheReason(t *testing.T) {
 	sound, damaged, absent := noise(1, 100), noise(2, 100), noise(3, 100)
 	leader, gone, p := newLeader(t, sound, damaged), newPeer(t), newPeer(t)
-	spoil(t, leader.config.Cache.Path(damaged.Digest), 0)
+	spoil(t, leader.cache.Path(damaged.Digest), 0)
 	want := p.want(leader, damaged, absent, sound)
 	if lack := lackOf(t, p.Fetch(t.Context(), want)); !slices.Equal(lack.Digests, []files.Digest{damaged.Digest, absent.Digest}) || !lack.Damaged || lack.Unreached != nil {
 		t.Errorf("got %+v", lack)
@@ -255,7 +256,7 @@ func TestKnowingADigestIsNoProof(t *testing.T) {
 	ours, theirs := noise(1, 100), noise(2, 100)
 	holder, keeper, p := newPeer(t, ours, theirs), newPeer(t), newPeer(t)
 	stop := holder.Share(Share{
-		Job: job, Has: Among(func() []files.Entry { return []files.Entry{ours.Entry} }),
+		Job: job, Cache: holder.cache, Has: Among(func() []files.Entry { return []files.Entry{ours.Entry} }),
 		Honours: func(signer peer.ID) bool { return signer == holder.id() }, Admits: func(caller peer.ID) bool { return caller == keeper.id() },
 	})
 	pass := func(signer *testPeer, job string, bearer *testPeer) *wire.Signed {
@@ -277,7 +278,7 @@ func TestKnowingADigestIsNoProof(t *testing.T) {
 			t.Errorf("with %s pass it was not refused", name)
 		}
 	}
-	must(t, keeper.Fetch(t.Context(), Want{Job: job, From: []*wire.Peer{holder.address()}, Blobs: []files.Entry{ours.Entry}}))
+	must(t, keeper.Fetch(t.Context(), Want{Job: job, Cache: keeper.cache, From: []*wire.Peer{holder.address()}, Blobs: []files.Entry{ours.Entry}}))
 	keeper.holds(ours)
 	stop()
 	if lack := lackOf(t, p.Fetch(t.Context(), p.want(holder, ours))); lack.Unreached == nil {
@@ -288,9 +289,9 @@ func TestKnowingADigestIsNoProof(t *testing.T) {
 func TestAHolderRestoresABlobForOthersAndForItself(t *testing.T) {
 	first, second := noise(1, 100), noise(2, 100)
 	holder, p := newPeer(t), newPeer(t)
-	holder.Share(Share{Job: job, Honours: func(peer.ID) bool { return true }, Has: func(files.Digest) bool { return true }, Restore: func(digest files.Digest) error {
+	holder.Share(Share{Job: job, Cache: holder.cache, Honours: func(peer.ID) bool { return true }, Has: func(files.Digest) bool { return true }, Restore: func(digest files.Digest) error {
 		b := map[files.Digest]blob{first.Digest: first, second.Digest: second}[digest]
-		return holder.config.Cache.Put(digest, b.Size, bytes.NewReader(b.content))
+		return holder.cache.Put(digest, b.Size, bytes.NewReader(b.content))
 	}})
 	must(t, p.Fetch(t.Context(), p.want(holder, first)))
 	p.holds(first)
@@ -365,7 +366,7 @@ func TestATreeRefersOnlyToEarlierComers(t *testing.T) {
 func FuzzRequest(f *testing.F) {
 	b := large()
 	holder := newPeer(f, b)
-	holder.Share(Share{Job: job, Admits: func(peer.ID) bool { return true }, Honours: func(peer.ID) bool { return false }, Has: func(files.Digest) bool { return true }})
+	holder.Share(Share{Job: job, Cache: holder.cache, Admits: func(peer.ID) bool { return true }, Honours: func(peer.ID) bool { return false }, Has: func(files.Digest) bool { return true }})
 	for _, request := range []*wire.BlobRequest{
 		{Job: job, Blobs: []*wire.WantedBlob{{Digest: b.Digest[:], Size: b.Size, Offset: 2 * chunk, Doubted: true}}},
 		{Job: job, Blobs: []*wire.WantedBlob{{Digest: b.Digest[:], Size: 1 << 62, Offset: 1 << 61}, {Digest: b.Digest[:], Size: -1, Offset: -chunk}}},
@@ -384,7 +385,7 @@ func FuzzRequest(f *testing.F) {
 		}
 		s := &session{Exchange: holder.Exchange, caller: "caller", out: frameWriter{to: io.Discard}}
 		_ = s.answer(request)
-		if !holder.config.Cache.Has(b.Digest, b.Size) {
+		if !holder.cache.Has(b.Digest, b.Size) {
 			t.Error("a request cost the holder a sound blob")
 		}
 	})
@@ -404,9 +405,9 @@ func FuzzAnswer(f *testing.F) {
 	f.Add([]byte{byte(packedFrame), 0xff, 0xff, 0xff})
 	p := newPeer(f)
 	f.Fuzz(func(t *testing.T, answer []byte) {
-		os.Remove(p.config.Cache.Path(b.Digest))
-		err := (&receiver{cache: p.config.Cache}).receive(newFrameReader(bytes.NewReader(answer)), b.Entry, 0)
-		if stored, _ := os.ReadFile(p.config.Cache.Path(b.Digest)); err == nil && !bytes.Equal(stored, b.content) || err != nil && stored != nil {
+		os.Remove(p.cache.Path(b.Digest))
+		err := (&receiver{cache: p.cache}).receive(newFrameReader(bytes.NewReader(answer)), b.Entry, 0)
+		if stored, _ := os.ReadFile(p.cache.Path(b.Digest)); err == nil && !bytes.Equal(stored, b.content) || err != nil && stored != nil {
 			t.Errorf("it stored %q: %v", stored, err)
 		}
 	})
@@ -418,8 +419,8 @@ func BenchmarkSmallFetches(b *testing.B) {
 	leader, p := newLeader(b, small), newPeer(b)
 	want := p.want(leader, small)
 	for b.ReportAllocs(); b.Loop(); {
-		_, release, err := p.config.Cache.Hold(want.Blobs)
-		must(b, errors.Join(err, p.Fetch(b.Context(), want), os.Remove(p.config.Cache.Path(small.Digest))))
+		_, release, err := p.cache.Hold(want.Blobs)
+		must(b, errors.Join(err, p.Fetch(b.Context(), want), os.Remove(p.cache.Path(small.Digest))))
 		release()
 	}
 }

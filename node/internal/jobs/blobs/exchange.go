@@ -19,8 +19,7 @@ import (
 
 // Config describes the local peer.
 type Config struct {
-	Mesh  *mesh.Mesh
-	Cache *files.Cache
+	Mesh *mesh.Mesh
 	// Locate finds a peer that is not where it was said to be.
 	Locate func(context.Context, peer.ID) (peer.AddrInfo, error)
 	// ForPeer leaves out the addresses that would mean nothing to a peer.
@@ -34,7 +33,7 @@ type Exchange struct {
 
 	mu   sync.Mutex
 	jobs map[string]*sharedJob
-	// fetching has the fetch that each blob is waiting for.
+	// fetching has the fetch that each blob is waiting for, by its name in the cache.
 	fetching map[files.Digest]*fetch
 	idle     map[peer.ID][]*line
 }
@@ -51,6 +50,8 @@ func New(config Config) *Exchange {
 type Share struct {
 	// Job is the job's identity.
 	Job string
+	// Cache is the view in which the job has its blobs.
+	Cache *files.Cache
 	// Honours reports whether passes that a peer has signed count.
 	Honours func(signer peer.ID) bool
 	// Admits, if set, reports whether a caller needs no pass.
@@ -118,12 +119,17 @@ func Among(entries func() []files.Entry) func(files.Digest) bool {
 	return func(digest files.Digest) bool { return digests()[digest] }
 }
 
-// offers reports whether a blob belongs to one of the shares, having restored it if need be. Slowly runs what may take long.
-func (x *Exchange) offers(shares []*Share, e files.Entry, slowly func(func())) bool {
+// offering returns the cache of a share that a blob belongs to, having restored it if need be, or nil. Slowly runs what may take long.
+func offering(shares []*Share, e files.Entry, slowly func(func())) *files.Cache {
 	for _, share := range shares {
-		if share.Restore != nil && !x.config.Cache.Has(e.Digest, e.Size) {
+		if share.Restore != nil && !share.Cache.Has(e.Digest, e.Size) {
 			slowly(func() { _ = share.Restore(e.Digest) }) // The blob is then lacking.
 		}
 	}
-	return slices.ContainsFunc(shares, func(share *Share) bool { return share.Has(e.Digest) })
+	for _, share := range shares {
+		if share.Has(e.Digest) {
+			return share.Cache
+		}
+	}
+	return nil
 }

@@ -18,8 +18,10 @@ import (
 // A Want is some blobs of a job, and where to get them.
 type Want struct {
 	// Job is the job's identity.
-	Job  string
-	Pass *wire.Signed
+	Job string
+	// Cache is the view in which the job has its blobs.
+	Cache *files.Cache
+	Pass  *wire.Signed
 	// From is tried in order.
 	From  []*wire.Peer
 	Blobs []files.Entry
@@ -60,7 +62,8 @@ func (x *Exchange) Fetch(ctx context.Context, want Want) error {
 		}
 		// No claim is held meanwhile, so two fetches never wait for each other.
 		for _, e := range others {
-			for news := x.newsOf(e.Digest); news != nil; news = x.newsOf(e.Digest) {
+			name := f.Cache.Name(e.Digest)
+			for news := x.newsOf(name); news != nil; news = x.newsOf(name) {
 				select {
 				case <-news.came:
 				case <-ctx.Done():
@@ -97,11 +100,11 @@ type news struct {
 	hops byte
 }
 
-// newsOf returns nil if the blob is not being fetched.
-func (x *Exchange) newsOf(digest files.Digest) *news {
+// newsOf returns nil if the blob with that name is not being fetched.
+func (x *Exchange) newsOf(name files.Digest) *news {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	f := x.fetching[digest]
+	f := x.fetching[name]
 	if f == nil {
 		return nil
 	}
@@ -133,8 +136,8 @@ func (f *fetch) claim(blobs []files.Entry) (mine, others []files.Entry) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, e := range blobs {
-		if f.fetching[e.Digest] == nil {
-			f.fetching[e.Digest], mine = f, append(mine, e)
+		if name := f.Cache.Name(e.Digest); f.fetching[name] == nil {
+			f.fetching[name], mine = f, append(mine, e)
 		} else {
 			others = append(others, e)
 		}
@@ -145,8 +148,8 @@ func (f *fetch) claim(blobs []files.Entry) (mine, others []files.Entry) {
 func (f *fetch) unclaim(blobs ...files.Entry) {
 	f.mu.Lock()
 	for _, e := range blobs {
-		if f.fetching[e.Digest] == f {
-			delete(f.fetching, e.Digest)
+		if name := f.Cache.Name(e.Digest); f.fetching[name] == f {
+			delete(f.fetching, name)
 		}
 	}
 	f.mu.Unlock()
@@ -157,12 +160,12 @@ func (f *fetch) run(ctx context.Context, claimed []files.Entry) error {
 	var lacking []files.Entry
 	for _, e := range claimed {
 		switch {
-		case f.config.Cache.Has(e.Digest, e.Size):
+		case f.Cache.Has(e.Digest, e.Size):
 			f.unclaim(e)
 		case e.Size > 0:
 			lacking = append(lacking, e)
 		default:
-			if err := f.config.Cache.Put(e.Digest, 0, bytes.NewReader(nil)); err != nil {
+			if err := f.Cache.Put(e.Digest, 0, bytes.NewReader(nil)); err != nil {
 				return err
 			}
 		}
@@ -202,7 +205,7 @@ func (f *fetch) get(ctx context.Context, b bundle) error {
 			f.claim(b.blobs)
 			continue
 		}
-		t := &transfer{fetch: f, from: from, todo: b.blobs, into: receiver{cache: f.config.Cache, heard: f.heard}}
+		t := &transfer{fetch: f, from: from, todo: b.blobs, into: receiver{cache: f.Cache, heard: f.heard}}
 		err := t.run(ctx)
 		if own, is := errors.AsType[ownError](err); is {
 			return own.error
@@ -229,7 +232,7 @@ func (f *fetch) isSelf(p *wire.Peer) bool { return peer.ID(p.GetId()) == f.confi
 
 // restored is how a peer fetches from itself.
 func (f *fetch) restored(e files.Entry) bool {
-	return f.offers(f.sharesOf(f.Job), e, now) && f.config.Cache.Has(e.Digest, e.Size)
+	return offering(f.sharesOf(f.Job), e, now) != nil && f.Cache.Has(e.Digest, e.Size)
 }
 
 // join returns those to whom the origin refers. If it does not answer, asking it for the blobs will say why.

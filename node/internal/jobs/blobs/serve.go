@@ -66,11 +66,11 @@ func (s *session) answer(request *wire.BlobRequest) error {
 			return errMalformed
 		}
 		e, err := files.Entry{Digest: files.Digest(wanted.GetDigest()), Size: wanted.GetSize()}, fs.ErrNotExist
-		if s.offers(shares, e, s.slowly) {
+		if cache := offering(shares, e, s.slowly); cache != nil {
 			if wanted.GetDoubted() {
-				s.slowly(func() { s.check(shares, e) })
+				s.slowly(func() { s.check(cache, shares, e) })
 			}
-			err = s.send(e, offset, request.GetReferred())
+			err = s.send(cache, e, offset, request.GetReferred())
 		}
 		if s.out.err != nil || files.Exhausted(err) {
 			return errors.Join(s.out.err, err)
@@ -115,10 +115,11 @@ func (s *session) answerJoin(request *wire.BlobRequest, join *wire.Join) (err er
 }
 
 // check drops a blob that is damaged, and restores it if it can. Callers who doubt it at once share one reading.
-func (x *Exchange) check(shares []*Share, e files.Entry) {
-	_, _, _ = x.checks.Do(string(e.Digest[:]), func() (any, error) {
-		if x.config.Cache.Check([]files.Entry{e}) != nil {
-			x.offers(shares, e, now)
+func (x *Exchange) check(cache *files.Cache, shares []*Share, e files.Entry) {
+	name := cache.Name(e.Digest)
+	_, _, _ = x.checks.Do(string(name[:]), func() (any, error) {
+		if cache.Check([]files.Entry{e}) != nil {
+			offering(shares, e, now)
 		}
 		return nil, nil
 	})
@@ -152,25 +153,25 @@ func (s *session) tell(hops byte) {
 	s.toldAt = time.Now()
 }
 
-func (s *session) send(e files.Entry, offset int64, follows bool) error {
-	reader := s.config.Cache.NewReader(e)
+func (s *session) send(cache *files.Cache, e files.Entry, offset int64, follows bool) error {
+	reader := cache.NewReader(e)
 	defer reader.Close()
 	if e.Size > files.ChunkSize {
 		// Opening a blob that has no marks yet reads it through.
 		s.slowly(func() { _, _ = reader.Read(nil, 0) })
 	}
 	return sendContent(&s.out, e, offset, func(offset int64, size int) ([]byte, files.Mark, error) {
-		return s.read(reader, e, offset, size, follows)
+		return s.read(reader, cache.Name(e.Digest), offset, size, follows)
 	})
 }
 
 // read fills the next frame's body. If it follows this peer's own fetch, it waits for as long as that gets on.
-func (s *session) read(reader *files.Reader, e files.Entry, offset int64, size int, follows bool) ([]byte, files.Mark, error) {
+func (s *session) read(reader *files.Reader, name files.Digest, offset int64, size int, follows bool) ([]byte, files.Mark, error) {
 	for {
 		// This comes first, so that no news falls between the read and the wait.
 		var news *news
 		if follows {
-			news = s.newsOf(e.Digest)
+			news = s.newsOf(name)
 		}
 		body := s.out.body(size)
 		mark, err := reader.Read(body, offset)

@@ -30,7 +30,7 @@ func (t *transfer) run(ctx context.Context) error {
 	defer t.into.release()
 	for gaps := 0; len(t.todo) > 0; {
 		// Reading a large part through can take longer than a source would wait.
-		if t.config.Cache.Arrived(t.todo[0]) > 0 {
+		if t.Cache.Arrived(t.todo[0]) > 0 {
 			if err := t.into.store(t.todo[0], func() error { return nil }); err != nil {
 				return err
 			}
@@ -67,7 +67,7 @@ func (t *transfer) doubt() {
 func (t *transfer) request() *wire.BlobRequest {
 	request := &wire.BlobRequest{Job: t.Job, Pass: t.Want.Pass, Referred: t.from.referred}
 	for _, e := range t.todo[:min(len(t.todo), maxAsked)] {
-		request.Blobs = append(request.Blobs, &wire.WantedBlob{Digest: e.Digest[:], Size: e.Size, Offset: t.config.Cache.Arrived(e)})
+		request.Blobs = append(request.Blobs, &wire.WantedBlob{Digest: e.Digest[:], Size: e.Size, Offset: t.Cache.Arrived(e)})
 	}
 	request.Blobs[0].Doubted = t.doubted
 	return request

@@ -39,7 +39,7 @@ func (s *scanned) upload(t *testing.T, offset int64) ([]byte, error) {
 }
 
 func (p *testPeer) receive(upload []byte, b blob, offset int64, fromOwner bool) error {
-	return ReceiveUpload(bytes.NewReader(upload), p.config.Cache, []files.Entry{b.Entry}, []int64{offset}, fromOwner)
+	return ReceiveUpload(bytes.NewReader(upload), p.cache, []files.Entry{b.Entry}, []int64{offset}, fromOwner)
 }
 
 func TestAnUploadIsResumedAndLeavesMarksThatOthersAccept(t *testing.T) {
@@ -51,7 +51,7 @@ func TestAnUploadIsResumedAndLeavesMarksThatOthersAccept(t *testing.T) {
 		if err := leader.receive(whole[:chunk+5000], large(), 0, fromOwner); !errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Fatalf("got %v", err)
 		}
-		offset := leader.config.Cache.Arrived(large().Entry)
+		offset := leader.cache.Arrived(large().Entry)
 		rest, err := file.upload(t, offset)
 		if must(t, err); len(rest) > len(whole)-chunk {
 			t.Errorf("%d of %d bytes were sent again", len(rest), len(whole))
@@ -74,7 +74,7 @@ func TestOnlyTheOwnerIsBelieved(t *testing.T) {
 
 func TestTheOwnerDoesNotBuildOnAnothersFalseChunks(t *testing.T) {
 	p, forged := newPeer(t), noise(1, chunk)
-	arrival, err := p.config.Cache.Begin(large().Entry)
+	arrival, err := p.cache.Begin(large().Entry)
 	must(t, err)
 	must(t, arrival.Append(0, forged.content, nil))
 	defer arrival.Close()

@@ -39,7 +39,7 @@ func (s *server) preview(ctx context.Context, j *spec.Job, c *caller) error {
 			InputBytes: group.InputBytes - shared, SharedBytes: shared, OwnBytes: files.TotalSize(own),
 		}
 		for _, e := range append(own, group.Needed...) {
-			if !counted[e.Digest] && (!here || !s.peer.Inputs.Has(e.Digest, e.Size)) {
+			if !counted[e.Digest] && (!here || !s.peer.CacheOf(j).Has(e.Digest, e.Size)) {
 				preview.UploadBytes += e.Size
 			}
 			counted[e.Digest] = true
@@ -80,7 +80,7 @@ func (s *server) foresee(j *spec.Job) map[int]decide.Recollection {
 		var queries []decide.Query
 		for subtask := g.First; g.Holds(subtask); subtask++ {
 			if g.Source == spec.NoGroup || recalled[j.Counterpart(subtask, g.Source)].Found != nil {
-				queries = append(queries, decide.Query{Subtask: subtask, Key: j.CacheKey(subtask, bases.Of(subtask))})
+				queries = append(queries, decide.Query{Subtask: subtask, Key: j.CacheKey(s.peer.Author(j), subtask, bases.Of(subtask))})
 			}
 		}
 		for i, answer := range history.Peek(queries) {

@@ -145,7 +145,8 @@ func (t *trip) run(ctx context.Context) (err error) {
 		return t.seek(ctx, err)
 	case redirect == nil:
 		return err
-	case t.GetRedirects():
+	// In its own name, this peer could be led on to another user's job with the same ID. A fleet with users has no old peers to do that for.
+	case t.GetRedirects(), !t.user.isLocal() && t.peer.Users != nil:
 		return t.to.Reply(&wire.Reply{Kind: &wire.Reply_Redirect{Redirect: t.addressed(redirect)}})
 	}
 	// A peer of the first release cannot be redirected. Its right has been checked, so this keeper asks in its own name.

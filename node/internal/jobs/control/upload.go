@@ -31,7 +31,8 @@ func (c uploader) stillCut(err error) error {
 }
 
 func (s *server) receiveInputs(j *spec.Job, c uploader) (release func(), err error) {
-	missing, release, err := s.peer.Inputs.Hold(j.Inputs())
+	cache := s.peer.CacheOf(j)
+	missing, release, err := cache.Hold(j.Inputs())
 	if _, tooLarge := errors.AsType[*files.NoRoomError](err); tooLarge {
 		return nil, invalid(fmt.Errorf("%w; raise it with --cache-size", err))
 	} else if err != nil || len(missing) == 0 {
@@ -40,18 +41,20 @@ func (s *server) receiveInputs(j *spec.Job, c uploader) (release func(), err err
 	asked := base.DigestsOf(missing)
 	if c.try > 0 {
 		for _, e := range missing {
-			asked.Offsets = append(asked.Offsets, s.peer.Inputs.Arrived(e))
+			asked.Offsets = append(asked.Offsets, cache.Arrived(e))
 		}
 	}
 	switch err = errors.Join(c.Reply(&wire.Reply{Kind: &wire.Reply_Missing{Missing: asked}}), c.Flush()); {
 	case err != nil:
 	case c.try > 0:
-		err = blobs.ReceiveUpload(wire.Transfer(c.Stream), s.peer.Inputs, missing, asked.GetOffsets(), c.From == s.peer.Mesh.ID())
+		// A login's call is local too, but its job is signed with another key.
+		fromOwner := c.From == s.peer.Mesh.ID() && j.Submitter == s.config.Owner
+		err = blobs.ReceiveUpload(wire.Transfer(c.Stream), cache, missing, asked.GetOffsets(), fromOwner)
 		if errors.Is(err, files.ErrGap) {
 			err = wire.Faultf(wire.Fault_UPLOAD_CUT, "%v", err)
 		}
 	default:
-		_, err = s.peer.ReceiveInputs(c.Stream, missing)
+		_, err = base.ReceiveInputs(c.Stream, cache, missing)
 	}
 	if _ = c.Stream.SetReadDeadline(time.Time{}); err != nil {
 		release()
@@ -63,7 +66,9 @@ func (s *server) receiveInputs(j *spec.Job, c uploader) (release func(), err err
 // submitTo sends a job to another request manager, with the inputs that the caller uploads.
 func (s *server) submitTo(ctx context.Context, via *wire.Peer, j *spec.Job, c uploader) error {
 	x, err := s.dial(ctx, via, &wire.Request{Kind: &wire.Request_Submit{Submit: j.Signed}, Annex: j.Annex, UploadTry: c.try}, 2*wire.OpenTimeout)
-	if err != nil {
+	if errors.Is(err, base.ErrNotEntrusted) {
+		return wire.Faultf(wire.Fault_NO_MACHINE, "%s cannot be given the job: %v", via.Label(), err)
+	} else if err != nil {
 		return c.stillCut(wire.Faultf(wire.Fault_UNREACHABLE, "%v", unreached(via, err)))
 	}
 	defer x.hangUp()

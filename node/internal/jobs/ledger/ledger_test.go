@@ -132,3 +132,12 @@ func TestANodesNotesOnFilesAreBounded(t *testing.T) {
 		t.Errorf("%d notes are kept, the first of %d bytes", len(notes.Missing), len(notes.Missing[0]))
 	}
 }
+
+func TestALeaderCannotPassItsJobOffAsAnotherSubmitters(t *testing.T) {
+	j := twoTasks(t)
+	for submitter, fits := range map[string]bool{string(j.Submitter): true, "another": false, "": false} {
+		if _, err := UnpackChange(j, &wire.Change{Summary: &wire.Summary{Id: j.ID, Submitter: submitter}}); (err == nil) != fits {
+			t.Errorf("a summary that names %q gave %v", submitter, err)
+		}
+	}
+}

@@ -62,7 +62,8 @@ func UnpackChange(j *spec.Job, packed *wire.Change) (Change, error) {
 		Header: packed.GetHeader(), Summary: packed.GetSummary(), Entries: map[int]*Entry{}, Nodes: map[job.Peer]*wire.Peer{},
 		Outputs: map[int]*wire.InlineOutput{}, Attempts: map[job.Attempt]*wire.InlineOutput{},
 	}
-	fits := c.Summary == nil || c.Summary.GetId() == j.ID
+	// Lists, and the checks on who may use a job, go by the summary. A leader must not pass its job off as another's.
+	fits := c.Summary == nil || c.Summary.GetId() == j.ID && c.Summary.GetSubmitter() == string(j.Submitter)
 	for _, changed := range packed.GetSubtasks() {
 		s := int(changed.GetNumber())
 		if fits = fits && s < j.Subtasks; changed.GetEntry() != nil {

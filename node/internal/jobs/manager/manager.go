@@ -179,7 +179,7 @@ func (t *task) admit(id job.Peer, grant *wire.Signed) {
 
 // order fills a node's slots for as long as the session lasts, and returns why it ended.
 func (t *task) order(ctx context.Context, n *node, address peer.AddrInfo, grant *wire.Signed) *wire.Waiting {
-	link, _, err := t.peer.Link(ctx, address, wire.WorkProtocol, grant)
+	link, _, err := t.peer.Link(ctx, t.job.Submitter, address, wire.WorkProtocol, grant)
 	if err != nil {
 		return wire.WaitingFor(err)
 	}

@@ -87,7 +87,7 @@ func (t *task) watchIfStarved() {
 }
 
 func (t *task) appeared(match overlay.Match) {
-	if base.Unsuitable(t.job, match) == nil {
+	if t.peer.Unsuitable(t.job, match) == nil {
 		t.update(func() { t.manager.Appeared(base.Now(), t.meet(match)) })
 	}
 }

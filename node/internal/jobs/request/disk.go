@@ -7,7 +7,6 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
@@ -16,7 +15,6 @@ import (
 // disk is a job's keeper.Disk. It works beside the loop, so that a slow disk does not cost the nodes their leases.
 type disk struct {
 	*opened
-	inputs *files.Cache
 	// removed has the job's folder deleted when it is closed.
 	removed bool
 
@@ -115,7 +113,7 @@ func (d *disk) Discard(draft ledger.Archive) { d.queue(func() { d.discardDraft(d
 
 func (d *disk) HoldInputs(done func(error)) {
 	d.try(func() error {
-		missing, release, err := d.inputs.Hold(d.Spec.Inputs())
+		missing, release, err := d.reserveInputs()
 		if err != nil {
 			return err
 		}

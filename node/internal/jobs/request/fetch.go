@@ -31,7 +31,7 @@ func (n *network) source(from *wire.Peer, seat uint64) source {
 
 func (s source) open(request *wire.KeepRequest) (mesh.Stream, error) {
 	request.Job, request.Seat = s.ID, s.seat
-	return s.service.office.Open(s.ctx, s.from, request)
+	return s.service.office.OpenFor(s.ctx, s.Spec.Submitter, s.from, request)
 }
 
 func (n *network) Copy(from *wire.Peer, seat uint64, done func(*wire.Summary, error)) {

@@ -26,7 +26,7 @@ const (
 	historyPatience = 250 * time.Millisecond
 )
 
-// History is the cache of results, as one job sees it. There is no store for that but the records of the submitter's
+// History is the cache of results, as one job sees it. There is no store for that but the records of the user's
 // earlier jobs, so a result stays for as long as some job has it, and keepers have it too.
 type History struct {
 	service *Service
@@ -51,7 +51,7 @@ func (s *Service) History(j *spec.Job) *History {
 			items[uint32(j.CacheIdentity(subtask))] = true
 		}
 	}
-	ids, seen := store.Caching(j.Submitter, s.config.Folder, s.config.Copies), 0
+	ids, seen := store.Caching(s.peer.UserOf(j.Submitter), s.config.Folder, s.config.Copies), 0
 	for _, id := range ids[:min(len(ids), historyJobs)] {
 		if id == j.ID || seen > historySubtasks {
 			continue
@@ -79,7 +79,7 @@ func (s *Service) History(j *spec.Job) *History {
 func (h *History) read(id string, visit func(*Job)) {
 	if earlier, err := h.service.Acquire(id, historyPatience); err == nil {
 		defer earlier.Release()
-		if earlier.Via == nil && earlier.Spec.Submitter == h.job.Submitter {
+		if p := h.service.peer; earlier.Via == nil && p.Author(earlier.Spec) == p.Author(h.job) {
 			visit(earlier)
 		}
 	}
@@ -123,7 +123,7 @@ func (h *History) reuse(q decide.Query, from, into *store.Record) (answer decide
 	if wanted && stored.GetProduct() != nil {
 		line.Product, line.Holder = stored.GetProduct(), job.Peer(stored.GetHolder())
 		// A short-lived peer has a new ID each time, and the same cache.
-		if blob, p := base.BlobOf(line.Product), h.service.peer; !h.service.config.Durable && p.Inputs.Has(blob.Digest, blob.Size) {
+		if blob, p := base.BlobOf(line.Product), h.service.peer; !h.service.config.Durable && p.CacheOf(h.job).Has(blob.Digest, blob.Size) {
 			line.Holder = job.Peer(p.Mesh.ID())
 		}
 	}
@@ -149,7 +149,7 @@ func (h *History) reuse(q decide.Query, from, into *store.Record) (answer decide
 // productOf is for a result that no task of its own job had a use for.
 func (h *History) productOf(archive *os.File) (*wire.Product, error) {
 	hash, size := sha256.New(), &wire.Prefix{}
-	fingerprint, empty, err := files.ProductOfResult(io.MultiWriter(hash, size), archive, string(h.job.Submitter))
+	fingerprint, empty, err := files.ProductOfResult(io.MultiWriter(hash, size), archive, h.service.peer.Author(h.job))
 	if empty || err != nil {
 		return nil, err
 	}

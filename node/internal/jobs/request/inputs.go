@@ -20,14 +20,14 @@ const keptBatch = 16 << 20
 func (o *opened) share() blobs.Share {
 	self := o.service.peer.Mesh.ID()
 	return blobs.Share{
-		Job: o.Spec.Identity(), Has: blobs.Among(o.Spec.Inputs), Admits: o.isKeeper,
+		Job: o.Spec.Identity(), Cache: o.cache(), Has: blobs.Among(o.Spec.Inputs), Admits: o.isKeeper,
 		Honours: func(signer peer.ID) bool { return signer == self || o.isKeeper(signer) },
 	}
 }
 
 func (o *opened) isKeeper(id peer.ID) (is bool) {
 	o.loop.glimpse(func() { is = o.keeper.SitsWith(id) })
-	return is
+	return is && o.service.peer.Entrusts(id, o.Spec.Submitter)
 }
 
 // shareMended has the request manager replace a copy of an input that is damaged or gone with another keeper's.
@@ -47,7 +47,7 @@ func (f *fleet) shareMended() (stop func()) {
 		if !listed {
 			return nil
 		}
-		want := blobs.Want{Job: share.Job, Blobs: []files.Entry{input}}
+		want := blobs.Want{Job: share.Job, Cache: share.Cache, Blobs: []files.Entry{input}}
 		f.loop.glimpse(func() {
 			for _, keeper := range f.opened.keeper.Keepers() {
 				if keeper.GetCurrent() && peer.ID(keeper.GetPeer().GetId()) != f.peer.Mesh.ID() {
@@ -74,7 +74,7 @@ func (f *fleet) passFor(node peer.ID) (*wire.Signed, error) {
 
 func (f *fleet) CheckInputs(group int, done func(error)) {
 	f.goroutines.Go(func() {
-		err := f.peer.Inputs.Check(files.Distinct(f.job.Groups[group].Needed))
+		err := f.opened.cache().Check(files.Distinct(f.job.Groups[group].Needed))
 		f.loop.post(func() { done(err) })
 	})
 }
@@ -88,7 +88,7 @@ func (n *network) FetchInputs(from *wire.Peer, seat uint64, done func(error)) {
 }
 
 func (s source) inputs() error {
-	missing, release, err := s.service.peer.Inputs.Hold(s.Spec.Inputs())
+	missing, release, err := s.reserveInputs()
 	if _, tooLarge := errors.AsType[*files.NoRoomError](err); tooLarge {
 		return fmt.Errorf("%w: %w", files.ErrDiskFull, err)
 	} else if err != nil {
@@ -120,7 +120,7 @@ func (s source) inputs() error {
 
 // fetchBlobs succeeds without those that the other keeper has lost too.
 func (s source) fetchBlobs(entries []files.Entry, spread bool) error {
-	err := s.service.peer.Blobs.Fetch(s.ctx, blobs.Want{Job: s.Spec.Identity(), From: []*wire.Peer{s.from}, Blobs: entries, Spread: spread})
+	err := s.service.peer.Blobs.Fetch(s.ctx, blobs.Want{Job: s.Spec.Identity(), Cache: s.cache(), From: []*wire.Peer{s.from}, Blobs: entries, Spread: spread})
 	if lack, is := errors.AsType[*blobs.LackError](err); is && lack.Unreached == nil {
 		return nil
 	}

@@ -45,6 +45,16 @@ func (s *Service) serveKeepers(from peer.ID, stream mesh.Stream) {
 	}
 }
 
+// acquireCopyFor is acquireCopy for a request from another peer. To one that may not hold the job, there is no such job.
+func (s *Service) acquireCopyFor(from peer.ID, id string) (*Job, error) {
+	j, err := s.acquireCopy(id)
+	if j != nil && !s.peer.Entrusts(from, j.Spec.Submitter) {
+		j.Release()
+		return nil, nil
+	}
+	return j, err
+}
+
 // acquireCopy returns nil, and no error, if this peer has no record of a job that it could keep.
 func (s *Service) acquireCopy(id string) (*Job, error) {
 	if !s.folderOf(id).Has(id) {
@@ -62,7 +72,7 @@ func (s *Service) acquireCopy(id string) (*Job, error) {
 }
 
 func (s *Service) deliver(from peer.ID, envelope *wire.Envelope) (fromKeeper bool) {
-	j, err := s.acquireCopy(envelope.GetJob())
+	j, err := s.acquireCopyFor(from, envelope.GetJob())
 	if j != nil {
 		j.loop.do(func() { fromKeeper = j.keeper.Receive(from, envelope) })
 		s.release(j.ID)
@@ -75,7 +85,7 @@ func (s *Service) deliver(from peer.ID, envelope *wire.Envelope) (fromKeeper boo
 var errNoKeeper = errors.New("it is none of the job's keepers")
 
 func (s *Service) serveCopy(from peer.ID, request *wire.KeepRequest, to io.Writer) error {
-	j, err := s.acquireCopy(request.GetJob())
+	j, err := s.acquireCopyFor(from, request.GetJob())
 	if j == nil {
 		return errors.Join(errNoKeeper, err)
 	}

@@ -44,7 +44,7 @@ func (l *managerLine) Await(query overlay.Query, done func()) {
 		watching, appeared := context.WithCancel(l.ctx)
 		defer appeared()
 		f.peer.Watch(watching, query, func(match overlay.Match) {
-			if base.Unsuitable(f.job, match) == nil {
+			if f.peer.Unsuitable(f.job, match) == nil {
 				appeared()
 			}
 		})
@@ -60,7 +60,7 @@ func (l *managerLine) Call(manager *wire.Peer, appointment *wire.Appointment) {
 }
 
 func (l *managerLine) converse(manager *wire.Peer, appointment *wire.Appointment) error {
-	link, answer, err := l.fleet.peer.Link(l.ctx, manager.AddrInfo(), wire.ManageProtocol, appointment)
+	link, answer, err := l.fleet.peer.Link(l.ctx, l.fleet.job.Submitter, manager.AddrInfo(), wire.ManageProtocol, appointment)
 	if err != nil {
 		return err
 	}

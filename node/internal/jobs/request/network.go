@@ -56,7 +56,7 @@ func (n *network) invite(to *wire.Peer, rosters []*wire.Signed) (seat uint64, er
 	}
 	summary.Keepers = nil
 	invitation := &wire.Invitation{Header: header, Summary: summary, Rosters: rosters, Bytes: n.folder.Size(n.ID)}
-	stream, err := n.service.office.Open(n.service.Context(), to, &wire.KeepRequest{Kind: &wire.KeepRequest_Invitation{Invitation: invitation}})
+	stream, err := n.service.office.OpenFor(n.service.Context(), n.Spec.Submitter, to, &wire.KeepRequest{Kind: &wire.KeepRequest_Invitation{Invitation: invitation}})
 	if err != nil {
 		return 0, err
 	}

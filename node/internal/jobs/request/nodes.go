@@ -81,7 +81,7 @@ func (l *nodeLine) greet(greeting *wire.Greeting) (*wire.Link, *wire.Answer, err
 	select {
 	case l.fleet.greetings <- struct{}{}:
 		defer func() { <-l.fleet.greetings }()
-		return l.fleet.peer.Link(l.ctx, l.address, wire.LeaseProtocol, greeting)
+		return l.fleet.peer.Link(l.ctx, l.fleet.job.Submitter, l.address, wire.LeaseProtocol, greeting)
 	case <-l.ctx.Done():
 		return nil, nil, l.ctx.Err()
 	}

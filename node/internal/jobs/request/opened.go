@@ -86,7 +86,7 @@ func (o *opened) start() error {
 		return fmt.Errorf("job %s: %w", o.ID, store.ErrInUse)
 	}
 	if o.Spec.Caches() {
-		o.Record.MarkCaching(o.Spec.Submitter)
+		o.Record.MarkCaching(s.peer.UserOf(o.Spec.Submitter))
 	}
 	state, log, err := o.Record.Keeping()
 	if err != nil {
@@ -97,7 +97,7 @@ func (o *opened) start() error {
 		return err
 	}
 	l := newLoop()
-	o.disk, o.network = &disk{opened: o, inputs: s.peer.Inputs}, &network{opened: o}
+	o.disk, o.network = &disk{opened: o}, &network{opened: o}
 	o.keeper, err = keeper.New(keeper.Config{
 		Job: o.Spec, Summary: summary, State: state, Entries: log, Guest: !s.config.Durable, Owner: owner, Key: s.config.PeerKey,
 		Self: s.named(), Reachable: s.reachable, Now: l.clock, Random: newRandom(), Log: s.peer.Log,
@@ -121,7 +121,7 @@ func newRandom() *rand.Rand { return rand.New(rand.NewPCG(rand.Uint64(), rand.Ui
 
 func (o *opened) newManager(config decide.Config) *decide.Manager {
 	s := o.service
-	config.Self, config.Durable = s.named(), s.config.Durable
+	config.Self, config.Durable, config.Author = s.named(), s.config.Durable, s.peer.Author(o.Spec)
 	config.PeerKey, config.OwnerKey = s.config.PeerKey, s.config.OwnerKey
 	config.Now, config.Wall, config.Random, config.Log = o.loop.clock, time.Now, newRandom(), s.peer.Log
 	config.Begin, config.Changed = o.beginRun, o.announce

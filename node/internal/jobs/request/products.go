@@ -30,7 +30,7 @@ func (f *fleet) shareProducts() (stop func()) {
 	if !f.job.HasProducts() {
 		return func() {}
 	}
-	return f.peer.Blobs.Share(blobs.Share{Job: f.job.Identity(), Honours: f.opened.share().Honours, Has: f.hasProduct, Restore: f.restore})
+	return f.peer.Blobs.Share(blobs.Share{Job: f.job.Identity(), Cache: f.opened.cache(), Honours: f.opened.share().Honours, Has: f.hasProduct, Restore: f.restore})
 }
 
 func (f *fleet) Offer(product *wire.Product, archive job.Attempt) {
@@ -63,7 +63,7 @@ func (f *fleet) restore(digest files.Digest) error {
 	}
 	o.restoring.Lock()
 	defer o.restoring.Unlock()
-	if f.peer.Inputs.Has(digest, o.size) {
+	if f.opened.cache().Has(digest, o.size) {
 		return nil
 	}
 	archive, err := f.opened.Record.OpenUnchecked(o.archive)
@@ -71,8 +71,8 @@ func (f *fleet) restore(digest files.Digest) error {
 		return err
 	}
 	defer archive.Close()
-	_, release, err := f.peer.Inputs.Add(func(to io.Writer) error {
-		_, _, err := files.ProductOfResult(to, archive, string(f.job.Submitter))
+	_, release, err := f.opened.cache().Add(func(to io.Writer) error {
+		_, _, err := files.ProductOfResult(to, archive, f.peer.Author(f.job))
 		return err
 	})
 	if err == nil {

@@ -21,7 +21,7 @@ import (
 
 func (f *fleet) openFiles(ctx context.Context, from peer.AddrInfo, request *wire.FileRequest) (mesh.Stream, error) {
 	request.JobHash, request.Edition = []byte(f.job.Hash), wire.Edition
-	return f.peer.Open(ctx, from, wire.FilesProtocol, request)
+	return f.peer.OpenFor(ctx, f.job.Submitter, from, wire.FilesProtocol, request)
 }
 
 func (l *nodeLine) Supply(group int, done func(unreadable bool)) {
@@ -48,7 +48,7 @@ func (l *nodeLine) supply(group int) error {
 		return err
 	}
 	base.CloseWithReader(stream)
-	return base.SendInputs(wire.Transfer(stream), asked, f.job.Groups[group].Needed, f.peer.Inputs.Open)
+	return base.SendInputs(wire.Transfer(stream), asked, f.job.Groups[group].Needed, f.opened.cache().Open)
 }
 
 func (l *nodeLine) Pull(a job.Attempt, done func(archive ledger.Archive, noRoom bool, err error)) {

@@ -67,7 +67,7 @@ func (f *fleet) rank(rosters []*wire.Signed, epoch uint64) job.Rank {
 	if f.host == nil {
 		return job.Rank{Epoch: epoch}
 	}
-	roster, err := base.CheckLeader(f.job, peer.ID(f.id), rosters)
+	roster, err := new(base.Peer).CheckLeader(f.job, peer.ID(f.id), rosters)
 	if err != nil {
 		f.t.Fatal(err)
 	}

@@ -151,7 +151,7 @@ func (n network) Invite(to *wire.Peer, rosters []*wire.Signed, done func(seat ui
 	n.after(wire.OpenTimeout, func() { answer(0, errBroken) })
 	n.process.packet(n.process.group.host(to), func(other *process) {
 		reply := func(seat uint64, err error) { other.packet(n.process.host, func(*process) { answer(seat, err) }) }
-		roster, err := base.CheckLeader(n.job, peer.ID(n.id), rosters)
+		roster, err := new(base.Peer).CheckLeader(n.job, peer.ID(n.id), rosters)
 		switch k := other.acquire(); {
 		case err != nil:
 			n.t.Fatal(err)

@@ -13,11 +13,12 @@ import (
 var keyParts = [...]string{"command", "item", "environment", "requirement", "outputs", "inputs", "upstream"}
 
 // CacheKey stands for all that a subtask's result is taken to depend on. Basis stands for the files that it gets from other subtasks.
-func (j *Job) CacheKey(subtask int, basis []byte) *wire.CacheKey {
+// The keys of two authors never match.
+func (j *Job) CacheKey(author string, subtask int, basis []byte) *wire.CacheKey {
 	g := j.GroupOf(subtask)
 	optional, required := j.Patterns(subtask)
 	key, whole := &wire.CacheKey{Identity: j.CacheIdentity(subtask)}, sha256.New()
-	fmt.Fprintf(whole, "orthant cache key 1 %q", string(j.Submitter))
+	fmt.Fprintf(whole, "orthant cache key 1 %q", author)
 	for _, text := range [len(keyParts)]string{
 		fmt.Sprintf("%q %q", j.Command(subtask), g.GetChdir()),
 		j.itemText(subtask),

@@ -139,7 +139,7 @@ func TestACacheKeyNamesThePartThatChanged(t *testing.T) {
 		task := table([]string{"work"}, "1")
 		task.Inputs = []*wire.Input{input("x", "1")}
 		change(task)
-		return outline(t, task).CacheKey(0, []byte(basis))
+		return outline(t, task).CacheKey("author", 0, []byte(basis))
 	}
 	first := key(func(*wire.Task) {}, "")
 	for want, other := range map[string]*wire.CacheKey{

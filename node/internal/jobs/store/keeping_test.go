@@ -81,6 +81,7 @@ func TestPagesReplaceWhateverACopyHad(t *testing.T) {
 				change.Attempts[job.Attempt{Subtask: s, Number: 1}] = &wire.InlineOutput{Stderr: []byte{byte(seed)}}
 			}
 		}
+		change.Summary = &wire.Summary{Id: someID, Submitter: string(j.Submitter)}
 		check(t, r.Commit(change))
 		return r
 	}

@@ -3,31 +3,30 @@ package store
 import (
 	"crypto/rand"
 	"maps"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-// cachingName is an empty file that marks a job whose results later jobs of a submitter may use.
-func cachingName(submitter peer.ID) string { return "caching-" + submitter.String() }
+// cachingName is an empty file that marks a job whose results later jobs of a user may use.
+func cachingName(user string) string { return "caching-" + url.QueryEscape(user) }
 
 // MarkCaching lets Caching find the job without opening it. If it fails, commands only run again.
-func (r *Record) MarkCaching(submitter peer.ID) {
-	if path := r.folder.path(r.id, cachingName(submitter)); !exists(path) {
+func (r *Record) MarkCaching(user string) {
+	if path := r.folder.path(r.id, cachingName(user)); !exists(path) {
 		_ = os.WriteFile(path, nil, 0o600)
 	}
 }
 
-// Caching lists a submitter's marked jobs, newest first.
-func Caching(submitter peer.ID, folders ...Folder) []string {
-	marked, name := map[string]time.Time{}, cachingName(submitter)
+// Caching lists a user's marked jobs, newest first.
+func Caching(user string, folders ...Folder) []string {
+	marked, name := map[string]time.Time{}, cachingName(user)
 	for _, folder := range folders {
 		ids, _ := folder.IDs() // A folder that cannot be read has nothing to give.
 		for _, id := range ids {

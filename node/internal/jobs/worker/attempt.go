@@ -91,7 +91,7 @@ func (w *Worker) execute(ctx context.Context, t *tenant, a job.Attempt, run *att
 		return 0, err
 	}
 	command := w.command(t, a)
-	if command.Mounts, err = w.layOut(&setting, workspace.Dir()); err != nil {
+	if command.Mounts, err = t.layOut(&setting, workspace.Dir()); err != nil {
 		run.inputs.complete.Store(false)
 		return 0, err
 	}
@@ -169,7 +169,7 @@ func (w *Worker) prepare(t *tenant, a job.Attempt, run *attempt) (*executor.Work
 		return nil, err
 	}
 	run.edit(func() { run.workspace = workspace })
-	if err := w.peer.Inputs.Place(t.GroupOf(a.Subtask).Files, workspace.Dir()); err != nil {
+	if err := t.cache.Place(t.GroupOf(a.Subtask).Files, workspace.Dir()); err != nil {
 		// The cache may have lost a file.
 		run.inputs.complete.Store(false)
 		return nil, err

@@ -116,7 +116,7 @@ func (w *Worker) packCheckpoint(to io.Writer, t *tenant, product *wire.Product) 
 	if product.Checked() == nil || !w.peer.OwnsProduct(t.Job, base.BlobOf(product).Digest) {
 		return errNotHeld
 	}
-	file, err := w.peer.Inputs.Open(base.BlobOf(product).Digest)
+	file, err := t.cache.Open(base.BlobOf(product).Digest)
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ func (w *Worker) command(t *tenant, a job.Attempt) executor.Command {
 		Grace: time.Duration(group.GetGraceNanos()), Dir: group.GetChdir(), DiskPatience: diskPatience,
 	}
 	if group.StdinFile != nil {
-		command.Stdin = w.peer.Inputs.Path(group.StdinFile.Digest)
+		command.Stdin = t.cache.Path(group.StdinFile.Digest)
 	}
 	return command
 }

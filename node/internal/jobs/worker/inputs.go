@@ -45,7 +45,7 @@ func (w *Worker) useInputs(t *tenant, group int) *inputs {
 	if in == nil {
 		in = &inputs{group: group, streams: make(chan loan)}
 		in.ctx, in.free = context.WithCancel(t.ctx)
-		in.reserved = sync.OnceValue(func() error { return w.reserve(in.ctx, t.Groups[group].Needed) })
+		in.reserved = sync.OnceValue(func() error { return w.reserve(in.ctx, t, t.Groups[group].Needed) })
 		in.size = sync.OnceValue(func() int64 { return files.TotalSize(files.Distinct(t.Groups[group].Needed)) })
 		t.inputs[group] = in
 	}
@@ -62,8 +62,8 @@ func (t *tenant) leaveInputs(in *inputs) {
 }
 
 // reserve keeps room for the entries until ctx ends.
-func (w *Worker) reserve(ctx context.Context, entries []files.Entry) error {
-	_, release, err := w.peer.Inputs.Hold(entries)
+func (w *Worker) reserve(ctx context.Context, t *tenant, entries []files.Entry) error {
+	_, release, err := t.cache.Hold(entries)
 	if full, ok := errors.AsType[*files.NoRoomError](err); ok && full.Need <= full.Limit || files.Exhausted(err) {
 		return wire.Waitingf(wire.Waiting_BUSY, "%v", err)
 	}
@@ -145,7 +145,7 @@ func (w *Worker) noteOrigin(t *tenant, greeting *wire.Greeting) {
 func (w *Worker) share(t *tenant) blobs.Share {
 	isInput := blobs.Among(t.Inputs)
 	has := func(digest files.Digest) bool { return isInput(digest) || w.hasProduct(t, digest) }
-	return blobs.Share{Job: t.Identity(), Has: has, Honours: func(signer peer.ID) bool {
+	return blobs.Share{Job: t.Identity(), Cache: t.cache, Has: has, Honours: func(signer peer.ID) bool {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		return slices.Contains(t.origin.greeters, signer)
@@ -156,7 +156,7 @@ func (w *Worker) share(t *tenant) blobs.Share {
 func (w *Worker) want(t *tenant, entries []files.Entry) blobs.Want {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return blobs.Want{Job: t.Identity(), Pass: t.origin.pass, From: []*wire.Peer{t.origin.leader}, Blobs: entries}
+	return blobs.Want{Job: t.Identity(), Cache: t.cache, Pass: t.origin.pass, From: []*wire.Peer{t.origin.leader}, Blobs: entries}
 }
 
 // fetchFromLeader gets held entries, with spread if many nodes need them.

@@ -89,7 +89,7 @@ func (w *Worker) outlast(t *tenant, requestManager peer.AddrInfo) {
 
 // givenUp stops the paused commands whose work a request manager has moved.
 func (w *Worker) givenUp(t *tenant, from peer.ID, notice *wire.GivenUp) error {
-	roster, err := base.CheckLeader(t.Job, from, notice.GetRosters())
+	roster, err := w.peer.CheckLeader(t.Job, from, notice.GetRosters())
 	if err == nil {
 		w.update(func() { w.node.GivenUp(base.Now(), t.Hash, roster.Rank(notice.GetEpoch())) })
 	}

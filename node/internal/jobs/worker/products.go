@@ -25,8 +25,8 @@ type products struct {
 // makeProduct packs files into the cache, where they stay until release.
 func (w *Worker) makeProduct(t *tenant, selected *files.Selection) (product *wire.Product, steady bool, release func(), err error) {
 	var fingerprint files.Fingerprint
-	blob, release, err := w.peer.Inputs.Add(func(to io.Writer) (err error) {
-		fingerprint, steady, err = selected.PackProduct(to, string(t.Submitter))
+	blob, release, err := t.cache.Add(func(to io.Writer) (err error) {
+		fingerprint, steady, err = selected.PackProduct(to, w.peer.Author(t.Job))
 		return err
 	})
 	if err != nil {
@@ -79,9 +79,9 @@ func (w *Worker) retainAgain(t *tenant, which *wire.Products) {
 	lacks := &wire.Products{}
 	which.Each(t.Subtasks, func(s int, product *wire.Product) {
 		blob := base.BlobOf(product)
-		if !w.peer.OwnsProduct(t.Job, blob.Digest) || !w.peer.Inputs.Has(blob.Digest, blob.Size) {
+		if !w.peer.OwnsProduct(t.Job, blob.Digest) || !t.cache.Has(blob.Digest, blob.Size) {
 			lacks.Add(s, product)
-		} else if _, release, err := w.peer.Inputs.Hold([]files.Entry{blob}); err == nil {
+		} else if _, release, err := t.cache.Hold([]files.Entry{blob}); err == nil {
 			w.retain(t, blob.Digest, release)
 		}
 	})
@@ -103,7 +103,7 @@ func (w *Worker) hasProduct(t *tenant, digest files.Digest) bool {
 	w.mu.Unlock()
 	if arriving {
 		// Once a blob is whole, only its tag says whose it is.
-		_, err := os.Stat(w.peer.Inputs.Path(digest))
+		_, err := os.Stat(t.cache.Path(digest))
 		arriving = err != nil
 	}
 	return retained || arriving || t.HasProducts() && w.peer.OwnsProduct(t.Job, digest)
@@ -132,7 +132,7 @@ func blobsOn(t *tenant, shelves ...*wire.Shelf) (entries []files.Entry) {
 // fetchShelf holds a shelf's products until release. With spread, many nodes are after the same ones.
 func (w *Worker) fetchShelf(ctx context.Context, t *tenant, shelf *wire.Shelf, spread bool) (release func(), err error) {
 	entries := blobsOn(t, shelf)
-	missing, release, err := w.peer.Inputs.Hold(entries)
+	missing, release, err := t.cache.Hold(entries)
 	if err != nil {
 		return nil, err
 	}
@@ -146,7 +146,7 @@ func (w *Worker) fetchShelf(ctx context.Context, t *tenant, shelf *wire.Shelf, s
 	unfetched := &wire.Shelf{Holders: shelf.GetHolders(), Products: &wire.Products{}}
 	lack, lacks := errors.AsType[*blobs.LackError](err)
 	shelf.GetProducts().Each(t.Subtasks, func(s int, product *wire.Product) {
-		// Naming a digest must not get a job what the cache has of another submitter's.
+		// Naming a digest must not get a job what the cache has of another user's.
 		if digest := base.BlobOf(product).Digest; lacks && slices.Contains(lack.Digests, digest) || err == nil && !w.peer.OwnsProduct(t.Job, digest) {
 			unfetched.Products.Add(s, product)
 		}
@@ -164,16 +164,16 @@ func (w *Worker) fetchShelf(ctx context.Context, t *tenant, shelf *wire.Shelf, s
 }
 
 // unpack lays a held product out in a folder.
-func (w *Worker) unpack(product *wire.Product, dir string) error {
+func (t *tenant) unpack(product *wire.Product, dir string) error {
 	blob := base.BlobOf(product)
-	file, err := w.peer.Inputs.Open(blob.Digest)
+	file, err := t.cache.Open(blob.Digest)
 	if errors.Is(err, fs.ErrNotExist) {
 		return files.ErrDamaged
 	} else if err != nil {
 		return err
 	}
 	defer file.Close()
-	if err = files.UnpackProduct(file, dir); errors.Is(err, files.ErrBadResult) && w.peer.Inputs.Check([]files.Entry{blob}) != nil {
+	if err = files.UnpackProduct(file, dir); errors.Is(err, files.ErrBadResult) && t.cache.Check([]files.Entry{blob}) != nil {
 		// The copy is dropped, and the next attempt fetches another.
 		return files.ErrDamaged
 	}

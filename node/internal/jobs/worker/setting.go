@@ -31,10 +31,10 @@ func (w *Worker) gather(ctx context.Context, t *tenant, a job.Attempt, in *input
 	held := in.size()
 	if s.own = g.InputsOf(a.Subtask); len(s.own) > 0 {
 		held += files.TotalSize(files.Distinct(s.own))
-		if err := w.peer.Inputs.CheckFits(held); err != nil {
+		if err := t.cache.CheckFits(held); err != nil {
 			return err
 		}
-		missing, release, err := w.peer.Inputs.Hold(s.own)
+		missing, release, err := t.cache.Hold(s.own)
 		if err != nil {
 			return err
 		}
@@ -56,7 +56,7 @@ func (w *Worker) gather(ctx context.Context, t *tenant, a job.Attempt, in *input
 			continue
 		}
 		held += source.GetProduct().GetSize()
-		if err := w.peer.Inputs.CheckFits(held); err != nil {
+		if err := t.cache.CheckFits(held); err != nil {
 			return err
 		}
 		shelf := &wire.Shelf{Holders: source.GetHolders(), Products: &wire.Products{}}
@@ -80,12 +80,12 @@ func (w *Worker) gather(ctx context.Context, t *tenant, a job.Attempt, in *input
 }
 
 // layOut follows the common inputs. The mounts are the command's.
-func (w *Worker) layOut(s *setting, workDir string) (mounts []executor.Mount, err error) {
-	if err := w.peer.Inputs.Place(s.own, workDir); err != nil {
+func (t *tenant) layOut(s *setting, workDir string) (mounts []executor.Mount, err error) {
+	if err := t.cache.Place(s.own, workDir); err != nil {
 		return nil, err
 	}
 	for _, product := range s.products {
-		if err := w.unpack(product, workDir); err != nil {
+		if err := t.unpack(product, workDir); err != nil {
 			return nil, fmt.Errorf("cannot lay out the files of an earlier command: %w", err)
 		}
 	}

@@ -89,7 +89,7 @@ func (w *Worker) greet(j *spec.Job, greeting job.Greeting, s mesh.Stream) (*tena
 		return nil, nil, err
 	}
 	if t == nil {
-		t = &tenant{Job: j, attempts: map[job.Attempt]*attempt{}, inputs: map[int]*inputs{}, lastResult: -wire.Linger}
+		t = &tenant{Job: j, cache: w.peer.CacheOf(j), attempts: map[job.Attempt]*attempt{}, inputs: map[int]*inputs{}, lastResult: -wire.Linger}
 		t.ctx, t.cancel = context.WithCancel(w.group.Context())
 		w.jobs[j.Hash] = t
 	}

@@ -34,22 +34,22 @@ func (in *inputs) lend(s mesh.Stream) {
 // awaitSupply gets a task's inputs from a request manager of the first release, which gives no pass.
 func (w *Worker) awaitSupply(t *tenant, in *inputs) error {
 	// Room is held already. This hold only says what the cache lacks now.
-	missing, release, err := w.peer.Inputs.Hold(t.Groups[in.group].Needed)
+	missing, release, err := t.cache.Hold(t.Groups[in.group].Needed)
 	if err != nil {
 		return err
 	}
 	defer release()
 	for failures := 0; ; {
 		// Another job may be fetching the same file, or have just done so.
-		mine := w.claim(missing)
-		missing = slices.DeleteFunc(missing, w.cached)
-		needed := slices.DeleteFunc(slices.Clone(mine), w.cached)
+		mine := w.claim(t, missing)
+		missing = slices.DeleteFunc(missing, t.cached)
+		needed := slices.DeleteFunc(slices.Clone(mine), t.cached)
 		var got int
 		var err error
 		if len(needed) > 0 {
 			got, err = w.receive(t, in, needed)
 		}
-		w.unclaim(mine)
+		w.unclaim(t, mine)
 		if failures++; err == nil || got > 0 {
 			failures = 0
 		}
@@ -64,25 +64,25 @@ func (w *Worker) awaitSupply(t *tenant, in *inputs) error {
 	}
 }
 
-func (w *Worker) cached(entry files.Entry) bool { return w.peer.Inputs.Has(entry.Digest, entry.Size) }
+func (t *tenant) cached(entry files.Entry) bool { return t.cache.Has(entry.Digest, entry.Size) }
 
-func (w *Worker) claim(entries []files.Entry) (claimed []files.Entry) {
+func (w *Worker) claim(t *tenant, entries []files.Entry) (claimed []files.Entry) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, entry := range entries {
-		if !w.fetching[entry.Digest] {
-			w.fetching[entry.Digest] = true
+		if name := t.cache.Name(entry.Digest); !w.fetching[name] {
+			w.fetching[name] = true
 			claimed = append(claimed, entry)
 		}
 	}
 	return claimed
 }
 
-func (w *Worker) unclaim(entries []files.Entry) {
+func (w *Worker) unclaim(t *tenant, entries []files.Entry) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, entry := range entries {
-		delete(w.fetching, entry.Digest)
+		delete(w.fetching, t.cache.Name(entry.Digest))
 	}
 }
 
@@ -105,5 +105,5 @@ func (w *Worker) receive(t *tenant, in *inputs, entries []files.Entry) (stored i
 	if err := mesh.Send(wire.Transfer(s), base.DigestsOf(entries)); err != nil {
 		return 0, err
 	}
-	return w.peer.ReceiveInputs(s, entries)
+	return base.ReceiveInputs(s, t.cache, entries)
 }

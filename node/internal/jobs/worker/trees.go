@@ -69,9 +69,9 @@ func (w *Worker) sharedTree(t *tenant, group int) *trees.Tree {
 	}
 	tree := w.trees.Tree(roots, func(dir string, readOnly bool) error {
 		if readOnly {
-			return w.peer.Inputs.LinkTree(g.SharedFiles, dir)
+			return t.cache.LinkTree(g.SharedFiles, dir)
 		}
-		return w.peer.Inputs.Place(g.SharedFiles, dir)
+		return t.cache.Place(g.SharedFiles, dir)
 	})
 	t.forest.shared[group] = sharedTree{tree, roots}
 	w.atEnd(t.ctx, tree.Remove)
@@ -115,7 +115,7 @@ func (w *Worker) gatheredTree(ctx context.Context, t *tenant, user *inputs, grou
 	}
 	g.size = files.TotalSize(files.Distinct(blobsOn(t, shelves...)))
 	*held += g.size
-	if err := w.peer.Inputs.CheckFits(*held); err != nil {
+	if err := t.cache.CheckFits(*held); err != nil {
 		return nil, err
 	}
 	release, err := w.fetchShelves(ctx, t, shelves, t.Groups[user.group].Count > 1)
@@ -124,7 +124,7 @@ func (w *Worker) gatheredTree(ctx context.Context, t *tenant, user *inputs, grou
 	}
 	name := t.Groups[group].GetName()
 	g.tree = w.trees.Tree([]string{name}, func(dir string, _ bool) error {
-		err := w.unpackShelves(t, shelves, filepath.Join(dir, name))
+		err := t.unpackShelves(shelves, filepath.Join(dir, name))
 		if errors.Is(err, files.ErrDamaged) {
 			g.spoilt.Store(true)
 		}
@@ -159,7 +159,7 @@ func (w *Worker) fetchShelves(ctx context.Context, t *tenant, shelves []*wire.Sh
 	return release, err
 }
 
-func (w *Worker) unpackShelves(t *tenant, shelves []*wire.Shelf, dir string) error {
+func (t *tenant) unpackShelves(shelves []*wire.Shelf, dir string) error {
 	err := os.Mkdir(dir, 0o755)
 	for _, shelf := range shelves {
 		shelf.GetProducts().Each(t.Subtasks, func(s int, product *wire.Product) {
@@ -168,7 +168,7 @@ func (w *Worker) unpackShelves(t *tenant, shelves []*wire.Shelf, dir string) err
 				err = os.Mkdir(folder, 0o755)
 			}
 			if err == nil {
-				err = w.unpack(product, folder)
+				err = t.unpack(product, folder)
 			}
 		})
 	}

@@ -56,6 +56,8 @@ type Worker struct {
 // tenant is a job that has a place here.
 type tenant struct {
 	*spec.Job
+	// cache is the view of the job's user.
+	cache  *files.Cache
 	ctx    context.Context
 	cancel context.CancelFunc
 	// leader is the keeper that the node serves as the request manager. It can change, unlike anything in Job.
@@ -168,7 +170,7 @@ func (w *Worker) room() space.Amounts {
 // tick runs only while there is a job, so that an idle peer sleeps.
 func (w *Worker) tick() {
 	for busy := true; busy && base.Sleep(w.group.Context(), base.Tick); {
-		w.peer.Inputs.Relieve()
+		w.peer.Cache.Relieve()
 		w.disk.full()
 		w.update(func() {
 			w.node.TakeCare(w.Runner.MaxCommands())

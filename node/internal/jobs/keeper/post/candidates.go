@@ -113,7 +113,7 @@ func (o *Office) lookUp(ctx context.Context, submitter peer.ID) (candidates []ke
 		result, _ := o.config.Peer.Lookup(ctx, overlay.Query{Count: count, ByCapacity: true, Submitter: overlay.ID(submitter)})
 		candidates = nil
 		for _, match := range result.Matches {
-			if p := base.PeerOf(match); match.Edition >= wire.EditionKeeps {
+			if p := base.PeerOf(match); match.Edition >= wire.EditionKeeps && o.config.Peer.Entrusts(peer.ID(p.GetId()), submitter) {
 				candidates = append(candidates, keeper.Candidate{Peer: p, Site: match.Machine.Labels[siteLabel], Host: hostOf(p)})
 			}
 		}

@@ -71,7 +71,7 @@ func (o *Office) carry(to *wire.Peer, box *outbox) {
 	}
 	defer close(box.closed)
 	defer retire()
-	stream, err := o.Open(o.group.Context(), to, &wire.KeepRequest{Kind: &wire.KeepRequest_Mail{}})
+	stream, err := o.open(o.group.Context(), to, &wire.KeepRequest{Kind: &wire.KeepRequest_Mail{}})
 	if err != nil {
 		return
 	}

@@ -62,8 +62,13 @@ func (o *Office) Close() {
 	}
 }
 
-// Open starts a stream to another keeper.
-func (o *Office) Open(ctx context.Context, to *wire.Peer, request *wire.KeepRequest) (mesh.Stream, error) {
+// OpenFor starts a stream to another keeper of a submitter's job, or to a candidate.
+func (o *Office) OpenFor(ctx context.Context, submitter peer.ID, to *wire.Peer, request *wire.KeepRequest) (mesh.Stream, error) {
+	return o.config.Peer.OpenFor(ctx, submitter, o.addressOf(to), wire.KeepProtocol, request)
+}
+
+// open starts a stream that all jobs share.
+func (o *Office) open(ctx context.Context, to *wire.Peer, request *wire.KeepRequest) (mesh.Stream, error) {
 	return o.config.Peer.Open(ctx, o.addressOf(to), wire.KeepProtocol, request)
 }
 

@@ -105,7 +105,7 @@ func (o *Office) ping(ctx context.Context, id peer.ID, w *watcher) error {
 	o.mu.Lock()
 	to := w.peer
 	o.mu.Unlock()
-	stream, err := o.Open(ctx, to, &wire.KeepRequest{Kind: &wire.KeepRequest_Pulses{}})
+	stream, err := o.open(ctx, to, &wire.KeepRequest{Kind: &wire.KeepRequest_Pulses{}})
 	if err != nil {
 		return err
 	}

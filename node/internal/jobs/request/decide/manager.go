@@ -35,6 +35,8 @@ type Config struct {
 	Durable bool
 	// PeerKey signs grants. OwnerKey signs the job anew if it names another request manager.
 	PeerKey, OwnerKey crypto.PrivKey
+	// Author is whose results the job may reuse.
+	Author string
 
 	// Now is monotonic, and decides everything but a tender's deadline. Wall dates what users and other peers see.
 	Now    func() time.Duration

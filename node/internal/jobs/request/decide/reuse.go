@@ -56,7 +56,7 @@ func (r *run) askCache() {
 	queries := make([]Query, min(len(f.unasked), maxQueries))
 	for i, s := range f.unasked[:len(queries)] {
 		basis := f.bases.Of(s)
-		queries[i] = Query{s, r.job.CacheKey(s, basis), basis}
+		queries[i] = Query{s, r.job.CacheKey(r.m.config.Author, s, basis), basis}
 	}
 	f.unasked, f.asking = f.unasked[len(queries):], true
 	r.fleet.Recall(queries, func(answers []Recollection) {
@@ -102,7 +102,7 @@ func (r *run) trace(s int, id job.Peer, result *wire.Result) {
 			line.Product, line.Holder = product, id
 		}
 		if g.GetCache() {
-			line.Key = r.job.CacheKey(s, r.flow.bases.Of(s))
+			line.Key = r.job.CacheKey(r.m.config.Author, s, r.flow.bases.Of(s))
 		}
 		r.hurryFor(s)
 	}
