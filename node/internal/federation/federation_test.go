@@ -285,6 +285,16 @@ func TestOnePeerHasOnlyAShareOfAnAgentsSeats(t *testing.T) {
 	}
 }
 
+func TestAnAmbassadorIsSeatedOnlyForASubmitterThatItMayActFor(t *testing.T) {
+	agent := newMember(t, "agent", "", 1, nil)
+	agent.Entrusts = func(ambassador, submitter peer.ID) bool { return ambassador == submitter }
+	for submitter, seated := range map[string]bool{"first": false, "second": true} {
+		if _, err := agent.sit(seatKey{ambassador: "second"}, &Summons{Submitter: []byte(submitter)}); (err == nil) != seated {
+			t.Errorf("for %s: %v", submitter, err)
+		}
+	}
+}
+
 func mustMarshal(f *testing.F, message proto.Message) []byte {
 	data, err := proto.Marshal(message)
 	if err != nil {
