@@ -38,7 +38,7 @@ func Connect(ctx context.Context, dir string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{folder: folder, open: func(ctx context.Context, p protocol.ID) (mesh.Stream, error) {
+	return checked(ctx, &Client{folder: folder, open: func(ctx context.Context, p protocol.ID) (mesh.Stream, error) {
 		s, err := socket.Dial(ctx, string(folder), p)
 		switch {
 		case errors.Is(err, socket.ErrAbsent):
@@ -49,7 +49,11 @@ func Connect(ctx context.Context, dir string) (*Client, error) {
 			return nil, unreachable(err)
 		}
 		return s, nil
-	}}
+	}})
+}
+
+// checked returns a client once its peer has accepted a call.
+func checked(ctx context.Context, c *Client) (*Client, error) {
 	s, err := c.open(ctx, infoMethod.Protocol)
 	if err != nil {
 		return nil, err

@@ -75,7 +75,8 @@ type Config struct {
 	// the members of a closed fleet.
 	Trust []string
 	// Socket is the path of a second socket, through which each login of this
-	// machine uses the fleet under its own name. Empty means none.
+	// machine uses the fleet under its own name. Empty means none,
+	// except that the service of a machine invited with --logins has [ServiceSocket].
 	Socket string
 
 	// CacheSize bounds the job inputs kept in Dir, in bytes. 0 means 20 GiB.

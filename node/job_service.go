@@ -70,6 +70,7 @@ func (n *Node) serveJobs(context.Context) error {
 	control.Serve(local, n.tiers.requests, control.Config{
 		Folder: folder, TakesJobs: !n.role.transient(), OwnerKey: n.ownerKey, FindPeer: n.findRequestManager,
 		Owner: n.owner, AllowsMembers: n.allowsMembers, Draining: n.draining.Load,
+		Login: n.logins.find,
 		Trust: func() (bool, []peer.ID) { return n.closedFleet(), n.trusted() },
 		Axes: func(ctx context.Context) (space.Axes, error) {
 			axes, err := n.member.Axes(ctx)

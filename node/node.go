@@ -65,6 +65,7 @@ type Node struct {
 	tenders   *federation.Service
 	standing  standing
 	tiers     tiers
+	logins    logins
 	draining  atomic.Bool
 
 	ctx     context.Context // ends when closing begins
@@ -108,10 +109,12 @@ func start(ctx context.Context, config Config, as role, testbed *Testbed) (*Node
 		n.serveMethods,
 		n.serveWatches,
 		n.serveTenders,
+		n.openLogins,
 		n.serveJobs,
 		n.join,
 		n.resumeJobs,
 		n.serveSocket,
+		n.serveLogins,
 		n.serveHTTP,
 	}
 	for _, step := range steps {
@@ -158,9 +161,9 @@ func (n *Node) openFolder(ctx context.Context) (err error) {
 }
 
 func (n *Node) serveMethods(context.Context) error {
-	serveLocally(n, findMethod, n.find)
-	serveLocally(n, linksMethod, n.links)
-	serveLocally(n, infoMethod, n.info)
+	serveToLogins(n, findMethod, n.find)
+	serveToLogins(n, linksMethod, n.links)
+	serveToLogins(n, infoMethod, n.info)
 	serveLocally(n, inviteMethod, n.invite)
 	serveLocally(n, reachMethod, n.checkReach)
 	serveLocally(n, controlMethod, n.control)
@@ -210,7 +213,7 @@ func (n *Node) closedFleet() bool { return n.settings.SwarmKey != nil }
 
 // allows reports whether the owner lets a submitter's work run here.
 func (n *Node) allows(submitter peer.ID) bool {
-	return submitter == n.owner || n.allowsMembers() || slices.Contains(n.lists.Load().allow, submitter)
+	return submitter == n.owner || n.allowsMembers() || n.allowsLogin(submitter) || slices.Contains(n.lists.Load().allow, submitter)
 }
 
 func (n *Node) allowsMembers() bool { return n.lists.Load().allowMembers && n.closedFleet() }

@@ -67,6 +67,7 @@ func (n *Node) serveWatches(context.Context) error {
 		return nil
 	})
 	n.mesh.HandleLocal(watchMethod.Protocol, watchMethod.Handler(n.ctx, n.mesh, n.serveWatch))
+	n.mesh.OpenToLogins(watchMethod.Protocol)
 	return nil
 }
 

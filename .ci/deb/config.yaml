@@ -10,5 +10,9 @@
 # Whose commands run here, as the user orthant: peer IDs, or every holder of the key.
 #allow: [members]
 
+# Lets every login of this machine use the fleet, under its own name. A machine that
+# was invited with --logins does so already, unless this is `none`.
+#socket: /run/orthant/peer.sock
+
 #set: [site=lyon]
 #http: 127.0.0.1:8080

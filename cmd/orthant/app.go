@@ -26,6 +26,8 @@ type app struct {
 	settings        config.Settings
 	// carried are the flags that a printed command needs to reach the same folder and fleet.
 	carried []string
+	// socket is the one through which the command acts as a login, once it has tried to.
+	socket string
 	// visit is set when a flag names a fleet, which then wins over a peer on dir.
 	visit bool
 	// started tells an error of a command from one of its command line.

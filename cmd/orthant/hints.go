@@ -45,7 +45,7 @@ func absolute(path string) string {
 
 // commandLine writes a command for the user to paste into a shell.
 func (a *app) commandLine(args ...string) string {
-	return shellquote.Join(slices.Concat([]string{"orthant"}, args, a.carried)...)
+	return a.socketToCarry() + shellquote.Join(slices.Concat([]string{"orthant"}, args, a.carried)...)
 }
 
 func (a *app) waitCommand(job string, to destination) string {
@@ -55,8 +55,15 @@ func (a *app) waitCommand(job string, to destination) string {
 // quotedCommand is a command that a message tells the user to run on this machine.
 var quotedCommand = regexp.MustCompile("`orthant (jobs|status|logs|wait|cancel|retry|query|links|doctor)( [^`]*)?`|with `orthant node`")
 
-// completeCommands adds the carried flags to the commands in a message, since package node cannot know them.
+// clientCommand begins one that heeds ORTHANT_SOCKET.
+var clientCommand = regexp.MustCompile("`orthant (jobs|status|logs|wait|cancel|retry|query|links)\\b")
+
+// completeCommands adds the carried flags and socket to the commands in a message, since package node cannot know them.
 func (a *app) completeCommands(message string) string {
+	return clientCommand.ReplaceAllStringFunc(a.addCarried(message), func(command string) string { return "`" + a.socketToCarry() + command[1:] })
+}
+
+func (a *app) addCarried(message string) string {
 	if len(a.carried) == 0 {
 		return message
 	}

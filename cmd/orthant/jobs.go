@@ -129,8 +129,8 @@ func (a *app) completeJob(cmd *cobra.Command, args []string, _ string) (ids []co
 	if len(args) > 0 || a.setUp(cmd) != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	if client, err := node.Connect(cmd.Context(), a.dir); err == nil {
-		jobs, _ := client.Jobs(cmd.Context()) // With no jobs there is nothing to offer.
+	if fleet, err := a.connect(cmd.Context()); err == nil {
+		jobs, _ := fleet.Client.Jobs(cmd.Context()) // With no jobs there is nothing to offer.
 		for _, job := range jobs {
 			ids = append(ids, cobra.CompletionWithDesc(job.ID, space.Printable(job.Name)))
 		}

@@ -46,6 +46,7 @@ terminal, and SIGHUP.`,
 		flags.Bool("relay", false, "carry connections to members that cannot be dialled")
 		flags.String("cache-size", "", "keep at most `SIZE` of jobs' inputs (default 20GiB)")
 		flags.String("keep-size", "", "keep at most `SIZE` of other peers' jobs, or 'none' (default 20GiB)")
+		flags.String("socket", "", "serve every login of this machine, each under its own name, at the socket `PATH`")
 		flags.String("http", "", "serve the dashboard, /metrics and /healthz on `ADDR`, like 127.0.0.1:8080")
 	})
 	addAxesFlag(cmd.Flags())

@@ -91,15 +91,6 @@ func (a *app) recallQuietly(job string) node.Recalled {
 	return recalled
 }
 
-// connect returns an error that is node.ErrNotRunning if the command has to do without the folder's peer.
-func (a *app) connect(ctx context.Context) (*session, error) {
-	if a.visit {
-		return nil, node.ErrNotRunning
-	}
-	client, err := node.Connect(ctx, a.dir)
-	return &session{Client: client, app: a, close: func() {}}, err
-}
-
 func (a *app) transientConfig() (node.Config, error) {
 	c, err := a.nodeConfig()
 	c.Transient, c.HTTP, c.LAN, c.Relay, c.Listen, c.Announce = true, "", false, false, nil, nil

@@ -94,6 +94,7 @@ func (a *app) nodeConfig() (c node.Config, err error) {
 		Dir: a.dir, Listen: s.Listen, Announce: s.Announce, Bootstrap: s.Bootstrap, LAN: s.LAN, Relay: s.Relay,
 		Consumable: s.Consumable, Federation: s.Federation, Allow: s.Allow, Trust: s.Trust, HTTP: s.HTTP, Log: a.log,
 	}
+	c.Socket = s.Socket
 	if c.SwarmKey, err = a.swarmKey(); err != nil {
 		return c, err
 	}

@@ -174,6 +174,9 @@ func (a *app) printJobs(list node.FleetJobs, wholeFleet bool) error {
 	case len(jobs) == 0 && wholeFleet:
 		a.notef("there are no jobs in the fleet that you may see")
 		return nil
+	case len(jobs) == 0 && a.socket != "":
+		a.notef("you have no jobs at %s", a.socket)
+		return nil
 	case len(jobs) == 0:
 		a.notef("there are no jobs in %s", a.dir)
 		return nil

@@ -82,6 +82,8 @@ func (m *machine) command(name string, args ...string) *exec.Cmd {
 	cmd.Env = []string{
 		"PATH=" + filepath.Dir(program(m.tb)) + ":" + os.Getenv("PATH"), "HOME=" + m.home, "TMPDIR=" + os.TempDir(),
 		"ORTHANT_DIR=" + m.dir, "ORTHANT_LISTEN=/ip4/127.0.0.1/tcp/0",
+		// The host may run the service.
+		"ORTHANT_SOCKET=none",
 		// A probed value would shrink with the load on the host.
 		"ORTHANT_SET=" + usualSize,
 	}

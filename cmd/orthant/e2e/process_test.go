@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os/exec"
@@ -54,7 +55,8 @@ func launch(tb testing.TB, cmd *exec.Cmd) *process {
 	}
 	cmd.Stderr, cmd.WaitDelay = &p.stderr, time.Second
 	// Even a test that panics leaves nothing behind.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
+	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	must(tb, cmd.Start())
 	go func() {
 		defer close(p.ended)

@@ -71,6 +71,9 @@ type Mesh struct {
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 
+	// forLogins has the protocols that are open to logins, as its keys.
+	forLogins sync.Map
+
 	mu        sync.Mutex
 	handlers  map[protocol.ID]Handler
 	usage     map[peer.ID]*usage

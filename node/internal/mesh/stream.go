@@ -61,7 +61,9 @@ func (m *Mesh) HandleLocal(p protocol.ID, handler Handler) {
 
 // ServeLocal hands a stream of the owner's to the protocol's handler, on a new
 // goroutine, as coming from this peer itself. On an error the stream stays open.
-func (m *Mesh) ServeLocal(p protocol.ID, s Stream) error {
+func (m *Mesh) ServeLocal(p protocol.ID, s Stream) error { return m.serveFrom(m.ID(), p, s) }
+
+func (m *Mesh) serveFrom(from peer.ID, p protocol.ID, s Stream) error {
 	m.mu.Lock()
 	handler := m.handlers[p]
 	m.mu.Unlock()
@@ -71,7 +73,7 @@ func (m *Mesh) ServeLocal(p protocol.ID, s Stream) error {
 	started := m.spawn(func() {
 		defer s.Close()
 		defer context.AfterFunc(m.ctx, func() { s.Close() })()
-		handler(m.ID(), s)
+		handler(from, s)
 	})
 	if !started {
 		return ErrClosed

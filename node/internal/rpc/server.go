@@ -22,7 +22,7 @@ const (
 
 // Caller is the peer's end of a call. It is safe for concurrent use.
 type Caller[Reply any] struct {
-	// From is this peer itself for a call of its owner's.
+	// From is this peer itself for a call of its owner's, and a login's own key for one of that login's.
 	From peer.ID
 	// Stream is for reading what follows the request, if the method has Uploads.
 	Stream mesh.Stream

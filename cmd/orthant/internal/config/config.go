@@ -43,6 +43,7 @@ type Settings struct {
 	Join       string   `koanf:"join"`
 	LAN        bool     `koanf:"lan"`
 	Relay      bool     `koanf:"relay"`
+	Socket     string   `koanf:"socket"`
 	HTTP       string   `koanf:"http"`
 	CacheSize  string   `koanf:"cache_size"`
 	KeepSize   string   `koanf:"keep_size"`

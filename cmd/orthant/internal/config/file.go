@@ -35,6 +35,13 @@ func settingFields(values map[string]any, dir string) document.Fields {
 			}
 			return document.Path(dir, path), err
 		}),
+		"socket": setting(values, "socket", func(v document.Value) (string, error) {
+			path, err := v.Text()
+			if path == "" || path == "none" {
+				return path, err
+			}
+			return document.Path(dir, path), err
+		}),
 		"join":       setting(values, "join", func(v document.Value) (string, error) { return tokenOrPath(v, dir) }),
 		"set":        setting(values, "set", pairs(new(space.Machine).Set)),
 		"label":      setting(values, "label", pairs(new(space.Machine).SetLabel)),

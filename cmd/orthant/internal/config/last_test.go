@@ -41,7 +41,7 @@ func TestThePrintedLinesRestoreEverySetting(t *testing.T) {
 	all := Settings{
 		Trust: []string{"a", "b"}, LogLevel: "debug", LogFormat: "json", Name: "no: #1", Set: []string{"cpu=8", `room="B, upstairs"`}, Label: []string{"cuda=12.10"},
 		Consumable: []string{"seats"}, Federation: "007", Allow: []string{"members"}, Listen: []string{"/ip6/::/tcp/1"}, Announce: []string{"/dns/a/tcp/1"},
-		LAN: true, Relay: true, HTTP: ":8080", CacheSize: "1GiB", KeepSize: "none", Bootstrap: []string{},
+		LAN: true, Relay: true, HTTP: ":8080", Socket: "/run/peer.sock", CacheSize: "1GiB", KeepSize: "none", Bootstrap: []string{},
 	}
 	for field, value := range reflect.ValueOf(all).Fields() {
 		if remembered := []string{"SwarmKey", "Join", "Axes"}; value.IsZero() && !slices.Contains(remembered, field.Name) {

@@ -20,6 +20,8 @@ const envPrefix = "ORTHANT_"
 func readVariables(environment []string, flags *pflag.FlagSet) (map[string]any, error) {
 	values := map[string]any{}
 	fields := settingFields(values, "")
+	// ORTHANT_SOCKET tells commands where to go. It may be set for everyone, and must not open a user's own peer to all logins.
+	delete(fields, "socket")
 	for _, variable := range environment {
 		name, text, _ := strings.Cut(variable, "=")
 		key, ours := strings.CutPrefix(name, envPrefix)

@@ -59,6 +59,7 @@ func Serve(p *base.Peer, jobs *request.Service, config Config) {
 	handler := wire.Control.Handler(jobs.Context(), p.Mesh, s.answer)
 	if config.TakesJobs {
 		p.Mesh.Handle(wire.ControlProtocol, handler)
+		p.Mesh.OpenToLogins(wire.ControlProtocol)
 	} else {
 		p.Mesh.HandleLocal(wire.ControlProtocol, handler)
 	}
