@@ -10,9 +10,11 @@ import (
 	"syscall"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/core/sec"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	ma "github.com/multiformats/go-multiaddr"
+	"github.com/multiformats/go-multistream"
 
 	"github.com/orthant/orthant/node/internal/files"
 )
@@ -38,6 +40,7 @@ const (
 	NotListening               // the host refused the connection
 	WrongSwarmKey              // something spoke, but no handshake followed
 	WrongPeer                  // a peer with another ID answered
+	Denied                     // the swarm keys agree, but one end does not take the other for a member
 	NoDescriptors              // this process could not open a socket
 )
 
@@ -48,6 +51,7 @@ type DialError struct {
 	Addr ma.Multiaddr
 	// Actual is the peer that answered, for WrongPeer.
 	Actual  peer.ID
+	reason  string // for Denied
 	refused bool
 	silent  []ma.Multiaddr // the addresses that gave no answer
 	cause   error
@@ -68,6 +72,8 @@ func (e *DialError) Error() string {
 		return fmt.Sprintf("the peer at %s has another ID, %s", e.Addr, e.Actual)
 	case WrongSwarmKey:
 		return fmt.Sprintf("%s accepts connections but fails the handshake: most likely the swarm keys differ, or only one side has one", e.Addr)
+	case Denied:
+		return e.reason
 	case NoDescriptors:
 		return "the process that dials is out of file descriptors; " + FixDescriptors
 	}
@@ -87,21 +93,28 @@ type failure struct {
 	addr   ma.Multiaddr
 	fault  Fault
 	actual peer.ID // for WrongPeer
+	reason string  // for Denied
 }
 
 func failureOf(addr ma.Multiaddr, err error) failure {
 	const refusedOnWindows = syscall.Errno(10061)
 	f := failure{addr: addr, fault: NoAnswer}
 	var mismatch sec.ErrPeerIDMismatch
+	var denial *Denial
 	switch {
 	case files.Exhausted(err):
 		f.fault = NoDescriptors
+	case errors.As(err, &denial):
+		f.fault, f.reason = Denied, denial.Reason
 	case IsRelayed(addr): // what went wrong may be the relay's fault
 	case errors.As(err, &mismatch):
 		f.fault, f.actual = WrongPeer, mismatch.Actual
 	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, refusedOnWindows):
 		f.fault = NotListening
 	case isTimeout(err):
+	case errors.Is(err, multistream.ErrNotSupported[protocol.ID]{}):
+		f.fault = Denied
+		f.reason = fmt.Sprintf("the peer at %s has the same swarm key, but only one of the two has a certificate; the other must join with a token from an admin's `orthant invite`", addr)
 	case strings.Contains(err.Error(), "failed to negotiate security protocol"): // libp2p has no type for it
 		f.fault = WrongSwarmKey
 	}
@@ -153,7 +166,7 @@ func (e evidence) explain(cause error) *DialError {
 	explained := &DialError{Fault: NoAddress, cause: cause}
 	note := func(f failure) {
 		if f.fault > explained.Fault {
-			explained.Fault, explained.Addr, explained.Actual = f.fault, f.addr, f.actual
+			explained.Fault, explained.Addr, explained.Actual, explained.reason = f.fault, f.addr, f.actual, f.reason
 		}
 	}
 	nothingToDial := errors.Is(cause, swarm.ErrNoAddresses) || errors.Is(cause, swarm.ErrNoGoodAddresses)

@@ -24,7 +24,6 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/muxer/yamux"
 	"github.com/libp2p/go-libp2p/p2p/net/connmgr"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
-	"github.com/libp2p/go-libp2p/p2p/security/noise"
 	quic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	ma "github.com/multiformats/go-multiaddr"
@@ -49,7 +48,9 @@ type Config struct {
 	Pool *Pool
 	// Reaches says whether a connection with a peer may exist. Nil allows all.
 	Reaches func(peer.ID) bool
-	Log     *slog.Logger
+	// Admit, if set, ends each handshake. It needs a SwarmKey, since QUIC would pass it by.
+	Admit Admitter
+	Log   *slog.Logger
 }
 
 // A Mesh is one peer's end of the network. Its methods may be called from any
@@ -142,7 +143,7 @@ func (m *Mesh) newHost() (host.Host, error) {
 			upgrader = u
 			return m.newTCP(u, r)
 		}),
-		libp2p.Security(noise.ID, noise.New),
+		security(m.config.Admit),
 		libp2p.Muxer(yamux.ID, &muxer),
 		libp2p.ResourceManager(resources),
 		libp2p.ConnectionManager(manager),

@@ -1,0 +1,162 @@
+// Package guard holds a peer's register, and lets only members in good standing connect. It asks for the
+// certificate in the handshake, so that no protocol can be reached without one.
+package guard
+
+import (
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/orthant/orthant/node/internal/authority"
+	"github.com/orthant/orthant/node/internal/mesh"
+)
+
+// Config describes a guard.
+type Config struct {
+	// Key is the state folder's.
+	Key      crypto.PrivKey
+	Register *authority.Register
+	// Save stores all entries, each after the one that it is under.
+	Save func(entries [][]byte) error
+	// Desk is where an admin's peer keeps its invitations.
+	Desk Desk
+	Log  *slog.Logger
+}
+
+// A Guard is safe for concurrent use, and may stand before several meshes.
+type Guard struct {
+	config Config
+	// changed wakes Serve.
+	changed chan struct{}
+
+	// writing orders the writes to disk, which take too long to be made under mu.
+	writing sync.Mutex
+	saved   int
+	// inviting is held from reading the invitations until their certificate is made.
+	inviting sync.Mutex
+
+	mu sync.Mutex
+	// mesh is the one that is served, if any.
+	mesh   *mesh.Mesh
+	issuer authority.Issuer
+	met    map[peer.ID]*acquaintance
+}
+
+// An acquaintance is a peer that has passed the handshake.
+type acquaintance struct {
+	// key is the one in whose name it connects.
+	key peer.ID
+	at  time.Time
+	// told is how many of the register's entries it has.
+	told int
+	// telling is closed when the update that is on its way has arrived or failed.
+	telling chan struct{}
+}
+
+// New returns a guard for a register that is on disk as it is.
+func New(config Config) (*Guard, error) {
+	self, err := peer.IDFromPrivateKey(config.Key)
+	return &Guard{
+		config: config, changed: make(chan struct{}, 1), saved: config.Register.Len(),
+		issuer: authority.Issuer{Register: config.Register, Key: config.Key, Self: self}, met: map[peer.ID]*acquaintance{},
+	}, err
+}
+
+// Fleet never changes.
+func (g *Guard) Fleet() authority.ID { return g.issuer.Fleet() }
+
+// Self describes the state folder's own key.
+func (g *Guard) Self() authority.Member { return g.Member(g.issuer.Self) }
+
+// Member describes a key, or the one whose deputy it is.
+func (g *Guard) Member(id peer.ID) authority.Member {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if met := g.met[id]; met != nil {
+		id = met.key
+	}
+	return g.issuer.Member(id)
+}
+
+// Members lists every key that has had a certificate.
+func (g *Guard) Members() []authority.Member {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.issuer.Members()
+}
+
+// UserOf is empty for a stranger.
+func (g *Guard) UserOf(id peer.ID) string { return g.Member(id).User }
+
+// IsAdmin is false of a key that has been revoked.
+func (g *Guard) IsAdmin(id peer.ID) bool { return g.Member(id).IsAdmin() }
+
+// IsHost is true of the machines and admins in good standing.
+func (g *Guard) IsHost(id peer.ID) bool { return g.Member(id).IsHost() }
+
+// Check says why a key may do nothing in the fleet, if that is so.
+func (g *Guard) Check(id peer.ID) error { return g.Member(id).Check() }
+
+// change adds to the register. What is new takes effect at once, even if it cannot be stored.
+func (g *Guard) change(add func(authority.Issuer) error) error {
+	g.mu.Lock()
+	before := g.issuer.Len()
+	err := add(g.issuer)
+	events := g.issuer.Events(before)
+	g.mu.Unlock()
+	if len(events) == 0 {
+		return err
+	}
+	for _, event := range events {
+		g.audit(event)
+	}
+	g.wake()
+	if err := g.Save(); err != nil {
+		g.config.Log.Warn("cannot save the list of members; it holds until the peer stops, and is then learned again from others", "cause", err)
+	}
+	return err
+}
+
+func (g *Guard) learn(source authority.Source, entries [][]byte) error {
+	return g.change(func(i authority.Issuer) error { return i.Add(source, entries...) })
+}
+
+func (g *Guard) wake() {
+	select {
+	case g.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Save stores the register, if it has grown since it was last stored.
+func (g *Guard) Save() error {
+	g.writing.Lock()
+	defer g.writing.Unlock()
+	g.mu.Lock()
+	entries := g.issuer.Since(0)
+	g.mu.Unlock()
+	if len(entries) == g.saved {
+		return nil
+	}
+	err := g.config.Save(entries)
+	if err == nil {
+		g.saved = len(entries)
+	}
+	return err
+}
+
+func (g *Guard) audit(event authority.Event) {
+	m := event.Member
+	attributes := []slog.Attr{slog.String("user", m.User), slog.String("by", event.By)}
+	if m.Key != "" {
+		attributes = append(attributes, slog.String("role", m.Role.Word()), slog.String("peer", m.Key.String()))
+	}
+	message, kind := "a member has joined", "joined"
+	if event.Revokes {
+		message, kind = "a member has been revoked", "revoked"
+	}
+	slog.New(g.config.Log.Handler().WithAttrs(append([]slog.Attr{slog.String("event", kind)}, attributes...))).Info(message)
+}

@@ -1,0 +1,195 @@
+package guard
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/orthant/orthant/node/internal/authority"
+	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/space"
+)
+
+const (
+	// maxCall bounds what a stranger can make a peer read and check: a certificate with its chain.
+	maxCall = 64 << 10
+	// maxUpdate holds a full register.
+	maxUpdate = 32 << 20
+	maxReason = 512
+)
+
+var errOtherFleet = errors.New("the two peers belong to different fleets")
+
+// Admit is the handshake of a member.
+func (g *Guard) Admit(ctx context.Context, conn mesh.Handshake) error {
+	if conn.Dialled {
+		return g.call(conn, &authority.Hello{})
+	}
+	return g.answer(ctx, conn)
+}
+
+// Redeem returns the handshake with which a peer that dials an invitation's issuer gets its certificate.
+func (g *Guard) Redeem(secret []byte, machineName string) mesh.Admitter {
+	return func(_ context.Context, conn mesh.Handshake) error {
+		return g.call(conn, &authority.Hello{Secret: secret, MachineName: machineName})
+	}
+}
+
+func (g *Guard) call(conn mesh.Handshake, ours *authority.Hello) error {
+	told, err := g.introduce(conn, ours)
+	if err != nil {
+		return err
+	}
+	theirs := &authority.Hello{}
+	if err := mesh.Receive(conn, theirs, maxUpdate); err != nil {
+		return err
+	}
+	if reason := theirs.GetRefusal(); reason != "" {
+		_ = g.learn(authority.FromAnyone, theirs.GetEntries()) // only a signed revocation is believed
+		return &mesh.Denial{Reason: space.Printable(reason[:min(len(reason), maxReason)])}
+	}
+	key, err := authority.Principal(conn.Remote, theirs.GetDeputy())
+	if err == nil {
+		err = g.examine(key, theirs)
+	}
+	if err != nil {
+		return noMember(err)
+	}
+	return g.settle(conn, key, told, bytes.Equal(ours.GetDigest(), theirs.GetDigest()))
+}
+
+func noMember(why error) error {
+	return &mesh.Denial{Reason: "the peer that answered is no member: " + why.Error()}
+}
+
+func (g *Guard) answer(ctx context.Context, conn mesh.Handshake) error {
+	theirs, ours := &authority.Hello{}, &authority.Hello{}
+	if err := mesh.Receive(conn, theirs, maxCall); err != nil {
+		return err
+	}
+	key, err := authority.Principal(conn.Remote, theirs.GetDeputy())
+	joins := len(theirs.GetSecret()) > 0 && authority.IDFrom(theirs.GetFleet()) == g.Fleet()
+	if err == nil && joins {
+		if err = g.redeem(theirs, key); err == nil {
+			// The newcomer may submit a job in its next breath.
+			g.Spread(ctx)
+		}
+	}
+	if err == nil {
+		err = g.examine(key, theirs)
+	}
+	if err != nil || joins {
+		ours.Entries = g.proof(key)
+	}
+	if err != nil {
+		g.config.Log.Debug("refused a connection", "peer", conn.Remote.String(), "reason", err)
+		ours.Refusal = err.Error()
+		if mesh.Send(conn, ours) == nil {
+			// Closing first could reset the connection before the reason is read.
+			_, _ = conn.Read(make([]byte, 1))
+		}
+		return err
+	}
+	told, err := g.introduce(conn, ours)
+	if err != nil {
+		return err
+	}
+	return g.settle(conn, key, told, bytes.Equal(ours.GetDigest(), theirs.GetDigest()))
+}
+
+func (g *Guard) proof(key peer.ID) [][]byte {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.issuer.Proof(key)
+}
+
+// introduce completes a hello, and sends it.
+func (g *Guard) introduce(conn mesh.Handshake, hello *authority.Hello) (told int, err error) {
+	if conn.Local != g.issuer.Self {
+		if hello.Deputy, err = authority.Deputize(g.config.Key, conn.Local); err != nil {
+			return 0, err
+		}
+	}
+	fleet := g.Fleet()
+	g.mu.Lock()
+	hello.Fleet, hello.Digest, told = fleet[:], g.issuer.Digest(), g.issuer.Len()
+	hello.Entries = slices.Concat(hello.GetEntries(), g.issuer.Chain(g.issuer.Self))
+	g.mu.Unlock()
+	return told, mesh.Send(conn, hello)
+}
+
+// examine says why the key behind a hello is no member.
+func (g *Guard) examine(key peer.ID, hello *authority.Hello) error {
+	if authority.IDFrom(hello.GetFleet()) != g.Fleet() {
+		return errOtherFleet
+	}
+	unsound := g.learn(authority.FromAnyone, hello.GetEntries())
+	err := g.Check(key)
+	if errors.Is(err, authority.ErrStranger) {
+		return cmp.Or(unsound, err)
+	}
+	return err
+}
+
+// settle brings two registers into agreement. Only then is the other peer's standing known.
+func (g *Guard) settle(conn mesh.Handshake, key peer.ID, told int, agree bool) (err error) {
+	if !agree {
+		if told, err = g.reconcile(conn, g.sourceOf(key), conn.Dialled); err != nil {
+			return err
+		}
+	}
+	if err := g.Check(key); err != nil {
+		return noMember(err)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.met[conn.Remote] = &acquaintance{key: key, at: time.Now(), told: told}
+	return nil
+}
+
+func (g *Guard) sourceOf(bringer peer.ID) authority.Source {
+	if g.IsHost(bringer) {
+		return authority.FromHost
+	}
+	return authority.FromAnyone
+}
+
+// reconcile is three messages: what the caller has; what it lacks, and what the other has; and what the other lacks.
+func (g *Guard) reconcile(conn io.ReadWriter, source authority.Source, calls bool) (told int, err error) {
+	theirs := &authority.Update{}
+	send := func(have, lacking bool) error {
+		ours := &authority.Update{}
+		g.mu.Lock()
+		if have {
+			ours.Have = g.issuer.IDs()
+		}
+		if lacking {
+			ours.Entries, told = g.issuer.Beyond(theirs.GetHave()), g.issuer.Len()
+		}
+		g.mu.Unlock()
+		return mesh.Send(conn, ours)
+	}
+	receive := func() error {
+		err := mesh.Receive(conn, theirs, maxUpdate)
+		if err == nil {
+			_ = g.learn(source, theirs.GetEntries()) // one bad entry does not spoil the others
+		}
+		return err
+	}
+	steps := []func() error{receive, func() error { return send(true, true) }, receive}
+	if calls {
+		steps = []func() error{func() error { return send(true, false) }, receive, func() error { return send(false, true) }}
+	}
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return 0, err
+		}
+	}
+	return told, nil
+}
