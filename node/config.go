@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -51,7 +52,8 @@ type Config struct {
 	Bootstrap []string
 	// SwarmKey closes the fleet. Nil means the one that Dir remembers, if any.
 	SwarmKey SwarmKey
-	// Join is a token from [Client.Invite]. It supplies Bootstrap and SwarmKey.
+	// Join is a token from [Client.Invite]. It supplies Bootstrap and SwarmKey. One from
+	// [Client.InviteMember] also gets Dir its certificate, unless it has done so already.
 	Join string
 	// LAN finds members on the local network by mDNS, and announces this one.
 	LAN bool
@@ -91,8 +93,9 @@ type Config struct {
 
 	// keyKnown means that a nil SwarmKey is an open fleet, whatever key Dir remembers.
 	keyKnown bool
-	// ownerKey, if set, stands in for the identity in Dir.
+	// ownerKey and enrolled, if set, stand in for the identity and the certificate in Dir.
 	ownerKey crypto.PrivKey
+	enrolled *enrolment
 }
 
 // DefaultDir returns the user's state folder for Orthant.
@@ -140,10 +143,13 @@ type settings struct {
 	folder           state.Folder
 	listen, announce []ma.Multiaddr
 	bootstrap, book  []peer.AddrInfo
-	startLists       peerLists // a reload changes them, so a running peer reads Node.lists
-	port             uint16    // to try first, when listen is empty
-	firstRun         bool      // the folder remembers no fleet
-	keepBook         bool      // a later release wrote the book, so it is not replaced
+	invited          invitation
+	// enrolment reads the folder at the first call, which comes after any token has been redeemed.
+	enrolment  func() (*enrolment, error)
+	startLists peerLists // a reload changes them, so a running peer reads Node.lists
+	port       uint16    // to try first, when listen is empty
+	firstRun   bool      // the folder remembers no fleet
+	keepBook   bool      // a later release wrote the book, so it is not replaced
 }
 
 // peerLists say whose work a peer takes, and where its own may go.
@@ -163,6 +169,7 @@ func (c Config) parse() (s settings, err error) {
 			return s, invalid(err)
 		}
 	}
+	s.enrolment = sync.OnceValues(s.openEnrolment)
 	return s, nil
 }
 
@@ -183,7 +190,9 @@ func (s *settings) parseFleet() (err error) {
 			return err
 		}
 	}
-	if slices.ContainsFunc(s.Bootstrap, func(text string) bool { return strings.Contains(text, tokenPrefix) && !strings.HasPrefix(text, "/") }) {
+	if slices.ContainsFunc(s.Bootstrap, func(text string) bool {
+		return (strings.Contains(text, tokenPrefix) || strings.Contains(text, secretTokenPrefix)) && !strings.HasPrefix(text, "/")
+	}) {
 		return errors.New("a token is not a bootstrap address; pass it with --join")
 	}
 	peers, err := parseEach("bootstrap address", s.Bootstrap, parsePeerAddr)
@@ -198,7 +207,7 @@ func (s *settings) parseFleet() (err error) {
 		if s.SwarmKey != nil && !slices.Equal(s.SwarmKey, invited.key) {
 			return errors.New("the token is for a fleet that does not have this swarm key; give only the token")
 		}
-		s.SwarmKey, peers = invited.key, append(peers, invited.peers...)
+		s.invited, s.SwarmKey, peers = invited, invited.key, append(peers, invited.peers...)
 	}
 	s.bootstrap = mergePeers(peers)
 	return nil

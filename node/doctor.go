@@ -27,6 +27,7 @@ const (
 	FindingNoAnswer     FindingKind = "no-answer"
 	FindingWrongID      FindingKind = "wrong-peer-id"
 	FindingWrongKey     FindingKind = "wrong-key"
+	FindingNoMember     FindingKind = "not-a-member"
 	FindingOtherAxes    FindingKind = "other-axes"
 	FindingNotDialable  FindingKind = "not-dialable"
 	FindingDuplicate    FindingKind = "duplicate-identity"
@@ -165,6 +166,8 @@ func dialFinding(p peer.AddrInfo, err error) Finding {
 		finding.Kind, finding.Fix = FindingNotListening, "start `orthant node` there, or use the port that it printed"
 	case mesh.WrongPeer:
 		finding.Kind, finding.Fix = FindingWrongID, fmt.Sprintf("if that peer is the one you mean, use %s/p2p/%s", dial.Addr, dial.Actual)
+	case mesh.Denied:
+		finding.Kind, finding.Fix = FindingNoMember, "join with a token from an admin's `orthant invite`"
 	case mesh.WrongSwarmKey:
 		finding.Kind, finding.Fix = FindingWrongKey, "use the same --swarm-key on both sides, or join with a token from `orthant invite`"
 	}

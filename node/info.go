@@ -46,6 +46,8 @@ type Info struct {
 	Traffic Traffic  `json:"traffic"`
 	// Edition is the newest format of jobs that the peer reads. The first release gives 0.
 	Edition int `json:"edition"`
+	// Member is the peer's certificate, in a fleet with an authority.
+	Member *Member `json:"member,omitempty"`
 }
 
 // Traffic counts what a peer has exchanged since it started.
@@ -83,8 +85,12 @@ func (n *Node) info(ctx context.Context, _ struct{}) (Info, error) {
 	if n.role != roleTestbedPeer {
 		trusted = n.trusted()
 	}
+	var member *Member
+	if n.hasAuthority() {
+		member = new(newMember(n.guard.Self()))
+	}
 	return Info{
-		ID: n.ID(), Name: machine.Name, Addrs: n.Addrs(),
+		Member: member, ID: n.ID(), Name: machine.Name, Addrs: n.Addrs(),
 		Capacity: machine.Capacity, Free: machine.Free, Labels: machine.Labels,
 		Axes: table.Axes, Joined: n.standing.hasJoined(), Fleet: table.Fleet,
 		Closed: n.closedFleet(), Testnet: n.testbed != nil,
@@ -107,9 +113,21 @@ func (c *Client) Invite(ctx context.Context) (string, error) {
 }
 
 func (n *Node) invite(ctx context.Context, _ struct{}) (string, error) {
-	peers, err := n.neighbours(ctx)
+	if n.hasAuthority() {
+		return "", invalidf("this fleet has named members, so say whom the token is for: --user NAME, --machine or --admin NAME")
+	}
+	peers, err := n.waysIn(ctx)
 	if err != nil {
 		return "", err
+	}
+	return invitation{key: n.settings.SwarmKey, peers: peers}.token(), nil
+}
+
+// waysIn returns the peers that a token names, this one first.
+func (n *Node) waysIn(ctx context.Context) ([]peer.AddrInfo, error) {
+	peers, err := n.neighbours(ctx)
+	if err != nil {
+		return nil, err
 	}
 	if !n.role.transient() {
 		peers = slices.Insert(peers, 0, n.self())
@@ -119,13 +137,13 @@ func (n *Node) invite(ctx context.Context, _ struct{}) (string, error) {
 		peers = outside
 	}
 	if len(peers) == 0 {
-		return "", invalidf("there is no fleet to invite to; start a peer with `orthant node`")
+		return nil, invalidf("there is no fleet to invite to; start a peer with `orthant node`")
 	}
 	peers = peers[:min(len(peers), invitedPeers)]
 	for i := range peers {
 		peers[i].Addrs = peers[i].Addrs[:min(len(peers[i].Addrs), invitedAddrsEach)]
 	}
-	return invitation{key: n.settings.SwarmKey, peers: peers}.token(), nil
+	return peers, nil
 }
 
 // neighbours returns members that were alive lately, those with an address of

@@ -159,7 +159,7 @@ type JobStatus struct {
 	ID string `json:"job"`
 	// Name is the job's name, or else its command.
 	Name string `json:"name,omitempty"`
-	// User is the submitter's peer ID.
+	// User is the submitter's name or, where it has none, its peer ID.
 	User   string `json:"user"`
 	State  State  `json:"state"`
 	Policy string `json:"policy"`

@@ -15,7 +15,8 @@ const cancelPatience = 25 * time.Second
 
 // Submit returns a job's ID once its request manager has stored it and its
 // inputs. The job then goes on for as long as most of its keepers run, and is resumed
-// when they restart; a transient node cancels its jobs when it closes.
+// when they restart. A transient node cancels its jobs when it closes, except
+// in a fleet with an authority, where it hands each to a machine.
 func (c *Client) Submit(ctx context.Context, job Job) (id string, err error) {
 	return c.submit(ctx, job, true)
 }

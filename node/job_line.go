@@ -28,6 +28,7 @@ type line struct {
 	// key and fleet are as readFolder found them. With no key there is no visitor.
 	key        crypto.PrivKey
 	fleet      memory
+	enrolled   *enrolment
 	folderRead bool
 
 	visitor  *Node
@@ -43,8 +44,9 @@ func (l *line) readFolder() {
 		return
 	}
 	l.folderRead = true
-	if _, fleet, err := openMemory(Config{Dir: string(folder)}); err == nil {
+	if s, fleet, err := openMemory(Config{Dir: string(folder)}); err == nil {
 		l.fleet = fleet
+		l.enrolled, _ = s.enrolment()
 		l.key, _ = folder.Identity() // The command then depends on the peer, which has the key.
 	}
 }
@@ -142,7 +144,7 @@ func (l *line) startVisitor(ctx context.Context) (*Node, error) {
 	for _, keeper := range l.keepers {
 		keepers = append(keepers, keeper.AddrInfo())
 	}
-	lazy := settings{Config: Config{Dir: dir, Transient: true, Lazy: true, Trust: idTexts(l.fleet.Trust), ownerKey: l.key}}
+	lazy := settings{Config: Config{Dir: dir, Transient: true, Lazy: true, Trust: idTexts(l.fleet.Trust), ownerKey: l.key, enrolled: l.enrolled}}
 	visitor, err := start(ctx, lazy.visiting(l.fleet.SwarmKey, l.fleet.others(keepers...)), roleVisitor, nil)
 	if err != nil {
 		os.RemoveAll(dir)

@@ -67,8 +67,12 @@ func (n *Node) serveJobs(context.Context) error {
 			return err
 		}
 	}
+	var pickHost func(context.Context) (peer.AddrInfo, error)
+	if n.hasAuthority() && n.role == roleVisitor {
+		pickHost = n.pickHost
+	}
 	control.Serve(local, n.tiers.requests, control.Config{
-		Folder: folder, TakesJobs: !n.role.transient(), OwnerKey: n.ownerKey, FindPeer: n.findRequestManager,
+		Folder: folder, TakesJobs: !n.role.transient(), OwnerKey: n.ownerKey, FindPeer: n.findRequestManager, PickHost: pickHost,
 		Owner: n.owner, AllowsMembers: n.allowsMembers, Draining: n.draining.Load,
 		Login: n.logins.find,
 		Trust: func() (bool, []peer.ID) { return n.closedFleet(), n.trusted() },

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"math"
 	"os"
 	"path/filepath"
@@ -59,7 +60,7 @@ func newJobStatus(s *wire.Summary) JobStatus {
 		Submitted: time.Unix(0, s.GetSubmittedUnixNanos()), Seconds: seconds(s.GetElapsedNanos()),
 		Counts:  Counts{int(s.GetQueued()), int(s.GetRunning()), int(s.GetDone()), int(s.GetFailed()), int(s.GetCancelled())},
 		Problem: s.GetProblem(), Subtasks: []SubtaskStatus{},
-		User: peer.ID(s.GetSubmitter()).String(), Keepers: newKeepers(s),
+		User: cmp.Or(s.GetUser(), peer.ID(s.GetSubmitter()).String()), Keepers: newKeepers(s),
 	}
 	for _, aside := range s.GetSetAside() {
 		status.SetAside = append(status.SetAside, SetAside{

@@ -42,7 +42,7 @@ func (n *Node) meshConfig() mesh.Config {
 	s := n.settings
 	beyondLoopback := func(addr ma.Multiaddr) bool { return !manet.IsIPLoopback(addr) }
 	config := mesh.Config{
-		Key: n.ownerKey, SwarmKey: pnet.PSK(s.SwarmKey), Announce: s.announce, Log: n.log,
+		Key: n.ownerKey, SwarmKey: pnet.PSK(s.SwarmKey), Admit: admitterOf(n.guard), Announce: s.announce, Log: n.log,
 		Exposed: len(s.listen) == 0 || slices.ContainsFunc(s.listen, beyondLoopback),
 	}
 	if n.testbed != nil {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/orthant/orthant/node/internal/federation"
 	"github.com/orthant/orthant/node/internal/gossip"
+	"github.com/orthant/orthant/node/internal/guard"
 	"github.com/orthant/orthant/node/internal/membership"
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/node/internal/rpc"
@@ -58,6 +59,7 @@ type Node struct {
 	owner    peer.ID
 
 	resources *resources
+	guard     *guard.Guard // nil in a fleet with no authority
 	mesh      *mesh.Mesh
 	member    *membership.Member
 	gossip    *gossip.Router
@@ -103,6 +105,7 @@ func start(ctx context.Context, config Config, as role, testbed *Testbed) (*Node
 	steps := []func(context.Context) error{
 		n.openFolder,
 		n.describeMachine,
+		n.catchUp,
 		n.startMesh,
 		n.signFolder,
 		n.newMember,
@@ -113,6 +116,7 @@ func start(ctx context.Context, config Config, as role, testbed *Testbed) (*Node
 		n.serveJobs,
 		n.join,
 		n.resumeJobs,
+		n.serveRegister,
 		n.serveSocket,
 		n.serveLogins,
 		n.serveHTTP,
@@ -150,9 +154,17 @@ func (n *Node) openFolder(ctx context.Context) (err error) {
 		return err
 	}
 	if n.role == rolePeer {
+		if err := n.settings.redeem(ctx); err != nil {
+			return err
+		}
 		if err := n.recallFleet(); err != nil {
 			return invalid(err)
 		}
+	} else if err := n.settings.redeemInPassing(ctx); err != nil {
+		return err
+	}
+	if err := n.openCertificate(); err != nil {
+		return err
 	}
 	if n.lists.Load().allowMembers && !n.closedFleet() && !n.role.transient() {
 		return invalidf("allowing members needs a swarm key, or anyone could run commands here; make one with `orthant keygen`, or allow peer IDs")
@@ -165,6 +177,9 @@ func (n *Node) serveMethods(context.Context) error {
 	serveToLogins(n, linksMethod, n.links)
 	serveToLogins(n, infoMethod, n.info)
 	serveLocally(n, inviteMethod, n.invite)
+	serveLocally(n, inviteMemberMethod, n.inviteMember)
+	serveToLogins(n, membersMethod, n.members)
+	serveLocally(n, revokeMethod, n.revoke)
 	serveLocally(n, reachMethod, n.checkReach)
 	serveLocally(n, controlMethod, n.control)
 	return nil
@@ -187,6 +202,9 @@ func (n *Node) serveSocket(context.Context) error {
 }
 
 func (n *Node) openSelf(ctx context.Context, p protocol.ID) (mesh.Stream, error) {
+	if err := n.checkStanding(); err != nil {
+		return nil, err
+	}
 	s, err := n.mesh.Open(ctx, peer.AddrInfo{ID: n.mesh.ID()}, p)
 	if err != nil {
 		return nil, unreachable(err)
@@ -205,7 +223,7 @@ func (n *Node) Addrs() []string { return fullAddrs(n.self()) }
 func (n *Node) self() peer.AddrInfo { return peer.AddrInfo{ID: n.mesh.ID(), Addrs: n.mesh.Addrs()} }
 
 // Failed yields an error if the peer can never join: the fleet that it was
-// pointed at has other axes. The peer should then be closed.
+// pointed at has other axes, or has revoked it. The peer should then be closed.
 func (n *Node) Failed() <-chan error { return n.standing.failed }
 
 // closedFleet reports whether only holders of a swarm key can connect.
@@ -213,6 +231,9 @@ func (n *Node) closedFleet() bool { return n.settings.SwarmKey != nil }
 
 // allows reports whether the owner lets a submitter's work run here.
 func (n *Node) allows(submitter peer.ID) bool {
+	if n.hasAuthority() {
+		return n.allowsCertified(submitter)
+	}
 	return submitter == n.owner || n.allowsMembers() || n.allowsLogin(submitter) || slices.Contains(n.lists.Load().allow, submitter)
 }
 

@@ -124,6 +124,9 @@ func openMemory(config Config) (s settings, m memory, err error) {
 	if m.book, err = s.folder.Book(); err != nil {
 		s.Log.Warn("going on without the saved peers", "cause", err)
 	}
+	if membership, _ := s.folder.Membership(); membership != nil && slices.Equal(membership.SwarmKey, m.SwarmKey) { // the node explains a damaged one
+		m.book = mergePeers(slices.Concat(m.book, membership.Hosts))
+	}
 	if holder, elsewhere := holderElsewhere(s.folder); elsewhere {
 		m.elsewhere = &holder
 	}

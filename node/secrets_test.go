@@ -80,7 +80,7 @@ func TestToken(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		strings.Replace(firstToken, "H", "h", 1):                         "mistyped",
-		strings.Replace(firstToken, "1", "2", 1):                         "same release",
+		strings.Replace(firstToken, "1", "3", 1):                         "same release",
 		firstToken + strings.Repeat(" ", maxTokenSize+1-len(firstToken)): "limit of 16384",
 	} {
 		_, err := parseToken(text)
@@ -96,7 +96,7 @@ func FuzzToken(f *testing.F) {
 	raw, _ := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(firstToken, tokenPrefix))
 	f.Add(raw[:len(raw)-4])
 	f.Fuzz(func(t *testing.T, body []byte) {
-		inv, err := parseToken(sealToken(body)) // with a right checksum, to get past it
+		inv, err := parseToken(sealToken(tokenPrefix, body)) // with a right checksum, to get past it
 		if err != nil {
 			wantFailure(t, err, ErrInvalid)
 		} else if again, err := parseToken(inv.token()); err != nil || again.token() != inv.token() {

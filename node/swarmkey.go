@@ -60,7 +60,7 @@ func decodeSwarmKey(words []string) (key SwarmKey, err error) {
 	switch {
 	case len(words) == 0:
 		return nil, errors.New("it is empty, so the key is missing")
-	case len(words) == 1 && strings.HasPrefix(words[0], tokenPrefix):
+	case len(words) == 1 && looksLikeToken(words[0]):
 		return nil, errors.New("it holds a token, which goes with --join")
 	case header < 0 && (len(words) != 1 || len(words[0]) != hex.EncodedLen(swarmKeySize)):
 		return nil, fmt.Errorf("the line %s is missing", swarmKeyHeader)

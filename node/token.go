@@ -12,26 +12,34 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
+	"github.com/orthant/orthant/node/internal/authority"
 	"github.com/orthant/orthant/node/internal/mesh"
 )
 
 const (
 	tokenFamily = "orthant"
-	// tokenPrefix ends in the format's version.
-	tokenPrefix  = tokenFamily + "1."
-	maxTokenSize = 16 << 10
+	// The prefixes end in the format's version. The second is for a fleet with an authority.
+	tokenPrefix       = tokenFamily + "1."
+	secretTokenPrefix = tokenFamily + "2."
+	maxTokenSize      = 16 << 10
 )
 
 // An invitation is what a token holds. The token is the prefix, then in
 // base64url: a frame with the swarm key; for each peer a frame with its ID, one
-// with each address, and an empty one; and the CRC-32 of all that.
+// with each address, and an empty one; and the CRC-32 of all that. In version 2
+// frames with the fleet's ID and the secret follow the key, and the first peer is the issuer.
 type invitation struct {
-	key   SwarmKey
-	peers []peer.AddrInfo
+	key    SwarmKey
+	peers  []peer.AddrInfo
+	fleet  authority.ID
+	secret []byte
 }
 
 func (inv invitation) token() string {
-	frames := [][]byte{inv.key}
+	prefix, frames := tokenPrefix, [][]byte{inv.key}
+	if inv.secret != nil {
+		prefix, frames = secretTokenPrefix, append(frames, inv.fleet[:], inv.secret)
+	}
 	for _, p := range inv.peers {
 		frames = append(frames, []byte(p.ID))
 		for _, addr := range p.Addrs {
@@ -43,12 +51,12 @@ func (inv invitation) token() string {
 	for _, frame := range frames {
 		_ = mesh.WriteFrame(&body, frame) // a buffer takes everything
 	}
-	return sealToken(body.Bytes())
+	return sealToken(prefix, body.Bytes())
 }
 
-func sealToken(body []byte) string {
+func sealToken(prefix string, body []byte) string {
 	summed := binary.BigEndian.AppendUint32(slices.Clip(body), crc32.ChecksumIEEE(body))
-	return tokenPrefix + base64.RawURLEncoding.EncodeToString(summed)
+	return prefix + base64.RawURLEncoding.EncodeToString(summed)
 }
 
 // parseToken forgives what mail and chat do to a long word. Its errors never
@@ -58,21 +66,24 @@ func parseToken(token string) (invitation, error) {
 		return invitation{}, invalidf("the token is over the limit of %d bytes; get one from `orthant invite`", maxTokenSize)
 	}
 	token = strings.Trim(strings.Join(strings.Fields(token), ""), "\ufeff\"'`")
-	encoded, current := strings.CutPrefix(token, tokenPrefix)
-	if !current {
+	if !looksLikeToken(token) {
 		if rest, ours := strings.CutPrefix(token, tokenFamily); ours && strings.IndexAny(rest, "123456789") == 0 {
 			return invitation{}, invalidf("the token is in a format that this release does not read; use the same release on both machines")
 		}
 		return invitation{}, invalidf("not a token: one starts with %q; get it from `orthant invite` on a member of the fleet", tokenPrefix)
 	}
-	inv, err := decodeInvitation(encoded)
+	inv, err := decodeInvitation(token[len(tokenPrefix):], strings.HasPrefix(token, secretTokenPrefix))
 	if err != nil {
-		return invitation{}, invalidf("the token is cut short or mistyped (%w); copy the whole of it again", err)
+		return invitation{}, invalidf("the token is cut short, mistyped or altered (%w); copy the whole of it again", err)
 	}
 	return inv, nil
 }
 
-func decodeInvitation(encoded string) (inv invitation, err error) {
+func looksLikeToken(text string) bool {
+	return strings.HasPrefix(text, tokenPrefix) || strings.HasPrefix(text, secretTokenPrefix)
+}
+
+func decodeInvitation(encoded string, hasSecret bool) (inv invitation, err error) {
 	raw, err := base64.RawURLEncoding.DecodeString(encoded)
 	end := len(raw) - crc32.Size
 	if err != nil || end < 0 || crc32.ChecksumIEEE(raw[:end]) != binary.BigEndian.Uint32(raw[end:]) {
@@ -81,6 +92,13 @@ func decodeInvitation(encoded string) (inv invitation, err error) {
 	body := bytes.NewReader(raw[:end])
 	if inv.key, err = mesh.ReadFrame(body, swarmKeySize); err != nil || inv.key != nil && len(inv.key) != swarmKeySize {
 		return inv, errors.New("its swarm key is malformed")
+	}
+	if hasSecret {
+		fleet, _ := mesh.ReadFrame(body, maxTokenSize) // what is missing is empty
+		inv.secret, _ = mesh.ReadFrame(body, maxTokenSize)
+		if inv.fleet = authority.IDFrom(fleet); inv.key == nil || inv.secret == nil || inv.fleet == (authority.ID{}) {
+			return inv, errors.New("its secret is malformed")
+		}
 	}
 	for body.Len() > 0 || len(inv.peers) == 0 {
 		p, err := readInvitedPeer(body)

@@ -1,19 +1,151 @@
 package node
 
 import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/jobs/base"
 )
 
+// expelAgainAfter is the time between looks for the work of revoked members, while some is left.
+const expelAgainAfter = time.Second
+
 // hasAuthority reports whether the fleet was made with [Init]. It is known once the folder is open.
-func (n *Node) hasAuthority() bool { return n.users() != nil }
+func (n *Node) hasAuthority() bool { return n.guard != nil }
 
 // users is nil in a fleet with no authority.
-func (n *Node) users() base.Users { return nil }
+func (n *Node) users() base.Users {
+	if !n.hasAuthority() {
+		return nil
+	}
+	return n.guard
+}
+
+// openCertificate comes once the swarm key is known. A token that the folder has not used is redeemed first.
+func (n *Node) openCertificate() (err error) {
+	s := &n.settings
+	if n.testbed != nil {
+		return nil
+	}
+	if n.guard, err = s.guardOf(s.keysToTry()[0]); n.guard == nil {
+		return err
+	}
+	if hosts := s.hostsOf(s.keysToTry()[0]); n.role == roleVisitor && s.Join != "" {
+		s.bootstrap = mergePeers(slices.Concat(s.bootstrap, hosts))
+	} else if n.role == rolePeer && len(s.book) == 0 {
+		s.book = hosts
+	}
+	return nil
+}
+
+// catchUp hears of the revocations that a host has missed, before anybody can bring it work.
+func (n *Node) catchUp(ctx context.Context) error {
+	if !n.hasAuthority() || n.role != rolePeer {
+		return nil
+	}
+	hosts := slices.DeleteFunc(mergePeers(slices.Concat(n.settings.bootstrap, n.settings.book)), func(p peer.AddrInfo) bool {
+		return p.ID == n.owner || !n.guard.IsHost(p.ID)
+	})
+	if len(hosts) == 0 {
+		return nil
+	}
+	caller, err := n.settings.transientMesh(n.settings.SwarmKey)
+	if err != nil {
+		return err
+	}
+	defer caller.Close()
+	silent := connectAny(ctx, caller, hosts)
+	if err := n.checkStanding(); err != nil {
+		return err
+	}
+	if silent != nil && ctx.Err() == nil {
+		n.log.Warn("no other machine answers, so this one goes by the revocations that it knows until it meets one", "cause", silent)
+	}
+	return nil
+}
+
+// checkStanding fails once this folder's certificate is known to be revoked.
+func (n *Node) checkStanding() error {
+	if !n.hasAuthority() {
+		return nil
+	}
+	if err := n.guard.Self().Check(); err != nil {
+		return invalid(err)
+	}
+	return nil
+}
+
+// serveRegister comes after the tiers, whose work it ends when its user is revoked.
+func (n *Node) serveRegister(context.Context) error {
+	if !n.hasAuthority() {
+		return nil
+	}
+	changed := make(chan struct{}, 1)
+	changed <- struct{}{}
+	n.guard.Serve(n.mesh, func() { signal(changed, struct{}{}) })
+	n.tasks.Go(func() {
+		for {
+			select {
+			case <-changed:
+			case <-n.ctx.Done():
+				return
+			}
+			if err := n.checkStanding(); err != nil {
+				signal(n.standing.failed, err)
+			}
+			// The second look finds what was let in just before the change.
+			for looks := 0; n.expel() || looks == 0; looks++ {
+				select {
+				case <-changed:
+				case <-time.After(expelAgainAfter):
+				case <-n.ctx.Done():
+					return
+				}
+			}
+		}
+	})
+	return nil
+}
+
+// expel ends the work of revoked members, and reports whether some may be left.
+func (n *Node) expel() (left bool) {
+	revoked := func(submitter peer.ID) bool { return n.guard.Member(submitter).RevokedBy != "" }
+	if n.tiers.worker != nil {
+		n.tiers.worker.Expel(revoked)
+	}
+	return !n.role.transient() && n.tiers.requests.Expel(revoked)
+}
+
+// allowsCertified is allows in a fleet with an authority. A host takes every member's work, unless --allow names some.
+func (n *Node) allowsCertified(submitter peer.ID) bool {
+	self, other, lists := n.guard.Self(), n.guard.Member(submitter), n.lists.Load()
+	switch {
+	case other.Check() != nil:
+		return false
+	case other.User == self.User:
+		return true
+	case !self.IsHost():
+		return false
+	}
+	return lists.allowMembers || len(lists.allow) == 0 || slices.ContainsFunc(lists.allow, func(id peer.ID) bool { return n.guard.UserOf(id) == other.User })
+}
 
 // checkVouches says why this peer cannot speak for its machine's logins, if it cannot.
-func (n *Node) checkVouches() error { return nil }
+func (n *Node) checkVouches() error {
+	if n.hasAuthority() && !n.guard.Self().Logins {
+		return errors.New("this peer may not speak for its machine's logins; have it join with a token from `orthant invite --machine --logins`")
+	}
+	return nil
+}
 
 // vouch makes a key known to the fleet as that of one of this machine's logins. It costs little after the first time.
-func (n *Node) vouch(login string, key peer.ID) error { return nil }
+func (n *Node) vouch(login string, key peer.ID) error {
+	if !n.hasAuthority() {
+		return nil
+	}
+	return n.guard.Vouch(n.ctx, login, key)
+}

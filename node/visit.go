@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -21,11 +22,19 @@ const dialPatience = 4 * time.Second
 // transientMesh has a throwaway identity, so that it cannot be taken for the
 // peer that runs on the same folder.
 func (s settings) transientMesh(swarmKey SwarmKey) (*mesh.Mesh, error) {
+	g, err := s.guardOf(swarmKey)
+	if err != nil {
+		return nil, err
+	}
+	return newTransientMesh(swarmKey, admitterOf(g), s.Log)
+}
+
+func newTransientMesh(swarmKey SwarmKey, admit mesh.Admitter, log *slog.Logger) (*mesh.Mesh, error) {
 	key, err := state.NewKey()
 	if err != nil {
 		return nil, err
 	}
-	return mesh.New(mesh.Config{Key: key, SwarmKey: pnet.PSK(swarmKey), Log: s.Log})
+	return mesh.New(mesh.Config{Key: key, SwarmKey: pnet.PSK(swarmKey), Admit: admit, Log: log})
 }
 
 // visit connects a visitor to its fleet.
@@ -37,7 +46,11 @@ func (n *Node) visit(ctx context.Context) (err error) {
 		n.preferConnected()
 	}
 	if err != nil {
-		return err
+		return cmp.Or(n.checkStanding(), err)
+	}
+	// Only now is it certain which fleet this is.
+	if n.guard, err = s.guardOf(s.SwarmKey); err != nil {
+		return errors.Join(err, n.mesh.Close())
 	}
 	n.borrowTrust(ctx)
 	return nil

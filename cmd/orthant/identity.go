@@ -37,31 +37,6 @@ func newKeygenCommand(a *app) *cobra.Command {
 	}
 }
 
-func newInviteCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:   "invite",
-		Short: "Print a token with which another machine joins",
-		Long: `Print a token with which another machine joins. It holds the addresses of several
-peers and the swarm key, so keep it as secret as the key.`,
-		Example: "  orthant invite > token.txt",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			peer, err := node.Connect(cmd.Context(), a.dir)
-			if err != nil {
-				return err
-			}
-			token, err := peer.Invite(cmd.Context())
-			if err != nil {
-				return err
-			}
-			if isTerminal(a.stdout) {
-				defer a.notef("on the other machine: orthant node --join TOKEN, with the line above as TOKEN")
-			}
-			return a.printValue("token", token, token+"\n")
-		},
-	}
-}
-
 // printValue prints a result that is one value: as text, or under a key in JSON.
 func (a *app) printValue(key, value, text string) error {
 	if a.json {

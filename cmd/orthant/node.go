@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/kballard/go-shellquote"
@@ -122,6 +123,16 @@ func (a *app) noteLostSettings() {
 	}
 }
 
+func whoseWork(role node.Role, allow []string) string {
+	switch {
+	case role == node.RoleUser:
+		return "only that user's commands"
+	case len(allow) > 0 && !slices.Contains(allow, node.AllowMembers):
+		return "the commands of the members that --allow names"
+	}
+	return "every member's commands"
+}
+
 func (a *app) printListening(ctx context.Context, peer *node.Node, config node.Config) error {
 	addrs := peer.Addrs()
 	if a.json {
@@ -137,6 +148,13 @@ func (a *app) printListening(ctx context.Context, peer *node.Node, config node.C
 	a.printf("%s is up, with %s", info.Name, format.Machine(info.Capacity))
 	for _, addr := range addrs {
 		a.printf("  %s", addr)
+	}
+	if member := info.Member; member != nil {
+		a.printf("It is the %s %s, and runs %s.", member.Role, member.Name, whoseWork(member.Role, config.Allow))
+		if member.Role == node.RoleAdmin {
+			a.printf("Others join with a token from `%[1]s --machine` or `%[1]s --user NAME`.", a.onFolder("invite"))
+		}
+		return nil
 	}
 	if len(config.Allow) == 0 {
 		a.printf("It runs only your own commands; --allow lets others use it.")

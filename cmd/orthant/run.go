@@ -119,13 +119,13 @@ func (a *app) submit(ctx context.Context, job node.Job, options *runOptions, sin
 		return notStarted{err}
 	}
 	defer fleet.close()
-	if options.detach && fleet.transient && job.Via == "" && !options.dryRun {
+	if options.detach && job.Via == "" && !options.dryRun && fleet.endsWithCommand(ctx) {
 		return usageErrorf("--detach needs a peer to keep the job; start one with `orthant node`, or name one with --via")
 	}
 	if job.Via == "" {
 		a.noteIfAlone(fleet)
 	}
-	if job.Via == "" && fleet.transient && job.Keepers > 1 {
+	if job.Via == "" && job.Keepers > 1 && fleet.endsWithCommand(ctx) {
 		a.notef("note: with no peer and no --via, the job has 1 keeper, not %d, and ends with this command", job.Keepers)
 	}
 	switch {

@@ -115,6 +115,7 @@ func (a *app) visitRecalled(ctx context.Context, given node.Config, recalled nod
 		err = fmt.Errorf("%w\nno peer runs on %s here, and none of the members that it remembers answers; try again later, "+
 			"name a member with --join or --bootstrap, or have this machine do the work: start its peer with `orthant node`", err, a.dir)
 	case err != nil || recalled.Foreign:
+	case fleet.role(ctx) == node.RoleUser: // A user is not expected to run a peer.
 	case recalled.PeerHost != "":
 		a.notef("using the fleet that %s remembers; its peer was last started on %s, and this machine takes no work", a.dir, recalled.PeerHost)
 	default:
@@ -134,6 +135,19 @@ func (a *app) startTransient(ctx context.Context, config node.Config) (*session,
 			a.log.Warn("could not close cleanly", "cause", err)
 		}
 	}}, nil
+}
+
+// endsWithCommand reports whether a job with no --via is led by this process. In a fleet with an authority a machine takes it.
+func (s *session) endsWithCommand(ctx context.Context) bool {
+	return s.transient && (s.alone || s.role(ctx) == "")
+}
+
+// role is empty in a fleet with no authority.
+func (s *session) role(ctx context.Context) node.Role {
+	if info, _ := s.Info(ctx); info.Member != nil { // If it fails, so does the next call.
+		return info.Member.Role
+	}
+	return ""
 }
 
 func (a *app) noteIfAlone(fleet *session) {

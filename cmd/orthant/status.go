@@ -67,7 +67,11 @@ func (a *app) printBrief(ctx context.Context, fleet *session, id string) error {
 }
 
 func (a *app) printStatus(status node.JobStatus, all bool) error {
-	a.printf("job %s: %s", status.ID, status.Name)
+	if format.IsNamed(status.User) {
+		a.printf("job %s of %s: %s", status.ID, status.User, status.Name)
+	} else {
+		a.printf("job %s: %s", status.ID, status.Name)
+	}
 	a.printf("%s after %s: %s", status.State, format.Seconds(status.Seconds), format.Outcome(status))
 	a.printf("%s", format.Keepers(status))
 	if status.Problem != "" {
@@ -194,7 +198,7 @@ func (a *app) printJobs(list node.FleetJobs, wholeFleet bool) error {
 		if job.Via {
 			state += " (last seen)"
 		}
-		t.Row(columns(job.ID, format.Peer("", job.User), state, job.Submitted.Local().Format(time.DateTime),
+		t.Row(columns(job.ID, format.User(job.User), state, job.Submitted.Local().Format(time.DateTime),
 			format.Seconds(job.Seconds), format.Counts(job.Counts), job.Name)...)
 	}
 	err := t.Flush()

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/orthant/orthant/space"
 )
 
@@ -47,6 +49,20 @@ func Peer(name, id string) string {
 		id = "…" + id[len(id)-shown:]
 	}
 	return cmp.Or(name, id, "-")
+}
+
+// IsNamed tells a user's name from the peer ID that stands for a user in a fleet with no names.
+func IsNamed(user string) bool {
+	_, notID := peer.Decode(user)
+	return notID != nil && user != ""
+}
+
+// User writes a name whole, and the end of an ID.
+func User(user string) string {
+	if IsNamed(user) {
+		return user
+	}
+	return Peer("", user)
 }
 
 // Machine writes "cpu=8 mem=32GiB disk=1TB", with gpu if there is one.

@@ -106,6 +106,11 @@ func (p *Peer) CheckLeader(j *spec.Job, from peer.ID, rosters []*wire.Signed) (*
 
 // CheckTakes says how to mend a refusal.
 func (p *Peer) CheckTakes(submitter peer.ID) error {
+	if p.Users != nil {
+		if err := p.Users.Check(submitter); err != nil {
+			return err
+		}
+	}
 	if !p.Takes(submitter) {
 		return errors.New("it takes no work from this submitter; start it with --allow " + submitter.String())
 	}

@@ -9,6 +9,8 @@ type Users interface {
 	// IsAdmin and IsHost are false of a key that has been revoked. A host is a machine or an admin, and may hold any user's work.
 	IsAdmin(peer.ID) bool
 	IsHost(peer.ID) bool
+	// Check says why a key is no member, if it is none.
+	Check(peer.ID) error
 }
 
 // UserOf names the user of a submitter's key. With no authority each key is a user, named by its ID.

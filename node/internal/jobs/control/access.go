@@ -18,13 +18,24 @@ func (s *server) refuse(cause error) error {
 
 // mayUse reports whether a user may see, cancel and retry a job that this peer holds.
 func (s *server) mayUse(user peer.ID, job *wire.Summary) bool {
-	return user == s.config.Owner || s.config.AllowsMembers() || user == peer.ID(job.GetSubmitter()) ||
+	submitter := peer.ID(job.GetSubmitter())
+	mayUseAll := s.config.AllowsMembers()
+	if users := s.peer.Users; users != nil {
+		if users.Check(user) != nil {
+			return false
+		}
+		mayUseAll = users.IsAdmin(user)
+	}
+	return mayUseAll || user == s.config.Owner || user == submitter || s.peer.UserOf(user) == s.peer.UserOf(submitter) ||
 		slices.ContainsFunc(job.GetKeepers(), func(k *wire.Keeper) bool { return peer.ID(k.GetPeer().GetId()) == user })
 }
 
 // believes reports whether a peer that a lookup found may be asked about a job, which may be nil.
 // In an open fleet a stranger could answer with results of its own, so it is not even told the job's ID.
 func (s *server) believes(j *spec.Job) func(peer.ID) bool {
+	if users, user := s.peer.Users, s.signer().ID; users != nil {
+		return func(id peer.ID) bool { return s.peer.Entrusts(id, user) || users.IsAdmin(user) }
+	}
 	members, trusted := s.config.Trust()
 	return func(id peer.ID) bool { return members || slices.Contains(trusted, id) || j != nil && j.Names(id) }
 }

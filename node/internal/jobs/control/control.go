@@ -41,6 +41,8 @@ type Config struct {
 	// Trust says where the owner's work may go: to all members of a closed fleet, or to those listed.
 	Trust func() (members bool, peers []peer.ID)
 	Axes  func(context.Context) (space.Axes, error)
+	// PickHost, if set, finds the request manager of a job that names none.
+	PickHost func(context.Context) (peer.AddrInfo, error)
 	// FindPeer takes an ID, a name or an address.
 	FindPeer func(context.Context, string) (peer.AddrInfo, error)
 }
@@ -79,11 +81,15 @@ func (s *server) answer(ctx context.Context, asked *wire.Request, c *caller) err
 	case *wire.Request_Submit:
 		return s.acceptHandedOn(ctx, kind.Submit, asked.GetAnnex(), uploader{c, asked.GetUploadTry()})
 	}
+	if s.peer.Users != nil && !user.isLocal() {
+		// Asking others in its own name, this peer would lend the caller its rights.
+		asked.Redirects = true
+	}
 	if asked.GetEdition() < wire.EditionKeeps {
 		return forFirstRelease(s.dispatch(ctx, call{Request: asked, from: c.From, to: firstReleaseCaller{c}}))
 	}
 	defer beat(ctx, c)()
-	return s.dispatch(ctx, call{Request: asked, from: c.From, to: c})
+	return s.dispatch(ctx, call{Request: asked, from: c.From, to: naming{c, s}})
 }
 
 // call is a request from someone who has been identified.
@@ -124,11 +130,11 @@ func (s *server) answerAbout(ctx context.Context, j *request.Job, c call) error 
 	case *wire.Request_Follow:
 		return follow(ctx, j, kind.Follow, c.to)
 	case *wire.Request_Cancel:
-		return j.Cancel()
+		return s.audited("cancelled", j.Spec, j.Cancel())
 	case *wire.Request_CancelSome:
-		return cancelSome(j, kind.CancelSome)
+		return s.audited("cancelled", j.Spec, cancelSome(j, kind.CancelSome))
 	case *wire.Request_Retry, *wire.Request_RetrySome:
-		return s.retry(ctx, j, c.GetRetrySome(), c.to)
+		return s.audited("retried", j.Spec, s.retry(ctx, j, c.GetRetrySome(), c.to))
 	case *wire.Request_Latest:
 		return latest(j, kind.Latest, c.to)
 	}

@@ -74,6 +74,10 @@ func (s *server) identify(from peer.ID, asked *wire.Request) (Principal, error) 
 	case *wire.Request_Draft, *wire.Request_List, *wire.Request_ListFleet, *wire.Request_TakeOver:
 		return user, errOwnerOnly
 	}
+	if s.peer.Users != nil {
+		// Whatever work this peer takes now, it may hold jobs that the caller may see.
+		return user, s.peer.Users.Check(id)
+	}
 	if spec.IDPattern.MatchString(asked.GetJob()) {
 		// A keeper's owner may ask about its job, though this peer takes no work from it. It may not go through the others.
 		return user, nil

@@ -213,6 +213,7 @@ func (r *search) judge(a answer) answer {
 	}
 	a.sightings = slices.DeleteFunc(a.sightings, func(s sighting) bool {
 		return !startsID(r.prefix, s.GetSummary().GetId()) || r.hides(s.GetSummary()) ||
+			!r.peer.Entrusts(peer.ID(a.from.GetId()), peer.ID(s.GetSummary().GetSubmitter())) ||
 			r.job != nil && peer.ID(s.GetSummary().GetSubmitter()) != r.job.Submitter
 	})
 	return a

@@ -33,6 +33,13 @@ func (s *server) draft(ctx context.Context, draft *wire.Draft, annex *wire.Annex
 		if requestManager.ID == s.peer.Mesh.ID() && s.config.Draining() {
 			return s.refuse(errDraining)
 		}
+	} else if s.config.PickHost != nil && !draft.GetPreview() {
+		if requestManager, err = s.config.PickHost(ctx); err != nil {
+			return c.stillCut(err)
+		}
+	}
+	if !s.peer.Entrusts(requestManager.ID, s.user.ID) {
+		return invalid(fmt.Errorf("%s is no machine of this fleet, so it cannot be given the job", draft.GetVia()))
 	}
 	j, err := s.sign(ctx, draft.GetJob(), annex, requestManager.ID)
 	switch {
@@ -107,6 +114,7 @@ func (s *server) accept(ctx context.Context, j *spec.Job, c uploader) error {
 		return fmt.Errorf("cannot record the job: %w", err)
 	}
 	defer taken.Release()
+	s.audit("submitted", j)
 	if err = ctx.Err(); err == nil {
 		err = errors.Join(replySummary(c, taken.Summary()), c.Flush())
 	}

@@ -1404,8 +1404,10 @@ type Summary struct {
 	Usage   []*Usage  `protobuf:"bytes,18,rep,name=usage" json:"usage,omitempty"`
 	Keepers []*Keeper `protobuf:"bytes,19,rep,name=keepers" json:"keepers,omitempty"`
 	// Only in a job in which some task waits for another, or is cached.
-	Stages        []*Stage `protobuf:"bytes,20,rep,name=stages" json:"stages,omitempty"`
-	Priority      int32    `protobuf:"zigzag32,25,opt,name=priority" json:"priority,omitempty"`
+	Stages []*Stage `protobuf:"bytes,20,rep,name=stages" json:"stages,omitempty"`
+	// The submitter's name, where it has one. It is not stored.
+	User          string `protobuf:"bytes,21,opt,name=user" json:"user,omitempty"`
+	Priority      int32  `protobuf:"zigzag32,25,opt,name=priority" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1578,6 +1580,13 @@ func (x *Summary) GetStages() []*Stage {
 		return x.Stages
 	}
 	return nil
+}
+
+func (x *Summary) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
 }
 
 func (x *Summary) GetPriority() int32 {
@@ -2820,7 +2829,7 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\n" +
 	"LEADERLESS\x10\x04\x12\x0e\n" +
 	"\n" +
-	"UPLOAD_CUT\x10\x05\"\xd2\x05\n" +
+	"UPLOAD_CUT\x10\x05\"\xe6\x05\n" +
 	"\aSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
@@ -2842,7 +2851,8 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\tset_aside\x18\x11 \x03(\v2\x19.orthant.jobs.v1.SetAsideR\bsetAside\x12,\n" +
 	"\x05usage\x18\x12 \x03(\v2\x16.orthant.jobs.v1.UsageR\x05usage\x121\n" +
 	"\akeepers\x18\x13 \x03(\v2\x17.orthant.jobs.v1.KeeperR\akeepers\x12.\n" +
-	"\x06stages\x18\x14 \x03(\v2\x16.orthant.jobs.v1.StageR\x06stages\x12\x1a\n" +
+	"\x06stages\x18\x14 \x03(\v2\x16.orthant.jobs.v1.StageR\x06stages\x12\x12\n" +
+	"\x04user\x18\x15 \x01(\tR\x04user\x12\x1a\n" +
 	"\bpriority\x18\x19 \x01(\x11R\bpriority\"\xe0\x01\n" +
 	"\x05Stage\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x12\x19\n" +

@@ -1,0 +1,160 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"time"
+
+	"github.com/orthant/orthant/node/internal/authority"
+	"github.com/orthant/orthant/node/internal/rpc"
+)
+
+// A Role says what a member of a fleet with an authority may do.
+type Role string
+
+// The roles.
+const (
+	// RoleUser submits jobs, and sees only its own.
+	RoleUser Role = "user"
+	// RoleMachine also runs, manages and keeps every user's work.
+	RoleMachine Role = "machine"
+	// RoleAdmin also invites and revokes, and sees and cancels every job.
+	RoleAdmin Role = "admin"
+)
+
+// DefaultExpiry is how long an [Invitation] is good unless it says.
+const DefaultExpiry = 7 * 24 * time.Hour
+
+// A Member is one certificate of a fleet with an authority. A user has one for each device.
+type Member struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	Role Role   `json:"role"`
+	// Logins is true of a machine that vouches for its logins, and Login of a user for whom one has.
+	Logins bool `json:"logins,omitempty"`
+	Login  bool `json:"login,omitempty"`
+	// Issuer is empty for the first admin.
+	Issuer    string    `json:"issuer,omitempty"`
+	Issued    time.Time `json:"issued,omitzero"`
+	Revoked   bool      `json:"revoked"`
+	RevokedBy string    `json:"revoked_by,omitempty"`
+}
+
+func newMember(m authority.Member) Member {
+	return Member{
+		ID: m.Key.String(), Name: m.Name, Role: Role(m.Role.Word()), Logins: m.Logins, Login: m.Role == authority.Role_LOGIN,
+		Issuer: m.Issuer, Issued: m.Issued, Revoked: m.RevokedBy != "", RevokedBy: m.RevokedBy,
+	}
+}
+
+func newMembers(list []authority.Member) []Member {
+	members := make([]Member, len(list))
+	for i, m := range list {
+		members[i] = newMember(m)
+	}
+	return members
+}
+
+// An Invitation describes a token that makes its bearer a member.
+type Invitation struct {
+	Role Role `json:"role"`
+	// Name is that of a user or an admin. A machine brings its own.
+	Name string `json:"name,omitempty"`
+	// Logins lets a machine vouch for its own login names.
+	Logins bool `json:"logins,omitempty"`
+	// Expires is counted from now; 0 means [DefaultExpiry].
+	Expires time.Duration `json:"expires,omitempty"`
+	// Uses is how many state folders may join with it; 0 means 1.
+	Uses int `json:"uses,omitempty"`
+}
+
+// A Revocation is the outcome of [Client.Revoke].
+type Revocation struct {
+	Revoked []Member `json:"revoked"`
+	// Kept were invited by a revoked admin, and stay members.
+	Kept []Member `json:"kept"`
+	// Told is how many other machines are known to have heard. They pass it on.
+	Told int `json:"told"`
+}
+
+var (
+	inviteMemberMethod = rpc.JSON[Invitation, string]("/orthant/local/invite-member/1")
+	membersMethod      = rpc.JSON[struct{}, []Member]("/orthant/local/members/1")
+	revokeMethod       = rpc.JSON[string, Revocation]("/orthant/local/revoke/1")
+)
+
+var errNoAuthority = invalid(errors.New("this fleet has no authority, so all who hold its key are equal; `orthant init` makes one that has named members"))
+
+// InviteMember returns a token for [Join] or [Config.Join]. The client's peer must be an admin's, and must be running when the token is used.
+func (c *Client) InviteMember(ctx context.Context, invitation Invitation) (string, error) {
+	return inviteMemberMethod.Ask(ctx, c.open, invitation)
+}
+
+func (n *Node) inviteMember(ctx context.Context, asked Invitation) (string, error) {
+	role := map[Role]authority.Role{RoleUser: authority.Role_USER, RoleMachine: authority.Role_MACHINE, RoleAdmin: authority.Role_ADMIN}[asked.Role]
+	switch {
+	case !n.hasAuthority():
+		return "", errNoAuthority
+	case n.role != rolePeer:
+		return "", invalidf("only a running peer can invite, since it has to redeem the token; start it with `orthant node`")
+	case role == authority.Role_NO_ROLE:
+		return "", invalidf("%.40q is no role; invite a user, a machine or an admin", asked.Role)
+	case asked.Role == RoleMachine && asked.Name != "":
+		return "", invalidf("a machine brings its own name")
+	case asked.Role != RoleMachine && asked.Logins:
+		return "", invalidf("--logins goes only with --machine")
+	case asked.Expires < 0 || asked.Uses < 0:
+		return "", invalidf("an invitation cannot have a negative number of uses, or time to live")
+	}
+	peers, err := n.waysIn(ctx)
+	if err != nil {
+		return "", err
+	}
+	if peers[0].ID != n.mesh.ID() {
+		return "", invalidf("this peer listens only on loopback, so no other machine could redeem its token; start it without --listen")
+	}
+	secret, now := []byte(rand.Text()), time.Now()
+	err = n.guard.Invite(authority.Invitation{
+		Hash: authority.HashSecret(secret), Role: role, Name: asked.Name, Logins: asked.Logins,
+		Made: now, Expires: now.Add(cmp.Or(asked.Expires, DefaultExpiry)), Uses: max(asked.Uses, 1),
+	})
+	if err != nil {
+		return "", invalid(err)
+	}
+	return invitation{key: n.settings.SwarmKey, peers: peers, fleet: n.guard.Fleet(), secret: secret}.token(), nil
+}
+
+// Members lists the fleet's certificates, revoked ones too.
+func (c *Client) Members(ctx context.Context) ([]Member, error) {
+	return membersMethod.Ask(ctx, c.open, struct{}{})
+}
+
+func (n *Node) members(context.Context, struct{}) ([]Member, error) {
+	if !n.hasAuthority() {
+		return nil, errNoAuthority
+	}
+	return newMembers(n.guard.Members()), nil
+}
+
+// Revoke removes a user with all its devices, or one peer by its ID, and ends their work. Only an admin may.
+func (c *Client) Revoke(ctx context.Context, who string) (Revocation, error) {
+	return revokeMethod.Ask(ctx, c.open, who)
+}
+
+func (n *Node) revoke(ctx context.Context, who string) (Revocation, error) {
+	if !n.hasAuthority() {
+		return Revocation{}, errNoAuthority
+	}
+	outcome, err := n.guard.Revoke(who)
+	if err != nil {
+		return Revocation{}, invalid(err)
+	}
+	done := Revocation{Revoked: newMembers(outcome.Members), Kept: newMembers(outcome.Survivors), Told: n.guard.Spread(ctx)}
+	if done.Told == 0 {
+		// It would otherwise be lost with this process.
+		err = n.guard.Save()
+	}
+	return done, err
+}
