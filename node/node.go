@@ -166,7 +166,7 @@ func (n *Node) openFolder(ctx context.Context) (err error) {
 	if err := n.openCertificate(); err != nil {
 		return err
 	}
-	if n.lists.Load().allowMembers && !n.closedFleet() && !n.role.transient() {
+	if n.settings.startLists.allowMembers && !n.closedFleet() && !n.role.transient() {
 		return invalidf("allowing members needs a swarm key, or anyone could run commands here; make one with `orthant keygen`, or allow peer IDs")
 	}
 	return nil

@@ -61,7 +61,7 @@ func TestWhatADialProves(t *testing.T) {
 			allFailed, NotListening, bridge, true,
 		},
 		"a router sends the dial back to us": {
-			evidence{addrs: addrs{lan}, failures: failures{{lan, WrongPeer, "self"}}}, allFailed, NoAddress, lan, false,
+			evidence{addrs: addrs{lan}, failures: failures{{addr: lan, fault: WrongPeer, actual: "self"}}}, allFailed, NoAddress, lan, false,
 		},
 	} {
 		c.known.self, c.known.ownIPs = "self", ownIPs{{ip: bridge[0]}}
