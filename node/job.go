@@ -31,6 +31,9 @@ type Job struct {
 	Keepers int
 	// MaxRunning is the most of the job's commands that run at once. 0 means no limit.
 	MaxRunning int
+	// Priority orders the jobs of one user, the highest first, and gains nothing against other users.
+	// It is from -[MaxPriority] to MaxPriority.
+	Priority int
 	// OnUpload is called as the inputs that the request manager lacks are sent to it. It may be nil.
 	OnUpload func(Transfer)
 }
@@ -39,6 +42,17 @@ type Job struct {
 func CheckKeepers(count int) error {
 	if err := spec.CheckKeepers(count); err != nil {
 		return invalid(err)
+	}
+	return nil
+}
+
+// MaxPriority is the highest priority of a job. Its negative is the lowest.
+const MaxPriority = 1_000_000_000
+
+// CheckPriority says why a job cannot have that priority, if it cannot.
+func CheckPriority(priority int) error {
+	if priority < -MaxPriority || priority > MaxPriority {
+		return invalidf("a priority of %d is out of range; use %d to %d", priority, -MaxPriority, MaxPriority)
 	}
 	return nil
 }
@@ -163,6 +177,8 @@ type JobStatus struct {
 	User   string `json:"user"`
 	State  State  `json:"state"`
 	Policy string `json:"policy"`
+	// Priority orders the job among those of its user.
+	Priority int `json:"priority"`
 	// RequestManager is the keeper that leads now.
 	RequestManager string   `json:"request_manager"`
 	Keepers        []Keeper `json:"keepers"`

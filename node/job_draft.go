@@ -82,7 +82,7 @@ func (c *Client) checkEdition(ctx context.Context, d *draft) error {
 }
 
 func newDraft(job Job, copiesLinks bool) (*draft, error) {
-	if err := CheckKeepers(job.Keepers); err != nil {
+	if err := cmp.Or(CheckKeepers(job.Keepers), CheckPriority(job.Priority)); err != nil {
 		return nil, err
 	}
 	if job.MaxRunning < 0 {
@@ -90,7 +90,7 @@ func newDraft(job Job, copiesLinks bool) (*draft, error) {
 	}
 	d := &draft{
 		job:   &wire.Job{Name: job.Name, Policy: job.Policy, Queue: job.Queue, MaxRunning: uint32(min(job.MaxRunning, spec.MaxSubtasks))},
-		annex: &wire.Annex{Keepers: uint32(job.Keepers)}, via: job.Via,
+		annex: &wire.Annex{Keepers: uint32(job.Keepers), Priority: int32(job.Priority)}, via: job.Via,
 		sources: map[files.Digest]string{}, copiesLinks: copiesLinks, skipped: map[string]bool{},
 	}
 	trusted, err := parseEach("trusted peer", job.Trust, parsePeerID)

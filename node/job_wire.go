@@ -55,7 +55,7 @@ func seconds(nanos int64) float64 { return time.Duration(nanos).Round(time.Micro
 
 func newJobStatus(s *wire.Summary) JobStatus {
 	status := JobStatus{
-		ID: s.GetId(), Name: s.GetName(), State: newState(s.GetState()), Policy: s.GetPolicy(),
+		ID: s.GetId(), Name: s.GetName(), State: newState(s.GetState()), Policy: s.GetPolicy(), Priority: int(s.GetPriority()),
 		RequestManager: peer.ID(s.GetRequestManager()).String(), Via: s.GetVia(),
 		Submitted: time.Unix(0, s.GetSubmittedUnixNanos()), Seconds: seconds(s.GetElapsedNanos()),
 		Counts:  Counts{int(s.GetQueued()), int(s.GetRunning()), int(s.GetDone()), int(s.GetFailed()), int(s.GetCancelled())},

@@ -32,7 +32,7 @@ type jobFlags struct {
 	file, replace, stdin, chdir string
 	name, policy, via           string
 	queue                       bool
-	keepers                     string
+	keepers, priority           string
 	need, managerNeed, env      []string
 	inputs, exclude             []string
 	outputs, required           []string
@@ -67,6 +67,7 @@ func (f *jobFlags) addTo(cmd *cobra.Command) {
 	f.set.StringArrayVar(&f.checkpoints, "checkpoint", nil, "save the files that match `GLOB` off the machine, and start the next attempt with them; repeatable")
 	f.set.Var(&f.checkpointEvery, "checkpoint-every", "time between two savings of the checkpoint (default 5m)")
 	f.set.StringVar(&f.maxRunning, "max-running", "", "run at most `N` of the job's commands at once")
+	f.set.StringVar(&f.priority, "priority", "", "among your own jobs, a higher `N` goes first; it may be negative (default 0)")
 	f.set.Var(&f.timeout, "timeout", "kill a command after this long, like 90, 10m or 2h")
 	f.set.Var(&f.grace, "grace", "time between SIGTERM and SIGKILL when a command is stopped (default 2s)")
 	f.set.Var(&f.estimate, "estimate", "a command's run time on a 3 GHz machine, for planning")
@@ -164,6 +165,11 @@ func (f *jobFlags) applyToJob(job *node.Job) (err error) {
 	if f.set.Changed("keepers") {
 		if job.Keepers, err = notation.Keepers(f.keepers); err != nil {
 			return fmt.Errorf("--keepers: %w", err)
+		}
+	}
+	if f.set.Changed("priority") {
+		if job.Priority, err = notation.Priority(f.priority); err != nil {
+			return fmt.Errorf("--priority: %w", err)
 		}
 	}
 	if f.set.Changed("max-running") {

@@ -74,6 +74,9 @@ func (a *app) printStatus(status node.JobStatus, all bool) error {
 	}
 	a.printf("%s after %s: %s", status.State, format.Seconds(status.Seconds), format.Outcome(status))
 	a.printf("%s", format.Keepers(status))
+	if status.Priority != 0 {
+		a.printf("priority %d", status.Priority)
+	}
 	if status.Problem != "" {
 		a.printf("problem: %s", status.Problem)
 	}

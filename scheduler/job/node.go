@@ -63,7 +63,10 @@ type Node struct {
 	capacity space.Amounts
 	jobs     map[Key]*tenant
 	// line holds each claim that wants or has slots, next in turn first.
-	line     []*claim
+	line []*claim
+	// users are those with a job here, or with recent use. wanting is the buffer of inOrder.
+	users    []*user
+	wanting  []*claim
 	draining bool
 	// maxCommands is 0 unless the node takes care; see TakeCare.
 	maxCommands int
@@ -76,6 +79,8 @@ type Node struct {
 
 // tenant is one job on the node.
 type tenant struct {
+	user           *user
+	priority       int
 	greeting       Greeting
 	linked, closed bool
 	// leaseEnds is 0 while there is no lease.
@@ -264,6 +269,7 @@ func (n *Node) Holding() (attempts int) {
 // Flush acts on the events so far, and on the time. Room is what the host has idle, for the attributes that it measures.
 func (n *Node) Flush(now time.Duration, room space.Amounts) {
 	// This follows every event, so a job with nothing due must cost next to nothing.
+	n.charge(now - n.flushed)
 	n.flushed = now
 	var due []Key
 	for key, j := range n.jobs {
@@ -280,6 +286,7 @@ func (n *Node) Flush(now time.Duration, room space.Amounts) {
 		}
 		if j.closed && len(j.attempts) == 0 {
 			n.noteIdle(key)
+			j.user.jobs--
 			delete(n.jobs, key)
 			n.do.Forget(key)
 		}

@@ -22,6 +22,8 @@ type Shortage struct {
 	// Holder is the job that has the most of the attribute, or that waits for it first.
 	// It is empty when the host's other programs use it.
 	Holder Key
+	// OtherUser means that Holder is another user's. Such a job is named before any of the same user.
+	OtherUser bool
 	// Restraint, if set, is the reason in place of those two.
 	Restraint Restraint
 }
@@ -29,6 +31,7 @@ type Shortage struct {
 // claim is a session's place in the line, and what it holds. It outlives the session while its commands run.
 type claim struct {
 	Session
+	tenant *tenant
 	// demand is in order of attribute.
 	demand                 []share
 	want, offered, running int
@@ -66,7 +69,7 @@ func (n *Node) Open(s Session, demand space.Amounts) error {
 		return ErrSpentGrant
 	}
 	n.Fence(s.Job, s.Task, s.Epoch)
-	c := &claim{Session: s, toldAt: never}
+	c := &claim{Session: s, tenant: j, toldAt: never}
 	for _, key := range sortedKeys(n.capacity) {
 		if demand[key] > 0 {
 			c.demand = append(c.demand, share{key, min(demand[key], n.capacity[key])})
@@ -104,6 +107,9 @@ func (n *Node) Order(now time.Duration, s Session, order Order) {
 	if answered := len(order.Start) + order.Release; answered > 0 {
 		c.offered, c.offeredAt = c.offered-answered, now
 		n.jobs[s.Job].offered -= answered
+	}
+	if c.want == 0 && order.Want > 0 {
+		n.beginWaiting(now, c.tenant.user)
 	}
 	if c.want = min(order.Want, maxOffers); order.Release > 0 || order.Want == 0 {
 		// The manager has forgotten the last shortage.
@@ -169,20 +175,22 @@ func (n *Node) grant(now time.Duration, room space.Amounts) {
 		n.lapse(now, c)
 		return c.running == 0 && n.claimOf(c.Session) != c
 	})
+	n.measure(now)
 	offers := map[*claim]int{}
 	for {
-		at := n.nextInLine(now, room)
-		if at < 0 {
+		c := n.nextInLine(now, room)
+		if c == nil {
 			break
 		}
-		c := n.line[at]
 		if c.offered == 0 {
 			c.offeredAt = now
 		}
 		c.offered++
-		n.jobs[c.Job].offered++
+		c.tenant.offered++
+		c.tenant.user.owed = false
 		offers[c]++
-		n.sendBack(now, at)
+		n.hold(c, 1)
+		n.sendBack(now, slices.Index(n.line, c))
 	}
 	for _, c := range n.line {
 		if offers[c] > 0 {
@@ -198,7 +206,7 @@ func (n *Node) sendBack(now time.Duration, at int) {
 	var siblings []*claim
 	for i, c := range n.line {
 		switch {
-		case c.Job != served.Job || i < at && n.wants(now, c):
+		case c.Job != served.Job || i < at && c.wants(now):
 			staying = append(staying, c)
 		case c != served:
 			siblings = append(siblings, c)
@@ -207,76 +215,122 @@ func (n *Node) sendBack(now time.Duration, at int) {
 	n.line = append(append(staying, siblings...), served)
 }
 
-// nextInLine finds the first claim that fits. A claim may pass one that waits
-// only if it needs nothing that the other is short of. So a big command waits
-// only for commands that were ahead of it, and CPU work passes a queue for GPUs.
-func (n *Node) nextInLine(now time.Duration, room space.Amounts) int {
-	var granted space.Amounts
-	var holders, awaitedBy map[string]Key
+// nextInLine finds the first claim that fits. A claim may pass one that waits only if it
+// needs nothing that the other is short of, or if that one's user has used more. So a big command
+// waits only for commands that were ahead of it, and CPU work passes a queue for GPUs.
+func (n *Node) nextInLine(now time.Duration, room space.Amounts) *claim {
+	var at *survey
 	taken := n.slotsTaken()
-	for at, c := range n.line {
-		if !n.wants(now, c) {
-			continue
-		}
-		why := Shortage{Restraint: n.restraint(now, n.jobs[c.Job], taken)}
+	for _, c := range n.inOrder(now) {
+		why := Shortage{Restraint: n.restraint(now, c.tenant, taken)}
+		var lacks lack
 		if why.Restraint == 0 {
-			if n.paced(now, n.jobs[c.Job]) {
+			if n.paced(now, c.tenant) {
 				continue
 			}
-			if granted == nil {
-				granted, holders, awaitedBy = n.Granted(), n.mainHolders(), map[string]Key{}
+			if at == nil {
+				at = &survey{Node: n, granted: n.Granted(), room: room, awaitedBy: map[string]*claim{}}
 			}
-			var short bool
-			if why, short = n.shortage(c, granted, room, holders, awaitedBy); !short {
-				return at
+			if lacks = at.lack(c); lacks.attribute == "" {
+				return c
 			}
 		}
 		if c.offered == 0 && now-c.toldAt >= repeatBusy {
-			c.toldAt = now
+			if c.toldAt = now; why.Restraint == 0 {
+				why = at.explain(c.tenant.user, lacks)
+			}
 			n.do.Busy(c.Session, why)
 		}
 	}
-	return -1
+	return nil
 }
 
-func (n *Node) wants(now time.Duration, c *claim) bool {
+func (c *claim) wants(now time.Duration) bool {
 	if c.offered >= c.want || c.offered+c.running >= MaxSlots {
 		return false
 	}
-	j := n.jobs[c.Job]
+	j := c.tenant
 	return j.linked && now < j.leaseEnds && len(j.attempts) < maxUnstored
 }
 
-// shortage finds what a claim lacks, and adds it to awaitedBy.
-func (n *Node) shortage(c *claim, granted, room space.Amounts, holders, awaitedBy map[string]Key) (why Shortage, short bool) {
-	for _, need := range c.demand {
-		key := need.attribute
-		idle, measured := room[key]
-		switch {
-		case granted[key]+need.amount > n.capacity[key]*(1+rounding):
-			why, short = Shortage{Attribute: key, Holder: holders[key]}, true
-			if awaitedBy[key] == "" {
-				awaitedBy[key] = c.Job
-			}
-		case short:
-		case awaitedBy[key] != "":
-			why, short = Shortage{Attribute: key, Holder: awaitedBy[key]}, true
-		case measured && need.amount > idle:
-			why, short = Shortage{Attribute: key}, true
-		}
-	}
-	return why, short
+// survey is one pass along the claims that want a slot.
+type survey struct {
+	*Node
+	granted, room space.Amounts
+	// awaitedBy has, for each attribute, the claim so far that is short of it and holds back the most.
+	awaitedBy map[string]*claim
+	// holders remembers the answers of mainHolder.
+	holders map[askedBy]*claim
 }
 
-// mainHolders returns the job that has the most of each attribute.
-func (n *Node) mainHolders() map[string]Key {
-	holders, most := map[string]Key{}, space.Amounts{}
-	for _, c := range n.line {
+type askedBy struct {
+	user      *user
+	attribute string
+}
+
+// lack is an attribute that a claim cannot have: it is all granted, or is kept for another claim, or else the host uses it.
+type lack struct {
+	attribute string
+	granted   bool
+	keptFor   *claim
+}
+
+// lack finds what a claim lacks, if anything, and notes that it waits for that.
+func (s *survey) lack(c *claim) (lacks lack) {
+	u := c.tenant.user
+	for _, need := range c.demand {
+		key := need.attribute
+		idle, measured := s.room[key]
+		first := s.awaitedBy[key]
+		heldBack := first != nil && first.tenant.user.holdsBack(u)
+		switch {
+		case s.granted[key]+need.amount > s.capacity[key]*(1+rounding):
+			if lacks = (lack{attribute: key, granted: true}); !heldBack {
+				s.awaitedBy[key] = c
+			}
+		case lacks.attribute != "":
+		case heldBack:
+			lacks = lack{attribute: key, keptFor: first}
+		case measured && need.amount > idle:
+			lacks = lack{attribute: key}
+		}
+	}
+	if lacks.keptFor != nil && lacks.keptFor.tenant.user != u {
+		lacks.keptFor.tenant.user.owed = true
+	}
+	return lacks
+}
+
+func (s *survey) explain(to *user, lacks lack) Shortage {
+	holder := lacks.keptFor
+	if lacks.granted {
+		holder = s.mainHolder(askedBy{to, lacks.attribute})
+	}
+	if holder == nil {
+		return Shortage{Attribute: lacks.attribute}
+	}
+	return Shortage{Attribute: lacks.attribute, Holder: holder.Job, OtherUser: holder.tenant.user != to}
+}
+
+// mainHolder returns the claim that has the most of an attribute, among those of other users if they have any.
+func (s *survey) mainHolder(asked askedBy) (holder *claim) {
+	if holder, known := s.holders[asked]; known {
+		return holder
+	}
+	var most float64
+	var foundOther bool
+	for _, c := range s.line {
+		other := c.tenant.user != asked.user
 		for _, need := range c.demand {
-			if held := need.amount * float64(c.offered+c.running); held > most[need.attribute] {
-				most[need.attribute], holders[need.attribute] = held, c.Job
+			held := need.amount * float64(c.offered+c.running)
+			if need.attribute == asked.attribute && held > 0 && (other && !foundOther || other == foundOther && held > most) {
+				holder, most, foundOther = c, held, other
 			}
 		}
 	}
-	return holders
+	if s.holders == nil {
+		s.holders = map[askedBy]*claim{}
+	}
+	s.holders[asked] = holder
+	return holder
 }

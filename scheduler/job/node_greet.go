@@ -87,6 +87,7 @@ func (n *Node) link(now time.Duration, key Key, g Greeting) {
 			started: map[int]int{}, unstored: map[int]int{}, paused: map[Attempt]time.Duration{}, blank: !n.idle[key],
 		}
 		n.jobs[key] = j
+		n.Assign(key, "", 0)
 		delete(n.idle, key)
 	}
 	j.greeting, j.linked, j.closed, j.heard, j.answered, j.spent = g, true, false, now, now, max(j.spent, g.Epoch)

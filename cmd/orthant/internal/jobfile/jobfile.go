@@ -83,6 +83,7 @@ func (r *reader) job(top document.Value) error {
 		"queue":       document.Into(&job.Queue, document.Value.Bool),
 		"keepers":     document.Parsed(&job.Keepers, notation.Keepers),
 		"max_running": document.Parsed(&job.MaxRunning, notation.MaxRunning),
+		"priority":    document.Parsed(&job.Priority, notation.Priority),
 		"into":        document.Into(&r.file.Into, r.path),
 		"tasks":       document.Into(&tasks, document.Value.Flat),
 	})

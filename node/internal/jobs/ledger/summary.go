@@ -18,8 +18,8 @@ func NewSummary(j *spec.Job, submitted time.Time) *wire.Summary {
 func Summarize(j *spec.Job, submittedUnixNanos int64, counts Counts) *wire.Summary {
 	summary := &wire.Summary{
 		Id: j.ID, Name: j.Name, Policy: j.Policy.Name(), Submitter: string(j.Submitter), RequestManager: string(j.RequestManager),
-		SubmittedUnixNanos: submittedUnixNanos,
-		Queued:             uint32(counts[job.StateQueued]), Running: uint32(counts[job.StateRunning]),
+		SubmittedUnixNanos: submittedUnixNanos, Priority: j.Annex.GetPriority(),
+		Queued: uint32(counts[job.StateQueued]), Running: uint32(counts[job.StateRunning]),
 		Done: uint32(counts[job.StateDone]), Failed: uint32(counts[job.StateFailed]), Cancelled: uint32(counts[job.StateCancelled]),
 	}
 	switch {

@@ -135,7 +135,7 @@ func arrange(message *wire.Job, annex *wire.Annex, parse requirementParser) (*Jo
 		return nil, err
 	}
 	j.Annex = &wire.Annex{
-		Cuts: packCuts(j.Tasks), Keepers: annex.GetKeepers(), KeepAtOnce: annex.GetKeepAtOnce(),
+		Cuts: packCuts(j.Tasks), Keepers: annex.GetKeepers(), KeepAtOnce: annex.GetKeepAtOnce(), Priority: annex.GetPriority(),
 		Inputs: annex.GetInputs(), Shared: annex.GetShared(), OwnInputs: annex.GetOwnInputs(),
 	}
 	j.Name = wire.Clip(cmp.Or(message.GetName(), strings.Join(tasks[0].GetCommand(), " "), tasks[0].GetName(), strings.Join(j.Command(0), " ")))

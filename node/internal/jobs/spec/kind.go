@@ -19,3 +19,6 @@ func (j *Job) Kind() string {
 	kind := sha256.Sum256(fmt.Append(nil, whoMay, j.Queue, slices.Sorted(maps.Keys(needs))))
 	return string(kind[:])
 }
+
+// Priority orders the jobs of one user, the highest first.
+func (j *Job) Priority() int { return int(j.Annex.GetPriority()) }

@@ -88,6 +88,7 @@ func (w *Worker) greet(j *spec.Job, greeting job.Greeting, s mesh.Stream) (*tena
 	if err := w.node.Welcome(base.Now(), j.Hash, greeting); err != nil {
 		return nil, nil, err
 	}
+	w.node.Assign(j.Hash, w.peer.UserOf(j.Submitter), j.Priority())
 	if t == nil {
 		t = &tenant{Job: j, cache: w.peer.CacheOf(j), attempts: map[job.Attempt]*attempt{}, inputs: map[int]*inputs{}, lastResult: -wire.Linger}
 		t.ctx, t.cancel = context.WithCancel(w.group.Context())

@@ -42,7 +42,7 @@ func (m *Manager) joinLine() (parked bool) {
 	}
 	m.config.Line.Join(lineup.Ticket{
 		Kind: m.Job().LedBy(m.self()).Kind(), Submitted: m.ledger.Summary().GetSubmittedUnixNanos(),
-		Resumed: !m.config.Submitted, Urgent: len(m.ledger.Nodes()) > 0,
+		Priority: m.Job().Priority(), Resumed: !m.config.Submitted, Urgent: len(m.ledger.Nodes()) > 0,
 	}, stage)
 	m.line = inLine{joined: true, stage: stage}
 	m.line.parked = stage == lineup.Waiting && !m.called()

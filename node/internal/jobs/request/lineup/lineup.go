@@ -2,12 +2,14 @@
 //
 // A job that is being worked on costs streams, leases and timers, on its request manager and on every
 // machine that fits. Of the jobs that ask for the same kind of machine only the first few need to pay
-// that: while those get nothing, neither would the rest. So the rest wait here, in order of submission, and cost nothing.
+// that: while those get nothing, neither would the rest. So the rest wait here, by priority and then in order of submission,
+// and cost nothing. Two submitters' jobs are never of one kind, so one user's backlog does not hide another's job.
 //
 // It has no socket, goroutine, lock or clock.
 package lineup
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"sort"
@@ -21,6 +23,8 @@ const (
 	Front = 6
 	// mostStalled bounds the jobs of one kind that have had a turn, and wait for their next with nothing running.
 	mostStalled = 64
+	// mostCalled bounds the jobs of one kind that are at the front or stalled, however many priorities they have.
+	mostCalled = 2 * mostStalled
 	// settles is the longest that a job which is finding out whether it can start holds up the next.
 	settles = 3 * time.Second
 	// gathers lets the jobs that are taken up together all join, in whatever order, before the first of them is called.
@@ -50,6 +54,7 @@ const (
 type Ticket struct {
 	// Kind is the same for jobs that any machine would take either both or neither of.
 	Kind      string
+	Priority  int
 	Submitted int64
 	// Resumed is set for a job that is taken up after a restart or an election.
 	Resumed bool
@@ -63,10 +68,10 @@ type Ticket struct {
 type Lineup struct{ lines map[string]*line }
 
 type line struct {
-	// waiting is in order of submission. Front has those that are starting or blocked.
-	waiting, front []*Place
-	stalled, size  int
-	gatheredAt     time.Duration
+	// waiting is in the order of calling. Front has those that are starting or blocked.
+	waiting, front, stalled []*Place
+	size                    int
+	gatheredAt              time.Duration
 	// backlog is set from when a blocked job moves on with others behind it, until none waits.
 	backlog bool
 }
@@ -108,12 +113,14 @@ func (l *Lineup) Leave(p *Place) {
 func (p *Place) enter() {
 	switch l := p.line; p.stage {
 	case Waiting:
-		at := sort.Search(len(l.waiting), func(i int) bool { return l.waiting[i].Submitted > p.Submitted })
+		at := sort.Search(len(l.waiting), func(i int) bool {
+			return cmp.Or(cmp.Compare(p.Priority, l.waiting[i].Priority), cmp.Compare(l.waiting[i].Submitted, p.Submitted)) > 0
+		})
 		l.waiting = slices.Insert(l.waiting, at, p)
 	case Starting, Blocked:
 		l.front = append(l.front, p)
 	case Stalled:
-		l.stalled++
+		l.stalled = append(l.stalled, p)
 	}
 }
 
@@ -127,7 +134,7 @@ func (p *Place) exit() {
 		l.backlog = l.backlog || p.stage == Blocked && len(l.waiting) > 0
 		l.front = slices.DeleteFunc(l.front, is)
 	case Stalled:
-		l.stalled--
+		l.stalled = slices.DeleteFunc(l.stalled, is)
 	}
 }
 
@@ -143,11 +150,25 @@ func (p *Place) Report(stage Stage, why *wire.Waiting) {
 
 // next is the job to call, if there is room for one.
 func (l *line) next() *Place {
-	room := len(l.front) < Front && l.stalled < mostStalled
+	if len(l.waiting) == 0 {
+		return nil
+	}
+	first := l.waiting[0]
+	room := first.yieldsTo(l.front) < Front && first.yieldsTo(l.stalled) < mostStalled && len(l.front)+len(l.stalled) < mostCalled
 	if at := slices.IndexFunc(l.waiting, func(p *Place) bool { return room || p.Urgent }); at >= 0 {
 		return l.waiting[at]
 	}
 	return nil
+}
+
+// yieldsTo counts those of some called jobs that a node would not serve after this one.
+func (p *Place) yieldsTo(called []*Place) (count int) {
+	for _, other := range called {
+		if other.Priority >= p.Priority {
+			count++
+		}
+	}
+	return count
 }
 
 func (l *line) wakeNext() {
@@ -185,13 +206,13 @@ func (p *Place) Call(now time.Duration) (called bool, again time.Duration) {
 // Reason says why a job waits, in the words of the first one ahead of it that knows.
 func (p *Place) Reason() *wire.Waiting {
 	l := p.line
-	ahead := max(0, slices.Index(l.waiting, p)) + len(l.front) + l.stalled
+	ahead := max(0, slices.Index(l.waiting, p)) + p.yieldsTo(l.front) + p.yieldsTo(l.stalled)
 	for _, other := range l.front {
 		if why := other.why; why != nil {
 			return wire.Waitingf(why.GetReason(), "%s; %d jobs that need the same are ahead of it", why.GetDetail(), ahead)
 		}
 	}
-	if l.stalled >= mostStalled {
+	if len(l.stalled) >= mostStalled {
 		return wire.Waitingf(wire.Waiting_BUSY, "%d jobs that need the same are ahead of it", ahead)
 	}
 	return wire.Waitingf(wire.Waiting_STARTING, "jobs that need the same are started in order, and %d are ahead of it", ahead)
