@@ -52,6 +52,7 @@ func (n *Node) serveJobs(context.Context) error {
 	})
 	local.Blobs = blobs.New(blobs.Config{Mesh: n.mesh, Locate: local.Locate, ForPeer: local.ForPeer})
 	manager.Serve(local)
+	n.serveFleetUsage(local)
 	if n.role != roleVisitor {
 		if err := n.startWorker(local); err != nil {
 			return err

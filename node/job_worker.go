@@ -15,7 +15,7 @@ import (
 const journalFolder = "begun"
 
 func (n *Node) startWorker(local *base.Peer) (err error) {
-	config := worker.Config{Machine: n.resources.whole, Room: n.resources.room}
+	config := worker.Config{Machine: n.resources.whole, Room: n.resources.room, Meter: n.startMeter()}
 	runner := executor.Config{
 		Dir: n.settings.folder.Path(workFolder), GPUs: n.resources.gpus, Home: commandsHome(n.settings.folder), Log: n.log,
 	}

@@ -39,7 +39,7 @@ Each machine runs a peer. Ask for machines by what they have, and run commands o
 	addGroup(root, "Finding machines", newQueryCommand(a), newLinksCommand(a))
 	addGroup(root, "Running commands",
 		newRunCommand(a), newJobsCommand(a), newStatusCommand(a), newLogsCommand(a), newWaitCommand(a), newCancelCommand(a), newRetryCommand(a),
-		newTakeoverCommand(a))
+		newTakeoverCommand(a), newUsageCommand(a))
 	addGroup(root, "Trying and studying",
 		newDemoCommand(a),
 		newTestnetCommand(a),

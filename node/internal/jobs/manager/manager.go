@@ -3,7 +3,6 @@
 package manager
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -33,13 +32,16 @@ func Serve(p *base.Peer) {
 			p.RefuseOversized(s, from, err)
 			return
 		}
-		leave, full := seats.Take(from)
-		defer leave()
 		j, _, err := p.AdmitFromKeeper(from, appointment.GetJob(), appointment.GetAnnex(), appointment.GetRosters())
 		if err == nil && j.GroupOfTask(int(appointment.GetTask())) == nil {
 			err = errors.New("the job has no such task")
 		}
-		if err = cmp.Or(err, full); err != nil {
+		if err == nil {
+			var leave func()
+			leave, err = seats.Take(from, p.UserOf(j.Submitter))
+			defer leave()
+		}
+		if err != nil {
 			p.Refuse(s, from, err)
 			return
 		}

@@ -22,6 +22,7 @@ const (
 	FilesProtocol   protocol.ID = "/orthant/files/1"
 	KeepProtocol    protocol.ID = "/orthant/keep/1"
 	BlobsProtocol   protocol.ID = "/orthant/blobs/1"
+	UsageProtocol   protocol.ID = "/orthant/usage/1"
 )
 
 // Edition is the newest format of a signed job that this release reads. Peers advertise it, and it

@@ -11,6 +11,7 @@ import (
 	"github.com/orthant/orthant/node/internal/executor"
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/usage"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/scheduler/job"
 )
@@ -97,7 +98,9 @@ func (w *Worker) execute(ctx context.Context, t *tenant, a job.Attempt, run *att
 	}
 	command.Lease, run.saver = &run.lease, w.newSaver(t, a, workspace.Dir(), &setting)
 	stopSaving := run.saver.watch(ctx)
+	stopMetering := w.Meter.Begin(usage.Grant{User: w.peer.UserOf(t.Submitter), CPU: command.CPU, GPUs: command.GPUs})
 	exit := w.Runner.Run(ctx, workspace, command)
+	stopMetering(exit.Started)
 	stopSaving()
 	setting.release()
 	describeExit(result, exit)

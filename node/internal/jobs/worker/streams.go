@@ -27,12 +27,12 @@ func (w *Worker) serveRequestManager(from peer.ID, s mesh.Stream) {
 		w.peer.RefuseOversized(s, from, err)
 		return
 	}
-	leave, full := w.leases.Take(from)
-	defer leave()
 	j, roster, err := w.peer.AdmitFromKeeper(from, greeting.GetJob(), greeting.GetAnnex(), greeting.GetRosters())
 	var t *tenant
 	var link *wire.Link
 	if err == nil {
+		leave, full := w.leases.Take(from, w.peer.UserOf(j.Submitter))
+		defer leave()
 		// Nobody watches an idle peer's disk, and a command that starts on a full one would only stall.
 		w.disk.full()
 		w.update(func() {
@@ -182,19 +182,21 @@ func (w *Worker) serveManager(from peer.ID, s mesh.Stream) {
 	if w.peer.Mesh.ReceiveOpening(s, signed, wire.MaxSmallMessage, wire.OpenTimeout) != nil {
 		return
 	}
-	leave, full := w.orders.Take(from)
-	defer leave()
 	grant, signer, err := spec.OpenGrant(signed, time.Now())
-	err = cmp.Or(err, full)
 	var t *tenant
 	var in *inputs
+	leave := func() {}
 	if err == nil {
 		w.update(func() {
 			if t, err = w.checkGrant(grant, signer, from); err == nil {
+				leave, err = w.orders.Take(from, w.peer.UserOf(t.Submitter))
+			}
+			if err == nil {
 				in = w.useInputs(t, t.Tasks[grant.Task].Group)
 			}
 		})
 	}
+	defer leave()
 	if err == nil {
 		defer w.update(func() { t.leaveInputs(in) })
 		err = in.reserved()

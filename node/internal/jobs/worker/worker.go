@@ -13,6 +13,7 @@ import (
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/usage"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/trees"
 	"github.com/orthant/orthant/scheduler/job"
@@ -26,6 +27,7 @@ type Config struct {
 	// Room is how much memory and disk the host has idle, where that is measured.
 	Room   func() space.Amounts
 	Runner *executor.Runner
+	Meter  *usage.Meter
 	// Slots, if set, caps the running commands of all the workers that share it.
 	Slots chan struct{}
 	// Journals, if set, is a folder in which the worker notes what it begins, for its next process.

@@ -1,0 +1,144 @@
+package usage
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/overlay"
+)
+
+const (
+	// patience is how long one machine has to answer.
+	patience = 5 * time.Second
+	// maxAsking bounds the machines that are asked at once.
+	maxAsking = 64
+	// maxQuestion has room for a delegation.
+	maxQuestion = 16 << 10
+)
+
+var (
+	errTooOld    = errors.New("its release keeps no record of usage; upgrade it")
+	errUntrusted = errors.New("it is not trusted, so it was not asked; add it with --trust")
+	errNoAnswer  = fmt.Errorf("no answer in %v", patience)
+)
+
+// Serve answers for a meter, to the users whom tells lets know.
+func Serve(on *mesh.Mesh, meter *Meter, tells func(user peer.ID) bool) {
+	on.Handle(wire.UsageProtocol, func(from peer.ID, s mesh.Stream) {
+		question := &wire.UsageQuestion{}
+		if on.ReceiveOpening(s, question, maxQuestion, wire.OpenTimeout) != nil {
+			return
+		}
+		answer := &wire.UsageAnswer{}
+		switch user, err := spec.OpenDelegation(question.GetDelegation(), from, on.ID()); {
+		case err != nil:
+			answer.Refusal = err.Error()
+		case !tells(user):
+			answer.Refusal = "it tells only those whose work it takes; start it with --allow " + user.String()
+		default:
+			answer.Users = meter.Since(time.Duration(question.GetSinceNanos())).pack()
+		}
+		_ = mesh.Send(wire.Transfer(s), answer) // The asker counts this machine as silent.
+	})
+}
+
+// Asker gathers the fleet's usage in its owner's name.
+type Asker struct {
+	Peer     *base.Peer
+	OwnerKey crypto.PrivKey
+	// Trusts reports whether a machine's word counts.
+	Trusts func(peer.ID) bool
+}
+
+// Survey is what the fleet's machines said.
+type Survey struct {
+	Totals   Totals
+	Answered int
+	// Missing are the machines that were found and are not in Totals, in order of name. Unfound is at least how many more there are.
+	Missing []Missing
+	Unfound int
+}
+
+// Missing is a machine whose use is not known.
+type Missing struct {
+	Machine *wire.Peer
+	Why     error
+}
+
+// Ask asks every machine for its use in so long a time up to now, or for all of it with 0.
+func (a Asker) Ask(ctx context.Context, span time.Duration) (Survey, error) {
+	found, err := a.Peer.Lookup(ctx, overlay.Query{ByCapacity: true})
+	if err = cmp.Or(err, found.Err); err != nil {
+		return Survey{}, err
+	}
+	survey := Survey{Totals: Totals{}}
+	if !found.Complete {
+		survey.Unfound = max(found.Silent, 1)
+	}
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	turns := make(chan struct{}, maxAsking)
+	for _, match := range found.Matches {
+		// A user's own peer runs nobody else's work, and could say anything of them.
+		if users := a.Peer.Users; users != nil && !users.IsHost(peer.ID(match.Contact.ID)) {
+			continue
+		}
+		turns <- struct{}{}
+		asking.Go(func() {
+			totals, err := a.askOne(ctx, match, span)
+			<-turns
+			mu.Lock()
+			defer mu.Unlock()
+			if err != nil {
+				survey.Missing = append(survey.Missing, Missing{base.PeerOf(match), err})
+				return
+			}
+			survey.Totals.addAll(totals, 1)
+			survey.Answered++
+		})
+	}
+	asking.Wait()
+	slices.SortFunc(survey.Missing, func(a, b Missing) int { return cmp.Compare(a.Machine.Label(), b.Machine.Label()) })
+	return survey, ctx.Err()
+}
+
+func (a Asker) askOne(ctx context.Context, match overlay.Match, span time.Duration) (Totals, error) {
+	machine := base.PeerOf(match).AddrInfo()
+	switch {
+	case !a.Trusts(machine.ID):
+		return nil, errUntrusted
+	case match.Edition < wire.EditionUsers:
+		return nil, errTooOld
+	}
+	delegation, err := spec.Delegate(a.OwnerKey, a.Peer.Mesh.ID(), machine.ID)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, errNoAnswer)
+	defer cancel()
+	s, err := a.Peer.Open(ctx, machine, wire.UsageProtocol, &wire.UsageQuestion{Delegation: delegation, SinceNanos: int64(span)})
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	defer s.Close()
+	answer := &wire.UsageAnswer{}
+	if err := mesh.Receive(s, answer, wire.MaxSmallMessage); err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	if answer.GetRefusal() != "" {
+		return nil, errors.New(wire.Clip(answer.GetRefusal()))
+	}
+	return unpack(answer.GetUsers())
+}
