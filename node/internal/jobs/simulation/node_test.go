@@ -57,9 +57,13 @@ type nodeLife struct {
 
 func (m *machine) boot() {
 	n := &nodeLife{machine: m, leases: map[job.Key]*nodeLine{}, sessions: map[job.Session]*session{}, held: map[job.Attempt]*command{}}
-	n.node, m.life = job.NewNode(space.Amounts{space.CPU: float64(m.cores)}, n), n
+	other := &rival{nodeLife: n}
+	n.node, m.life = job.NewNode(space.Amounts{space.CPU: float64(m.cores)}, other), n
 	n.node.TakeCare(job.MaxSlots)
 	n.node.PauseWith(n)
+	if m.rivalLasts > 0 {
+		other.arrive()
+	}
 	m.every(func() bool { return m.life == n }, func() {
 		n.update(func() {
 			// With a stand-in for the keepers, the process that is down is that of an earlier leader.

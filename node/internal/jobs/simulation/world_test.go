@@ -45,6 +45,8 @@ type world struct {
 
 	// stopTakes is how long a command runs on after it is told to stop.
 	stopTakes time.Duration
+	// rivalLasts, if set, is the length of the commands of another user, who wants every slot.
+	rivalLasts time.Duration
 	// forgeries is set in a test that sends keepers what they must refuse.
 	forgeries bool
 	// keepers stands in for a group. It is nil for a job that can have none, and with a real group.

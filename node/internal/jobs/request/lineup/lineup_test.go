@@ -149,3 +149,38 @@ func TestABacklogIsCalledOneAtATimeEvenWhenNoJobIsBlockedAnyMore(t *testing.T) {
 		d.report(d.called[want-1], Moving)
 	}
 }
+
+func TestAHigherPriorityIsCalledPastAFullFrontAndALowerOneLast(t *testing.T) {
+	d := &desk{}
+	low := d.join(Ticket{Priority: -1, Resumed: true})
+	for i := range 3 * Front {
+		if p := d.join(Ticket{Submitted: int64(1 + i)}); p.stage == Starting {
+			d.report(p, Blocked)
+		}
+	}
+	d.pass(gathers)
+	high := d.join(Ticket{Priority: 1, Submitted: 100})
+	if high.stage != Starting {
+		t.Fatalf("it waits: %v", high.Reason())
+	}
+	for i := 0; i < len(d.called); i++ {
+		d.report(d.called[i], Moving)
+	}
+	if len(d.called) != 3*Front+2 || d.called[len(d.called)-1] != low {
+		t.Errorf("of %d that were called, the lowest was number %d", len(d.called), 1+slices.Index(d.called, low))
+	}
+}
+
+func TestEverHigherPrioritiesAreBoundedToo(t *testing.T) {
+	d := &desk{}
+	var last *Place
+	for i := range 500 {
+		if last = d.join(Ticket{Priority: i, Submitted: int64(i)}); last.stage == Starting {
+			d.report(last, Blocked)
+		}
+	}
+	before := len(d.called)
+	if d.report(d.called[0], Moving); before != mostCalled || last.stage != Starting {
+		t.Errorf("%d were called, and then the highest is at stage %d", before, last.stage)
+	}
+}

@@ -1,0 +1,166 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+type fleetUsage struct {
+	Users []struct {
+		User       string
+		CPUSeconds float64 `json:"cpu_seconds"`
+		GPUSeconds float64 `json:"gpu_seconds"`
+		Subtasks   int
+	}
+	Machines, Silent int
+}
+
+func (m *machine) usage(args ...string) fleetUsage {
+	m.tb.Helper()
+	return decode[fleetUsage](m.orthant(append([]string{"usage", "--json"}, args...)...).exits(0))
+}
+
+// sharer is a user whose commands each add a line with their start and end to a file.
+type sharer struct {
+	*machine
+	name, stamps string
+	jobs         []string
+}
+
+func (s *sharer) submit(seconds string) {
+	script := `a=$EPOCHREALTIME; trap 'echo $a $EPOCHREALTIME >> "$0"' EXIT; sleep ` + seconds
+	s.jobs = append(s.jobs, s.detach("--array", "1-400", "--", "bash", "-c", script, s.stamps))
+}
+
+// secondsBetween adds up the time for which the commands ran between two moments.
+func (s *sharer) secondsBetween(from, to time.Time) (seconds float64) {
+	unix := func(t time.Time) float64 { return float64(t.UnixMicro()) / 1e6 }
+	for pair := range slices.Chunk(words(s.stamps), 2) {
+		start, _ := strconv.ParseFloat(pair[0], 64)
+		end, _ := strconv.ParseFloat(pair[len(pair)-1], 64)
+		seconds += max(0, min(end, unix(to))-max(start, unix(from)))
+	}
+	return seconds
+}
+
+// checkFairShare fills the fleet with six batches of the first user's, and then gives it one of the second's.
+func checkFairShare(t *testing.T, first, second *sharer) {
+	began := time.Now()
+	for range 6 {
+		first.submit("3")
+	}
+	eventually(t, "the first user has had the fleet for a while", func() bool { return len(words(first.stamps)) > 0 })
+	second.submit("3")
+	from := time.Now().Add(12 * time.Second)
+	to := from.Add(6 * time.Second)
+	eventually(t, "the second user is told why it waits", func() bool {
+		time.Sleep(time.Second)
+		return strings.Contains(second.orthant("status", second.jobs[0]).exits(0).output(), "behind other users")
+	})
+	time.Sleep(time.Until(to))
+	for _, s := range []*sharer{first, second} {
+		var cancels []*process
+		for _, job := range s.jobs {
+			cancels = append(cancels, s.orthant("cancel", job))
+		}
+		for _, cancel := range cancels {
+			cancel.exits(0)
+		}
+	}
+	share := second.secondsBetween(from, to) / (first.secondsBetween(from, to) + second.secondsBetween(from, to))
+	if t.Logf("the second user had %.1f%%", 100*share); !(share >= 0.4 && share <= 0.65) {
+		t.Error("want 40 to 65%")
+	}
+	used := second.usage()
+	if len(used.Users) != 2 || used.Silent != 0 {
+		t.Fatalf("usage is %+v", used)
+	}
+	for i, s := range []*sharer{first, second} {
+		got, want := used.Users[i], s.secondsBetween(began, time.Now())
+		t.Logf("usage has %.2f s where the commands' clocks have %.2f s", got.CPUSeconds, want)
+		// A command that is cancelled as it starts leaves no line.
+		if got.User != s.name || math.Abs(got.CPUSeconds-want) > 0.05*want || got.GPUSeconds != 0 || got.Subtasks < len(words(s.stamps))/2 {
+			t.Errorf("usage has %+v for %s", got, s.name)
+		}
+	}
+}
+
+func TestTwoSubmittingPeersShareAFleet(t *testing.T) {
+	long(t)
+	t.Parallel()
+	f := newFleet(t, "cpu=4", "cpu=2")
+	checkFairShare(t, &sharer{machine: f.peers[0], name: f.peers[0].ID, stamps: scratch(t)}, &sharer{machine: f.peers[1], name: f.peers[1].ID, stamps: scratch(t)})
+}
+
+func TestUsageOutlivesARestartAndSaysWhoIsMissing(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "name=plain", "name=fast,gpu=2")
+	plain, fast, visitor := f.peers[0], f.peers[1], newMachine(t)
+	plain.orthant("run", "--need", "cpu=0.5 gpu=2", "--retries", "1", "--", "sh", "-c", "sleep 0.2; exit 7").exits(7)
+	fast.peer.signal(syscall.SIGTERM)
+	fast.peer.exits(0)
+	fast.serve(fast.flags...)
+	plain.sees(2)
+	used := visitor.usage(f.visit("--since", "1h")...)
+	if len(used.Users) != 1 || used.Machines != 2 || used.Silent != 0 {
+		t.Fatalf("usage is %+v", used)
+	}
+	if u := used.Users[0]; u.User != plain.ID || u.Subtasks != 2 || u.GPUSeconds < 0.8 || math.Abs(u.GPUSeconds-4*u.CPUSeconds) > 0.01 {
+		t.Errorf("usage is %+v", u)
+	}
+	plain.orthant("usage", "--since", "0").exits(2, "covers no time")
+	fast.peer.signal(syscall.SIGSTOP)
+	defer fast.peer.signal(syscall.SIGCONT)
+	plain.orthant("usage").exits(0, "1 machine answered and 1 or more did not")
+}
+
+func TestInAnOpenFleetUsageNeedsAllowAndTrust(t *testing.T) {
+	t.Parallel()
+	laptop, stranger := newMachine(t), newMachine(t)
+	server := newMachine(t).serve("--allow", laptop.orthant("id").exits(0).output())
+	server.orthant("run", "--", "true").exits(0)
+	trusting := []string{"--bootstrap", server.Addrs[0], "--trust", server.ID}
+	laptop.orthant("usage", "--bootstrap", server.Addrs[0]).exits(0, "--trust")
+	if p := stranger.orthant(append([]string{"usage"}, trusting...)...).exits(0, "--allow"); strings.Contains(p.output(), server.ID) {
+		t.Error(p)
+	}
+	if used := laptop.usage(trusting...); len(used.Users) != 1 || used.Users[0].User != server.ID {
+		t.Errorf("usage is %+v", used)
+	}
+}
+
+func TestAUsersJobsStartInOrderOfPriority(t *testing.T) {
+	t.Parallel()
+	m, gate, order := newMachine(t).serve("--set", "cpu=1"), scratch(t), scratch(t)
+	m.orthant("run", "--priority", "soon", "--", "true").exits(125, "--priority", "whole number")
+	m.detach("--", "sh", "-c", "echo blocker >> "+order+"; "+until(gate))
+	eventually(t, "the only slot is taken", func() bool { return len(words(order)) == 1 })
+	submit := func(name string, flags ...string) (job string) {
+		return m.detach(append(flags, "--", "sh", "-c", "echo "+name+" >> "+order)...)
+	}
+	// More than the request manager works on at once.
+	submit("low", "--priority", "-1")
+	for range 7 {
+		submit("plain")
+	}
+	write(t, m.path("job.yaml"), fmt.Sprintf("priority: 3\ncommand: [sh, -c, 'echo high >> %s']\n", order))
+	high := m.detach("-f", "job.yaml")
+	eventually(t, "the node has heard of the last job", func() bool {
+		said := m.orthant("status", high).exits(0).output()
+		return strings.Contains(said, "priority 3") && strings.Contains(said, "is taken by") && !strings.Contains(said, "ahead of it")
+	})
+	must(t, os.WriteFile(gate, nil, 0o600))
+	eventually(t, "all have run", func() bool { return len(words(order)) == 10 })
+	if got := words(order); got[1] != "high" || slices.Index(got, "low") < 8 {
+		t.Errorf("they ran as %v", got)
+	}
+}

@@ -1,0 +1,208 @@
+package usage
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/mesh/meshtest"
+	"github.com/orthant/orthant/node/internal/state"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+var quiet = slog.New(slog.DiscardHandler)
+
+func near(got, want, tolerance float64) bool { return math.Abs(got-want) <= tolerance*want+1e-9 }
+
+// memory is a store that counts its savings, and fails while it is broken.
+type memory struct {
+	Store
+	data    []byte
+	savings int
+	broken  error
+}
+
+func (m *memory) Usage() ([]byte, error) {
+	if m.data == nil {
+		return nil, os.ErrNotExist
+	}
+	return m.data, m.broken
+}
+
+func (m *memory) SaveUsage(data []byte) error {
+	if m.broken == nil {
+		m.data, m.savings = data, m.savings+1
+	}
+	return m.broken
+}
+
+func runFor(meter *Meter, grant Grant, d time.Duration) {
+	end := meter.Begin(grant)
+	time.Sleep(d)
+	end(true)
+}
+
+func TestAMeterCountsGrantsTimesSecondsOfCommandsThatRunOrRan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		meter := NewMeter(&memory{}, true, quiet)
+		defer meter.Close()
+		runFor(meter, Grant{User: "first", CPU: 2, GPUs: 0.5}, 10*time.Second)
+		meter.Begin(Grant{User: "missing program", CPU: 1})(false)
+		time.Sleep(time.Hour)
+		defer meter.Begin(Grant{User: "second", CPU: 4})(true)
+		time.Sleep(2500 * time.Millisecond)
+		if got := meter.Since(0); len(got) != 2 || got["first"] != (Use{20, 5, 1}) || got["second"] != (Use{10, 0, 1}) {
+			t.Errorf("in all: %v", got)
+		}
+		if got := meter.Since(time.Second); len(got) != 1 || got["second"] != (Use{4, 0, 0}) {
+			t.Errorf("in the last second: %v", got)
+		}
+	})
+}
+
+func TestARecordOutlivesACrashAndCostsNoWriteForEachCommand(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &memory{}
+		meter := NewMeter(store, true, quiet)
+		defer meter.Close()
+		for range 1000 {
+			runFor(meter, Grant{User: "first", CPU: 1}, 3*time.Millisecond)
+		}
+		time.Sleep(time.Hour)
+		synctest.Wait()
+		if got := NewMeter(store, true, quiet).Since(0)["first"]; !near(got.CPUSeconds, 3, 0) || got.Subtasks != 1000 || store.savings > 4 {
+			t.Errorf("the next process finds %v, after %d savings", got, store.savings)
+		}
+	})
+}
+
+func TestARecordThatCannotBeReadForNowIsNotOverwritten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &memory{}
+		for _, broken := range []error{nil, errors.New("too many open files")} {
+			store.broken = broken
+			meter := NewMeter(store, true, quiet)
+			runFor(meter, Grant{User: "first", CPU: 1}, 5500*time.Millisecond)
+			meter.recording.Lock()
+			store.broken = nil
+			meter.recording.Unlock()
+			meter.Close()
+		}
+		if got := NewMeter(store, false, quiet).Since(0)["first"]; got != (Use{11, 0, 2}) {
+			t.Errorf("got %v", got)
+		}
+	})
+}
+
+func TestADamagedOrNewerRecordIsKeptAside(t *testing.T) {
+	newer, _ := proto.Marshal(&wire.UsageRecord{Version: recordVersion + 1})
+	for _, content := range [][]byte{{}, []byte("damaged"), newer} {
+		folder, log := state.Folder(t.TempDir()), &strings.Builder{}
+		if err := folder.SaveUsage(content); err != nil {
+			t.Fatal(err)
+		}
+		meter := NewMeter(folder, true, slog.New(slog.NewTextHandler(log, nil)))
+		runFor(meter, Grant{User: "first"}, 0)
+		meter.Close()
+		kept, err := os.ReadFile(folder.Path("usage.pb.unread"))
+		if got := NewMeter(folder, false, quiet).Since(0); err != nil || !bytes.Equal(kept, content) || got["first"].Subtasks != 1 || !strings.Contains(log.String(), "unread") {
+			t.Errorf("kept %q (%v), counted %v, and said %s", kept, err, got, log)
+		}
+	}
+}
+
+func TestYearsOfUseStaySmallAndAnySpanIsWithinFivePercent(t *testing.T) {
+	for seed := range uint64(5) {
+		random, now := rand.New(rand.NewPCG(seed, 0)), time.Unix(1_800_000_000, 0)
+		var r, exact record
+		// Ever shorter periods, so that each is no longer than a meter would have left it by the end.
+		for left := 5 * 365 * 24 * time.Hour; left > 0; {
+			length := max(step, left/200)
+			use := Use{CPUSeconds: (0.5 + random.Float64()) * length.Seconds()}
+			r, exact = r.add(period{now, now.Add(length), Totals{"first": use}}), append(exact, period{now, now.Add(length), Totals{"first": use}})
+			now, left = now.Add(length), left-length
+		}
+		data, _ := r.encode()
+		r, err := decode(data)
+		if err != nil || len(r) > 1000 || len(exact) < 2000 {
+			t.Fatalf("seed %d: %d periods of %d are left (%v)", seed, len(r), len(exact), err)
+		}
+		for span := time.Second; span < 10*365*24*time.Hour; span += span / 2 {
+			if got, want := r.since(now.Add(-span))["first"].CPUSeconds, exact.since(now.Add(-span))["first"].CPUSeconds; !near(got, want, 0.05) {
+				t.Errorf("seed %d: the last %v has %v, want %v", seed, span, got, want)
+			}
+		}
+	}
+}
+
+func TestUsersBeyondTheLimitAreSummed(t *testing.T) {
+	totals := Totals{}
+	for i := range 2 * maxUsers {
+		totals[fmt.Sprint(i)] = Use{CPUSeconds: float64(i), Subtasks: 1}
+	}
+	totals.bound()
+	if len(totals) != maxUsers || totals[Others].Subtasks != maxUsers+1 || totals[fmt.Sprint(2*maxUsers-1)].Subtasks != 1 {
+		t.Errorf("%d names are left, and the others have %v", len(totals), totals[Others])
+	}
+}
+
+func checkPossible(t *testing.T, totals Totals) {
+	for user, use := range totals {
+		if sum := use.CPUSeconds + use.GPUSeconds + use.Subtasks; math.IsNaN(sum) || math.IsInf(sum, 0) || sum < 0 {
+			t.Errorf("%q has %v", user, use)
+		}
+	}
+}
+
+// FuzzRecord covers an answer too, whose figures are read as a period's.
+func FuzzRecord(f *testing.F) {
+	for _, seconds := range []float64{1, -1, math.NaN(), math.Inf(1)} {
+		data, _ := record{{time.Unix(5, 0), time.Unix(9, 0), Totals{"first": {GPUSeconds: seconds}}}}.encode()
+		f.Add(data, int64(7e9))
+	}
+	f.Fuzz(func(t *testing.T, data []byte, moment int64) {
+		if r, err := decode(data); err == nil {
+			checkPossible(t, r.add(period{totals: Totals{}}).since(time.Unix(0, moment)))
+		}
+	})
+}
+
+func FuzzQuestion(f *testing.F) {
+	machine, asker := meshtest.New(f), meshtest.New(f)
+	meter := NewMeter(&memory{}, false, quiet)
+	runFor(meter, Grant{User: "first"}, 0)
+	f.Cleanup(func() { meter.Close() })
+	Serve(machine, meter, func(peer.ID) bool { return false })
+	delegation, err := spec.Delegate(asker.Host().Peerstore().PrivKey(asker.ID()), asker.ID(), machine.ID())
+	if err != nil {
+		f.Fatal(err)
+	}
+	question, _ := proto.Marshal(&wire.UsageQuestion{Delegation: delegation, SinceNanos: math.MinInt64})
+	f.Add(question)
+	f.Add([]byte{})
+	f.Fuzz(func(t *testing.T, question []byte) {
+		s, err := asker.Open(t.Context(), meshtest.Info(machine), wire.UsageProtocol)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer s.Close()
+		answer := &wire.UsageAnswer{}
+		if mesh.WriteFrame(s, question) == nil && mesh.Receive(s, answer, wire.MaxSmallMessage) == nil && (answer.GetRefusal() == "" || len(answer.GetUsers()) > 0) {
+			t.Errorf("a stranger was told %v", answer)
+		}
+	})
+}
