@@ -43,6 +43,8 @@ for which they ran. Every machine is asked for its own record.`,
 		},
 	}
 	cmd.Flags().Var(&since, "since", "count only this long back from now, like 1h or 30d (default: all that is recorded)")
+	addTrustFlag(cmd.Flags())
+	cmd.Flags().Lookup("trust").Usage = "in an open fleet, also believe the peer with this `ID`; repeatable"
 	return cmd
 }
 

@@ -141,11 +141,18 @@ func TestInAnOpenFleetUsageNeedsAllowAndTrust(t *testing.T) {
 func TestAUsersJobsStartInOrderOfPriority(t *testing.T) {
 	t.Parallel()
 	m, gate, order := newMachine(t).serve("--set", "cpu=1"), scratch(t), scratch(t)
-	m.orthant("run", "--priority", "soon", "--", "true").exits(125, "--priority", "whole number")
+	m.orthant("run", "--priority", "soon", "--", "true").exits(2, "--priority", "whole number")
 	m.detach("--", "sh", "-c", "echo blocker >> "+order+"; "+until(gate))
 	eventually(t, "the only slot is taken", func() bool { return len(words(order)) == 1 })
-	submit := func(name string, flags ...string) (job string) {
-		return m.detach(append(flags, "--", "sh", "-c", "echo "+name+" >> "+order)...)
+	waits := func(job string) (said string) {
+		eventually(t, "a job is told why it waits", func() bool {
+			said = m.orthant("status", job).exits(0).output()
+			return strings.Contains(said, "is taken by")
+		})
+		return said
+	}
+	submit := func(name string, flags ...string) {
+		waits(m.detach(append(flags, "--", "sh", "-c", "echo "+name+" >> "+order)...))
 	}
 	// More than the request manager works on at once.
 	submit("low", "--priority", "-1")
@@ -154,9 +161,9 @@ func TestAUsersJobsStartInOrderOfPriority(t *testing.T) {
 	}
 	write(t, m.path("job.yaml"), fmt.Sprintf("priority: 3\ncommand: [sh, -c, 'echo high >> %s']\n", order))
 	high := m.detach("-f", "job.yaml")
-	eventually(t, "the node has heard of the last job", func() bool {
-		said := m.orthant("status", high).exits(0).output()
-		return strings.Contains(said, "priority 3") && strings.Contains(said, "is taken by") && !strings.Contains(said, "ahead of it")
+	eventually(t, "the last job has passed the others", func() bool {
+		said := waits(high)
+		return strings.Contains(said, "priority 3") && !strings.Contains(said, "ahead of it")
 	})
 	must(t, os.WriteFile(gate, nil, 0o600))
 	eventually(t, "all have run", func() bool { return len(words(order)) == 10 })

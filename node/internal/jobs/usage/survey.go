@@ -30,7 +30,7 @@ const (
 
 var (
 	errTooOld    = errors.New("its release keeps no record of usage; upgrade it")
-	errUntrusted = errors.New("it is not trusted, so it was not asked; add it with --trust")
+	errUntrusted = errors.New("it is not trusted, so it was not asked; name it with --trust, or start the peer that runs here with that")
 	errNoAnswer  = fmt.Errorf("no answer in %v", patience)
 )
 
