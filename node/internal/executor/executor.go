@@ -203,6 +203,9 @@ func (r *Runner) Run(ctx context.Context, w *Workspace, command Command) Exit {
 	reply, err := launch(ctx, request, command.Lease)
 	exit := explain(request, reply, err)
 	exit.Elapsed, exit.Started, exit.CPU, exit.PeakMem = time.Since(start)-reply.Paused, reply.Started, reply.CPU, reply.PeakMem
+	if exit.Started {
+		exit.Ran = cmp.Or(reply.Ran, time.Since(start))
+	}
 	return exit
 }
 

@@ -44,6 +44,8 @@ type Exit struct {
 	Cause   Cause
 	Detail  string        // the cause in words; empty on success
 	Elapsed time.Duration // without the time that it was paused
+	// Ran is the command's own time, paused or not, without what it took to start it and to hear of its end. It is 0 unless Started.
+	Ran time.Duration
 	// Started says that the command had begun to run, or may have.
 	Started bool
 	// CPU and PeakMem cover all the command's processes. PeakMem is in bytes,

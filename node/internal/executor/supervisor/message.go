@@ -86,6 +86,7 @@ type Reply struct {
 	CPU     time.Duration
 	PeakMem int64 // bytes
 	Paused  time.Duration
+	Ran     time.Duration // from the program's start until no process was left
 }
 
 // Every message is a fixed number of 8-byte words. Those of a request are
@@ -93,7 +94,7 @@ type Reply struct {
 const (
 	noteWords    = 4
 	requestWords = 11
-	replyWords   = 8
+	replyWords   = 9
 	fixedStrings = 6
 )
 
@@ -181,7 +182,7 @@ func (r Reply) Encode() []byte {
 		started = 1
 	}
 	return appendWords(make([]byte, 0, 8*replyWords),
-		uint64(r.Ending), uint64(r.Code), uint64(r.Signal), uint64(r.Errno), started, uint64(r.CPU), uint64(r.PeakMem), uint64(r.Paused))
+		uint64(r.Ending), uint64(r.Code), uint64(r.Signal), uint64(r.Errno), started, uint64(r.CPU), uint64(r.PeakMem), uint64(r.Paused), uint64(r.Ran))
 }
 
 // ReadReply is the inverse of Encode.
@@ -190,6 +191,6 @@ func ReadReply(from io.Reader) (Reply, error) {
 	err := readWords(from, w[:])
 	return Reply{
 		Ending: Ending(w[0]), Code: uint32(w[1]), Signal: uint32(w[2]), Errno: uint32(w[3]),
-		Started: w[4] != 0, CPU: time.Duration(w[5]), PeakMem: int64(w[6]), Paused: time.Duration(w[7]),
+		Started: w[4] != 0, CPU: time.Duration(w[5]), PeakMem: int64(w[6]), Paused: time.Duration(w[7]), Ran: time.Duration(w[8]),
 	}, err
 }

@@ -18,7 +18,7 @@ const (
 	Name = "subtask-supervisor"
 
 	marker  = "ORTHANT_SUPERVISOR"
-	version = "4"
+	version = "5"
 
 	// socket is the descriptor of the connection to the peer.
 	socket = 3

@@ -51,7 +51,9 @@ func run(request *Request, notes *bufio.Reader, buffer []byte) Reply {
 	if err := c.start(request, stdin, attributes); err != nil {
 		return Reply{Ending: NoStart, Errno: errno(err)}
 	}
+	began := c.changed
 	c.watch()
+	c.reply.Ran = time.Since(began)
 	c.thaw() // Nothing is left to run, but a group that cannot be removed must not hold the next command.
 	failed := c.reply.Code != 0 || c.reply.Signal != 0
 	if c.group != "" && failed && c.reply.Ending == Finished && c.group.OutOfMemory() {

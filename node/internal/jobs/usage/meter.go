@@ -57,8 +57,9 @@ type Meter struct {
 
 type command struct {
 	Grant
-	// countedTo is how far its time has been counted, and uncounted is 1 until the command itself has been.
-	countedTo time.Time
+	began time.Time
+	// counted is how much of its time has been counted, and uncounted is 1 until the command itself has been.
+	counted   time.Duration
 	uncounted float64
 }
 
@@ -67,30 +68,30 @@ func NewMeter(store Store, saves bool, log *slog.Logger) *Meter {
 	return &Meter{store: store, saves: saves, log: log, group: base.NewGroup(), running: map[*command]bool{}, open: period{totals: Totals{}}}
 }
 
-// Begin counts a command until end, which is told whether it really started.
-func (m *Meter) Begin(grant Grant) (end func(started bool)) {
+// Begin counts a command until end, which is told how long it really ran: 0 if it never started.
+func (m *Meter) Begin(grant Grant) (end func(ran time.Duration)) {
 	m.counting.Lock()
 	defer m.counting.Unlock()
-	c := &command{Grant: grant, countedTo: time.Now(), uncounted: 1}
+	c := &command{Grant: grant, began: time.Now(), uncounted: 1}
 	if len(m.running) == 0 && len(m.open.totals) == 0 {
-		m.open.from = c.countedTo
+		m.open.from = c.began
 	}
 	if m.running[c] = true; !m.ticking {
 		m.ticking = m.group.Go(m.tick)
 	}
-	return func(started bool) {
+	return func(ran time.Duration) {
 		m.counting.Lock()
 		defer m.counting.Unlock()
-		if delete(m.running, c); started {
-			m.count(c, time.Now())
+		if delete(m.running, c); ran > 0 {
+			m.count(c, ran, time.Now())
 		}
 	}
 }
 
-func (m *Meter) count(c *command, now time.Time) {
-	seconds := now.Sub(c.countedTo).Seconds()
+func (m *Meter) count(c *command, ran time.Duration, now time.Time) {
+	seconds := max(0, ran-c.counted).Seconds()
 	m.open.totals.add(c.User, Use{c.CPU * seconds, c.GPUs * seconds, c.uncounted}, 1)
-	c.countedTo, c.uncounted, m.open.to = now, 0, now
+	c.counted, c.uncounted, m.open.to = ran, 0, now
 }
 
 // tick runs only while there is something to count or to save, so that an idle peer sleeps.
@@ -113,7 +114,7 @@ func (m *Meter) closePeriod() {
 	m.counting.Lock()
 	now := time.Now()
 	for c := range m.running {
-		m.count(c, now)
+		m.count(c, now.Sub(c.began), now)
 	}
 	closed := m.open
 	m.open = period{from: now, totals: Totals{}}

@@ -53,7 +53,7 @@ func (m *memory) SaveUsage(data []byte) error {
 func runFor(meter *Meter, grant Grant, d time.Duration) {
 	end := meter.Begin(grant)
 	time.Sleep(d)
-	end(true)
+	end(d)
 }
 
 func TestAMeterCountsGrantsTimesSecondsOfCommandsThatRunOrRan(t *testing.T) {
@@ -61,9 +61,9 @@ func TestAMeterCountsGrantsTimesSecondsOfCommandsThatRunOrRan(t *testing.T) {
 		meter := NewMeter(&memory{}, true, quiet)
 		defer meter.Close()
 		runFor(meter, Grant{User: "first", CPU: 2, GPUs: 0.5}, 10*time.Second)
-		meter.Begin(Grant{User: "missing program", CPU: 1})(false)
+		meter.Begin(Grant{User: "missing program", CPU: 1})(0)
 		time.Sleep(time.Hour)
-		defer meter.Begin(Grant{User: "second", CPU: 4})(true)
+		defer meter.Begin(Grant{User: "second", CPU: 4})(time.Hour)
 		time.Sleep(2500 * time.Millisecond)
 		if got := meter.Since(0); len(got) != 2 || got["first"] != (Use{20, 5, 1}) || got["second"] != (Use{10, 0, 1}) {
 			t.Errorf("in all: %v", got)
@@ -116,7 +116,7 @@ func TestADamagedOrNewerRecordIsKeptAside(t *testing.T) {
 			t.Fatal(err)
 		}
 		meter := NewMeter(folder, true, slog.New(slog.NewTextHandler(log, nil)))
-		runFor(meter, Grant{User: "first"}, 0)
+		runFor(meter, Grant{User: "first"}, 1)
 		meter.Close()
 		kept, err := os.ReadFile(folder.Path("usage.pb.unread"))
 		if got := NewMeter(folder, false, quiet).Since(0); err != nil || !bytes.Equal(kept, content) || got["first"].Subtasks != 1 || !strings.Contains(log.String(), "unread") {
@@ -184,7 +184,7 @@ func FuzzRecord(f *testing.F) {
 func FuzzQuestion(f *testing.F) {
 	machine, asker := meshtest.New(f), meshtest.New(f)
 	meter := NewMeter(&memory{}, false, quiet)
-	runFor(meter, Grant{User: "first"}, 0)
+	runFor(meter, Grant{User: "first"}, 1)
 	f.Cleanup(func() { meter.Close() })
 	Serve(machine, meter, func(peer.ID) bool { return false })
 	delegation, err := spec.Delegate(asker.Host().Peerstore().PrivKey(asker.ID()), asker.ID(), machine.ID())

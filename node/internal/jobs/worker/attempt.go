@@ -100,7 +100,7 @@ func (w *Worker) execute(ctx context.Context, t *tenant, a job.Attempt, run *att
 	stopSaving := run.saver.watch(ctx)
 	stopMetering := w.Meter.Begin(usage.Grant{User: w.peer.UserOf(t.Submitter), CPU: command.CPU, GPUs: command.GPUs})
 	exit := w.Runner.Run(ctx, workspace, command)
-	stopMetering(exit.Started)
+	stopMetering(exit.Ran)
 	stopSaving()
 	setting.release()
 	describeExit(result, exit)
