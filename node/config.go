@@ -2,6 +2,7 @@ package node
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -81,6 +83,10 @@ type Config struct {
 	// except that the service of a machine invited with --logins has [ServiceSocket].
 	Socket string
 
+	// WhenIdle, if not 0, makes the peer take work only once nobody has used the machine for that long, and
+	// stop its commands when someone does. It needs Linux. A transient node ignores it.
+	WhenIdle time.Duration
+
 	// CacheSize bounds the job inputs kept in Dir, in bytes. 0 means 20 GiB.
 	CacheSize int64
 	// KeepSize bounds the copies of other peers' jobs in Dir, in bytes. 0 means 20 GiB, and [KeepNone] that it keeps none.
@@ -90,6 +96,9 @@ type Config struct {
 	HTTP string
 	// Log gets messages for the user at Info and above, and detail at Debug. Nil discards all.
 	Log *slog.Logger
+
+	// OnReload answers [Client.Reload]. It reads the settings again, and passes them to [Node.Reconfigure].
+	OnReload func(context.Context, *Node) (Reloaded, error)
 
 	// keyKnown means that a nil SwarmKey is an open fleet, whatever key Dir remembers.
 	keyKnown bool
@@ -163,6 +172,9 @@ func (c Config) parse() (s settings, err error) {
 	s.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	if s.folder, err = stateFolder(c.Dir); err != nil {
 		return s, err
+	}
+	if c.WhenIdle < 0 {
+		return s, invalidf("--when-idle: %v is less than no time", c.WhenIdle)
 	}
 	for _, step := range []func() error{s.parseAddrs, s.parseFleet, s.parsePeerLists} {
 		if err := step(); err != nil {

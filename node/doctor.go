@@ -116,7 +116,7 @@ func (s settings) checkRunning(ctx context.Context) ([]Finding, space.Axes, erro
 	if !info.Joined {
 		state.Kind, state.Detail = FindingNote, "this peer is running, and has not joined a fleet"
 	}
-	return append([]Finding{state}, findings...), info.Axes, err
+	return slices.Concat([]Finding{state}, dutyFindings(info), findings), info.Axes, err
 }
 
 func (s settings) checkPeer(ctx context.Context, p peer.AddrInfo) Finding {

@@ -73,6 +73,8 @@ type Match struct {
 	Labels   space.Labels  `json:"labels"`
 	// Waste is by how much the machine exceeds the requirement; less is a better fit.
 	Waste int `json:"waste"`
+	// OffDuty is set if the peer takes no work for now. Nothing of it is free then.
+	OffDuty overlay.OffDuty `json:"off_duty,omitempty"`
 }
 
 // A Hop is one ask of a lookup.
@@ -193,7 +195,7 @@ func newMatch(match overlay.Match) Match {
 	m := match.Machine
 	return Match{
 		ID: idText(match.Contact.ID), Name: m.Name, Addrs: fullAddrs(membership.AddrInfo(match.Contact)),
-		Capacity: orEmpty(m.Capacity), Free: orEmpty(m.Free), Labels: orEmpty(m.Labels), Waste: match.Waste,
+		Capacity: orEmpty(m.Capacity), Free: orEmpty(m.Free), Labels: orEmpty(m.Labels), Waste: match.Waste, OffDuty: match.OffDuty,
 	}
 }
 

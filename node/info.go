@@ -10,6 +10,7 @@ import (
 	"github.com/orthant/orthant/node/internal/membership"
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/node/internal/rpc"
+	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/space"
 )
 
@@ -48,6 +49,10 @@ type Info struct {
 	Edition int `json:"edition"`
 	// Member is the peer's certificate, in a fleet with an authority.
 	Member *Member `json:"member,omitempty"`
+	// OffDuty says why the peer takes no work for now, and is empty if it does.
+	OffDuty overlay.OffDuty `json:"off_duty,omitempty"`
+	// OwnerSign is the last sign that someone was using the machine, under [Config.WhenIdle].
+	OwnerSign string `json:"owner_sign,omitempty"`
 }
 
 // Traffic counts what a peer has exchanged since it started.
@@ -80,7 +85,7 @@ func (n *Node) info(ctx context.Context, _ struct{}) (Info, error) {
 	if err != nil {
 		return Info{}, fleetError(err)
 	}
-	machine := n.resources.machine()
+	machine := n.advertised()
 	var trusted []peer.ID
 	if n.role != roleTestbedPeer {
 		trusted = n.trusted()
@@ -95,6 +100,7 @@ func (n *Node) info(ctx context.Context, _ struct{}) (Info, error) {
 		Axes: table.Axes, Joined: n.standing.hasJoined(), Fleet: table.Fleet,
 		Closed: n.closedFleet(), Testnet: n.testbed != nil,
 		Relays: idTexts(n.mesh.Relays()), Trusted: idTexts(trusted), Traffic: Traffic(n.mesh.Stats()), Edition: wire.Edition,
+		OffDuty: n.duty.off(), OwnerSign: n.ownerWatch.lastSign(),
 	}, nil
 }
 

@@ -34,6 +34,7 @@ const (
 type tiers struct {
 	worker   *worker.Worker
 	requests *request.Service
+	cache    *files.Cache
 }
 
 func (n *Node) serveJobs(context.Context) error {
@@ -46,6 +47,7 @@ func (n *Node) serveJobs(context.Context) error {
 		Apart: n.settings.Socket != "", Owner: n.owner,
 		Cache: files.OpenCache(n.settings.folder.Path(cacheFolder), cmp.Or(n.settings.CacheSize, defaultCacheSize)),
 	}
+	n.tiers.cache = local.Cache
 	n.onClose(func() error {
 		local.Cache.Rest()
 		return nil
@@ -68,13 +70,14 @@ func (n *Node) serveJobs(context.Context) error {
 			return err
 		}
 	}
+	n.tiers.requests.SetDrained(n.duty.drained.Load())
 	var pickHost func(context.Context) (peer.AddrInfo, error)
 	if n.hasAuthority() && n.role == roleVisitor {
 		pickHost = n.pickHost
 	}
 	control.Serve(local, n.tiers.requests, control.Config{
 		Folder: folder, TakesJobs: !n.role.transient(), OwnerKey: n.ownerKey, FindPeer: n.findRequestManager, PickHost: pickHost,
-		Owner: n.owner, AllowsMembers: n.allowsMembers, Draining: n.draining.Load,
+		Owner: n.owner, AllowsMembers: n.allowsMembers, Refusal: n.refusesJobs,
 		Login: n.logins.find,
 		Trust: func() (bool, []peer.ID) { return n.closedFleet(), n.trusted() },
 		Axes: func(ctx context.Context) (space.Axes, error) {

@@ -15,7 +15,7 @@ import (
 const journalFolder = "begun"
 
 func (n *Node) startWorker(local *base.Peer) (err error) {
-	config := worker.Config{Machine: n.resources.whole, Room: n.resources.room, Meter: n.startMeter()}
+	config := worker.Config{Machine: n.resources.whole, Room: n.resources.room, Meter: n.startMeter(), Refusal: n.offDutyError()}
 	runner := executor.Config{
 		Dir: n.settings.folder.Path(workFolder), GPUs: n.resources.gpus, Home: commandsHome(n.settings.folder), Log: n.log,
 	}
@@ -60,12 +60,13 @@ func commandsHome(folder state.Folder) string {
 // room is the memory and disk that the host has idle, where those were probed.
 // A busy processor only slows a command, so it holds none back.
 func (r *resources) room() space.Amounts {
-	if !r.probed[space.Mem] && !r.probed[space.Disk] {
+	probed := r.described().probed
+	if !probed[space.Mem] && !probed[space.Disk] {
 		return nil
 	}
 	room := space.Amounts{}
 	for key, idle := range r.host.Idle() {
-		if key != space.CPU && r.probed[key] {
+		if key != space.CPU && probed[key] {
 			room[key] = idle
 		}
 	}

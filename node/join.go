@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -21,9 +22,11 @@ const remindEvery = time.Minute
 
 // standing is how a peer stands with its fleet, as the overlay reports it.
 type standing struct {
-	joined      chan struct{} // closed on joining
-	failed      chan error
-	bookChanged chan struct{}
+	joined       chan struct{} // closed on joining
+	failed       chan error
+	bookChanged  chan struct{}
+	placed       chan struct{} // gets a value on joining, and on joining again at another point
+	fleetChanged atomic.Bool   // set, before bookChanged, when fleet.json is out of date
 
 	mu      sync.Mutex
 	trouble *Finding // what keeps the peer out of the fleet
@@ -38,7 +41,7 @@ type notice struct {
 
 func newStanding() standing {
 	return standing{
-		joined: make(chan struct{}), failed: make(chan error, 1), bookChanged: make(chan struct{}, 1),
+		joined: make(chan struct{}), failed: make(chan error, 1), bookChanged: make(chan struct{}, 1), placed: make(chan struct{}, 1),
 		told: make(map[notice]time.Time),
 	}
 }
@@ -94,9 +97,10 @@ func signal[T any](c chan<- T, value T) {
 func (n *Node) newMember(context.Context) (err error) {
 	isSelf := func(p peer.AddrInfo) bool { return p.ID == n.mesh.ID() }
 	config := overlay.Config{
-		Machine:  n.resources.machine,
+		Machine:  n.advertised,
 		Takes:    func(submitter overlay.ID) bool { return n.takes(peer.ID(submitter)) },
 		Draining: n.draining.Load,
+		OffDuty:  n.offDutyFor,
 		Edition:  wire.Edition,
 		Axes:     n.settings.Axes,
 		// The same list may be given to every machine of a fleet.
@@ -146,6 +150,9 @@ func (n *Node) onEvent(event overlay.Event) {
 	switch event.Kind {
 	case overlay.EventJoined:
 		n.standing.setTrouble(nil)
+		if signal(n.standing.placed, struct{}{}); n.standing.hasJoined() {
+			return
+		}
 		close(n.standing.joined)
 		n.watches.Arrive()
 		if len(n.settings.bootstrap) > 0 {

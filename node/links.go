@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -135,14 +136,19 @@ func (n *Node) findNamed(ctx context.Context, name string) (peer.AddrInfo, error
 	if err != nil {
 		return peer.AddrInfo{}, err
 	}
-	result, err := n.lookup(ctx, overlay.Query{Requirement: requirement, Count: 2, ByCapacity: true})
+	result, err := n.lookup(ctx, overlay.Query{Requirement: requirement, Count: DefaultCount, ByCapacity: true})
 	switch {
 	case err != nil:
 		return peer.AddrInfo{}, err
 	case len(result.Matches) == 0:
 		return peer.AddrInfo{}, invalidf("%q is neither a peer ID nor the name of a peer that answers; `orthant query` lists both", name)
 	case len(result.Matches) > 1:
-		return peer.AddrInfo{}, invalidf("several peers are named %q; give the ID of one", name)
+		var ids []string
+		for _, match := range result.Matches {
+			ids = append(ids, idText(match.Contact.ID))
+		}
+		slices.Sort(ids)
+		return peer.AddrInfo{}, invalidf("several peers are named %q; give the ID of one, such as %s", name, strings.Join(ids, " or "))
 	}
 	return membership.AddrInfo(result.Matches[0].Contact), nil
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/orthant/orthant/node/internal/probe"
 	"github.com/orthant/orthant/space"
@@ -26,13 +27,22 @@ const (
 	maxDevices = 4096
 )
 
-// resources describes the machine that a peer offers.
-type resources struct {
+// A description is the part of a machine that a reload can change.
+type description struct {
 	// whole has nothing granted and the host idle: its Free names the consumable attributes.
 	whole space.Machine
-	// host is nil if it was not probed. probed holds the attributes that have its figures.
-	host   *probe.Host
+	// probed holds the attributes that have the host's figures, and given what the owner said in their place.
 	probed map[string]bool
+	given  space.Machine
+}
+
+// resources describes the machine that a peer offers.
+type resources struct {
+	// Once the peer has started, the description is read only through described.
+	mu sync.Mutex
+	description
+	// host is nil if it was not probed.
+	host *probe.Host
 	// gpus names the devices that commands get.
 	gpus []string
 	// granted returns what running commands hold. It is called on the overlay's
@@ -43,8 +53,10 @@ type resources struct {
 func (n *Node) describeMachine(ctx context.Context) error {
 	s := n.settings
 	r := &resources{
-		whole:   space.Machine{Name: s.Machine.Name, Capacity: space.Amounts{}, Free: space.Amounts{}, Labels: space.Labels{}},
-		probed:  make(map[string]bool),
+		description: description{
+			whole:  space.Machine{Name: s.Machine.Name, Capacity: space.Amounts{}, Free: space.Amounts{}, Labels: space.Labels{}},
+			probed: make(map[string]bool), given: s.Machine,
+		},
 		granted: func() space.Amounts { return nil },
 	}
 	n.resources = r
@@ -64,6 +76,9 @@ func (n *Node) describeMachine(ctx context.Context) error {
 	if s.Relay {
 		r.override(space.Machine{Labels: space.Labels{relayLabel: relayValue}})
 	}
+	if n.role == rolePeer {
+		r.markWhenIdle(s.Config)
+	}
 	return r.markConsumable(s.Consumable)
 }
 
@@ -76,15 +91,15 @@ func (r *resources) adopt(host *probe.Host) {
 	}
 }
 
-func (r *resources) override(with space.Machine) {
+func (d *description) override(with space.Machine) {
 	for key, amount := range with.Capacity {
-		r.whole.Capacity[key] = amount
-		delete(r.whole.Labels, key)
-		delete(r.probed, key)
+		d.whole.Capacity[key] = amount
+		delete(d.whole.Labels, key)
+		delete(d.probed, key)
 	}
 	for key, value := range with.Labels {
-		r.whole.Labels[key] = value
-		delete(r.whole.Capacity, key)
+		d.whole.Labels[key] = value
+		delete(d.whole.Capacity, key)
 	}
 }
 
@@ -101,20 +116,20 @@ func (r *resources) nameDevices() (enough bool) {
 	return len(r.gpus) == count
 }
 
-func (r *resources) markConsumable(extra []string) error {
+func (d *description) markConsumable(extra []string) error {
 	keys := make([]string, len(extra))
 	for i, key := range extra {
 		keys[i] = strings.ToLower(key)
-		if _, has := r.whole.Capacity[keys[i]]; !has && !space.Consumable(keys[i]) {
+		if _, has := d.whole.Capacity[keys[i]]; !has && !space.Consumable(keys[i]) {
 			return invalidf("consumable %q is not an attribute of this machine; give it an amount, like --set %s=4", key, space.Printable(keys[i]))
 		}
 	}
-	for key, amount := range r.whole.Capacity {
+	for key, amount := range d.whole.Capacity {
 		if space.Consumable(key) || slices.Contains(keys, key) {
-			r.whole.Free[key] = amount
+			d.whole.Free[key] = amount
 		}
 	}
-	if err := r.whole.Check(); err != nil {
+	if err := d.whole.Check(); err != nil {
 		return invalidf("this machine's description: %w", err)
 	}
 	return nil
@@ -127,12 +142,12 @@ func (r *resources) machine() space.Machine {
 	if r.host != nil {
 		idle = r.host.Idle()
 	}
-	granted := r.granted()
-	live := r.whole
-	live.Free = make(space.Amounts, len(r.whole.Free))
-	for key, free := range r.whole.Free {
+	granted, d := r.granted(), r.described()
+	live := d.whole
+	live.Free = make(space.Amounts, len(d.whole.Free))
+	for key, free := range d.whole.Free {
 		free -= granted[key]
-		if limit, measured := idle[key]; measured && r.probed[key] {
+		if limit, measured := idle[key]; measured && d.probed[key] {
 			free = min(free, limit)
 		}
 		live.Free[key] = max(free, 0)

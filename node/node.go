@@ -68,7 +68,11 @@ type Node struct {
 	standing  standing
 	tiers     tiers
 	logins    logins
-	draining  atomic.Bool
+	draining  atomic.Bool // it is shutting down; see Drain
+
+	duty          duty
+	ownerWatch    ownerWatch
+	reconfiguring sync.Mutex
 
 	ctx     context.Context // ends when closing begins
 	cancel  context.CancelFunc
@@ -104,6 +108,7 @@ func start(ctx context.Context, config Config, as role, testbed *Testbed) (*Node
 	// newMember and before join, so that no peer finds this one half made.
 	steps := []func(context.Context) error{
 		n.openFolder,
+		n.recallDuty,
 		n.describeMachine,
 		n.catchUp,
 		n.startMesh,
@@ -114,6 +119,8 @@ func start(ctx context.Context, config Config, as role, testbed *Testbed) (*Node
 		n.serveTenders,
 		n.openLogins,
 		n.serveJobs,
+		n.serveDuty,
+		n.startOwnerWatch,
 		n.join,
 		n.resumeJobs,
 		n.serveRegister,
@@ -166,7 +173,11 @@ func (n *Node) openFolder(ctx context.Context) (err error) {
 	if err := n.openCertificate(); err != nil {
 		return err
 	}
-	if n.settings.startLists.allowMembers && !n.closedFleet() && !n.role.transient() {
+	return n.checkLists(n.settings.startLists)
+}
+
+func (n *Node) checkLists(lists peerLists) error {
+	if lists.allowMembers && !n.closedFleet() && !n.role.transient() {
 		return invalidf("allowing members needs a swarm key, or anyone could run commands here; make one with `orthant keygen`, or allow peer IDs")
 	}
 	return nil
@@ -180,6 +191,7 @@ func (n *Node) serveMethods(context.Context) error {
 	serveLocally(n, inviteMemberMethod, n.inviteMember)
 	serveToLogins(n, membersMethod, n.members)
 	serveLocally(n, revokeMethod, n.revoke)
+	serveLocally(n, reloadMethod, n.reload)
 	serveLocally(n, reachMethod, n.checkReach)
 	serveLocally(n, controlMethod, n.control)
 	return nil
@@ -240,7 +252,9 @@ func (n *Node) allows(submitter peer.ID) bool {
 func (n *Node) allowsMembers() bool { return n.lists.Load().allowMembers && n.closedFleet() }
 
 // takes reports whether the peer would take new work from a submitter.
-func (n *Node) takes(submitter peer.ID) bool { return n.allows(submitter) && !n.draining.Load() }
+func (n *Node) takes(submitter peer.ID) bool {
+	return n.allows(submitter) && !n.draining.Load() && n.duty.off() == ""
+}
 
 // trusts reports whether the owner's work may be sent to a peer.
 func (n *Node) trusts(id peer.ID) bool {
@@ -260,6 +274,7 @@ func (n *Node) trusted() []peer.ID {
 
 // Drain stops taking work, waits for the commands that run here to finish or
 // for ctx to end, and leaves the fleet. Close must still be called.
+// For a peer that is to stay in the fleet, see [Client.StandDown].
 func (n *Node) Drain(ctx context.Context) error {
 	n.draining.Store(true)
 	defer n.leave()
@@ -290,7 +305,10 @@ func (n *Node) Close() error {
 func (n *Node) stop() (err error) {
 	n.closing.Do(func() {
 		n.cancel()
+		// A reload that is under way may start a task.
+		n.reconfiguring.Lock()
 		n.tasks.Wait()
+		n.reconfiguring.Unlock()
 		for _, undo := range slices.Backward(n.closers) {
 			err = errors.Join(err, undo())
 		}

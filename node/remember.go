@@ -76,6 +76,9 @@ func (s *scribe) keepUp() {
 		if !s.joined && s.node.standing.hasJoined() {
 			s.joined, s.fleetDue = true, true
 		}
+		if s.joined && s.node.standing.fleetChanged.Swap(false) {
+			s.fleetDue = true
+		}
 		s.save()
 	}
 }

@@ -75,16 +75,19 @@ func (n *Node) serveTenders(context.Context) error {
 // offer says how this machine would serve a task. Only what it has granted counts against it: like
 // any other work, a contract is not held back by what else the host's processors do.
 func (n *Node) offer(terms federation.Terms) (job.Machine, error) {
-	machine := n.resources.whole
-	switch {
+	machine := n.resources.described().whole
+	switch offDuty := n.offDutyError(); {
+	case offDuty != nil:
+		return job.Machine{}, offDuty
 	case n.role == roleVisitor || !n.takes(terms.Submitter):
 		return job.Machine{}, errors.New("it takes no work from this submitter")
 	case !terms.Requirement.Fits(machine):
 		return job.Machine{}, fmt.Errorf("it does not meet %s", terms.Requirement)
 	}
 	granted, idle := n.resources.granted(), true
+	whole := machine.Free
 	machine.Free = space.Amounts{}
-	for key, amount := range n.resources.whole.Free {
+	for key, amount := range whole {
 		machine.Free[key], idle = max(0, amount-granted[key]), idle && granted[key] == 0
 	}
 	demand := terms.Requirement.Demand()

@@ -20,6 +20,7 @@ type answer struct {
 	willing  bool
 	edition  uint32
 	draining bool
+	offDuty  OffDuty
 	cells    []*cell
 	links    []*member
 	keys     string
@@ -27,7 +28,9 @@ type answer struct {
 
 // match needs the answer to have a machine.
 func (a *answer) match(need space.Requirement, axes space.Axes) Match {
-	return Match{Contact: a.from.Contact, Machine: *a.machine, Waste: need.Waste(axes, a.machine.Capacity), Edition: a.edition, Draining: a.draining}
+	return Match{
+		Contact: a.from.Contact, Machine: *a.machine, Waste: need.Waste(axes, a.machine.Capacity), Edition: a.edition, Draining: a.draining, OffDuty: a.offDuty,
+	}
 }
 
 // answer is this peer's own answer. The asker is needed only for a search for links.
@@ -112,6 +115,9 @@ func (p *Peer) judgeMatch(match *wire.Match, describe bool, a *answer) (verdict,
 		a.machine, a.willing = &m, submitter == "" || p.cfg.Takes != nil && p.cfg.Takes(submitter)
 		a.willing = a.willing && (p.listening || !match.GetListening())
 		a.edition, a.draining = p.cfg.Edition, p.cfg.Draining != nil && p.cfg.Draining()
+		if p.cfg.OffDuty != nil {
+			a.offDuty = p.cfg.OffDuty(submitter)
+		}
 	}
 	free, classes := classesOf(need.Floor), make([]uint16, len(p.axes))
 	return func(r *row) (float64, bool, bool) {
@@ -142,7 +148,7 @@ func (p *Peer) serveAsk(from ID, sender *member, ask *wire.Ask) (*wire.Answer, e
 		Links: p.packMembers(a.links, to), Keys: a.keys,
 	}
 	if a.machine != nil {
-		w.Machine, w.Edition, w.Draining = encodeMachine(*a.machine), a.edition, a.draining
+		w.Machine, w.Edition, w.Draining, w.OffDuty = encodeMachine(*a.machine), a.edition, a.draining, offDutyCodes[a.offDuty]
 	}
 	for _, c := range a.cells {
 		w.Cells = append(w.Cells, &wire.Cell{
@@ -187,7 +193,7 @@ func (p *Peer) decodeAnswer(from *member, w *wire.Answer, bits int) (a *answer, 
 		if space.PointOf(string(from.ID), p.axes, m.Capacity) != from.point {
 			return nil, malformed("a machine that is not at its peer's position")
 		}
-		a.machine, a.edition, a.draining = &m, w.Edition, w.Draining
+		a.machine, a.edition, a.draining, a.offDuty = &m, w.Edition, w.Draining, decodeOffDuty(w.OffDuty)
 	}
 	for _, wc := range w.Cells {
 		c := &cell{bits: int(wc.Depth) + 1, count: int(wc.Count), digest: wc.Digest, bound: wc.Bound, busy: wc.Busy}

@@ -34,12 +34,14 @@ type Clock interface {
 type Config struct {
 	Self Contact
 	// Machine gives the live values. It is called every period and for every ask, so it must be cheap,
-	// and must not change a value that it has returned. Only the free amounts may vary between calls.
+	// and must not change a value that it has returned. Only the free amounts may vary, unless Redescribe follows at once.
 	Machine func() space.Machine
 	// Takes reports whether the peer would take a submitter's work. Nil takes nobody's.
 	Takes func(submitter ID) bool
 	// Draining, if set, reports whether the peer is shutting down, which explains why it takes no work.
 	Draining func() bool
+	// OffDuty, if set, says why the peer takes no work for now from a submitter whom it allows. The submitter may be empty.
+	OffDuty func(submitter ID) OffDuty
 	// Edition tells those who find the peer what it understands. The overlay only carries it.
 	Edition uint32
 	// Axes, if nil, are adopted from the fleet, and are the default ones in a new fleet.

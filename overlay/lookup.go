@@ -73,15 +73,16 @@ type lookup struct {
 	done      func(Result)
 }
 
-// tally counts machines and keeps the one of least waste.
+// tally counts machines and keeps the one of least waste, a preferred one if there is any.
 type tally struct {
-	count int
-	best  *Match
+	count     int
+	best      *Match
+	preferred bool
 }
 
-func (t *tally) add(m Match) {
-	if t.count++; t.best == nil || m.Waste < t.best.Waste {
-		t.best = &m
+func (t *tally) add(m Match, preferred bool) {
+	if t.count++; t.best == nil || preferred && !t.preferred || preferred == t.preferred && m.Waste < t.best.Waste {
+		t.best, t.preferred = &m, preferred
 	}
 }
 
@@ -138,9 +139,10 @@ func (l *lookup) heard(a *answer, _ *cell) bool {
 	switch {
 	case again:
 	case !a.willing:
-		l.unwilling.add(m)
+		// One that is only off duty is worth waiting for, so it explains more than one that refuses.
+		l.unwilling.add(m, m.OffDuty != "")
 	case !free:
-		l.busy.add(m)
+		l.busy.add(m, m.OffDuty == "")
 	case l.query.Count <= 0:
 		l.matches = append(l.matches, m)
 	default:

@@ -151,6 +151,8 @@ func (m *Miss) text() string {
 		return "no peer that was reached matches, and not all were reached"
 	case m.Reason == MissUnwilling && m.Nearest.Draining:
 		return fmt.Sprintf("%s, but %s is shutting down: it is draining its commands, and takes no new work", m.fitting(), m.name())
+	case m.Nearest.OffDuty != "":
+		return fmt.Sprintf("%s, but %s %s", m.fitting(), m.name(), m.Nearest.OffDuty.Explain(m.Nearest.Machine.Name))
 	case m.Reason == MissUnwilling:
 		return fmt.Sprintf("%s, but unwilling to take this submitter's work; the owner of %s can add it with --allow", m.fitting(), m.name())
 	case m.Reason == MissBusy:

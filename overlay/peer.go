@@ -16,7 +16,7 @@ import (
 // Transport, and never inside the call that took them.
 type Peer struct {
 	cfg Config
-	// machine is the machine as it was at New, which fixes the position and the summary.
+	// machine is the machine as it was at New or Redescribe, which fixes the position and the summary.
 	machine  space.Machine
 	axes     space.Axes
 	axesText string

@@ -32,9 +32,10 @@ type Match struct {
 	Contact Contact
 	Machine space.Machine
 	Waste   int
-	// Edition and Draining are from the peer's Config.
+	// Edition, Draining and OffDuty are from the peer's Config.
 	Edition  uint32
 	Draining bool
+	OffDuty  OffDuty
 }
 
 // Result is the outcome of a lookup.

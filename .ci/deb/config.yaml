@@ -1,5 +1,5 @@
 # Settings of the orthant service. Each key is a flag of `orthant node`.
-# After a change: systemctl restart orthant
+# After a change: systemctl reload orthant. Its log names any setting that needs a restart.
 
 # A token from `orthant invite`. It holds the fleet's key, so keep this file private.
 #join: TOKEN

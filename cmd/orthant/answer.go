@@ -24,6 +24,11 @@ func (a *app) printAnswer(query node.Query, answer node.Answer) error {
 			return err
 		}
 	}
+	for _, match := range answer.Matches {
+		if match.OffDuty != "" {
+			a.notef("%s %s", format.Peer(match.Name, match.ID), match.OffDuty.Explain(match.Name))
+		}
+	}
 	a.notef("%s", describeLookup(answer))
 	switch {
 	case query.Greedy:

@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/spf13/pflag"
+
 	"github.com/orthant/orthant/cmd/orthant/internal/config"
 	"github.com/orthant/orthant/cmd/orthant/internal/table"
 	"github.com/orthant/orthant/space"
@@ -21,9 +23,11 @@ type app struct {
 	stdout, stderr io.Writer
 	json           bool
 	log            *slog.Logger
+	logLevel       *slog.LevelVar
 
 	dir, configPath string
 	settings        config.Settings
+	settingFlags    *pflag.FlagSet
 	// carried are the flags that a printed command needs to reach the same folder and fleet.
 	carried []string
 	// socket is the one through which the command acts as a login, once it has tried to.

@@ -53,7 +53,7 @@ func (a *app) waitCommand(job string, to destination) string {
 }
 
 // quotedCommand is a command that a message tells the user to run on this machine.
-var quotedCommand = regexp.MustCompile("`orthant (jobs|status|logs|wait|cancel|retry|query|links|doctor)( [^`]*)?`|with `orthant node`")
+var quotedCommand = regexp.MustCompile("`orthant (jobs|status|logs|wait|cancel|retry|query|links|doctor|resume)( [^`]*)?`|with `orthant node`")
 
 // clientCommand begins one that heeds ORTHANT_SOCKET.
 var clientCommand = regexp.MustCompile("`orthant (jobs|status|logs|wait|cancel|retry|query|links)\\b")

@@ -16,6 +16,7 @@ import (
 	"github.com/orthant/orthant/cmd/orthant/internal/config"
 	"github.com/orthant/orthant/cmd/orthant/internal/format"
 	"github.com/orthant/orthant/node"
+	"github.com/orthant/orthant/overlay"
 )
 
 func newNodeCommand(a *app) *cobra.Command {
@@ -27,7 +28,7 @@ func newNodeCommand(a *app) *cobra.Command {
 The state folder remembers the fleet, so after the first time a bare 'orthant node' rejoins it.
 The peer runs only its owner's commands unless --allow says more. On Ctrl-C or SIGTERM it lets
 running commands finish and leaves the fleet; a second signal stops it at once. It outlives its
-terminal, and SIGHUP.`,
+terminal. SIGHUP makes it read its config file again.`,
 		Example: `  orthant node --swarm-key swarm.key --allow members
   orthant node --join TOKEN --allow members --set site=lyon`,
 		Args:        cobra.NoArgs,
@@ -40,6 +41,7 @@ terminal, and SIGHUP.`,
 		flags.StringArray("label", nil, "as --set, but `KEY=VALUE` stays text; repeatable")
 		flags.StringArray("consumable", nil, "running commands use up the attribute `KEY`; repeatable")
 		flags.StringArray("allow", nil, "take work from the peer with this `ID`, or from all 'members' of a closed fleet; repeatable")
+		flags.String("when-idle", "", "take work only after the machine has been left alone for `DURATION`, and give it back when someone returns")
 		flags.String("federation", "", "the `NAME` of the federation that the peer bids in")
 		flags.StringArray("listen", nil, "listen on `MULTIADDR` (default: every interface); repeatable")
 		flags.StringArray("announce", nil, "tell others to dial `MULTIADDR`, as behind a forwarded port; repeatable")
@@ -68,6 +70,8 @@ func (a *app) serve(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	reloads, hangUps := &reloader{app: a, last: a.settings}, catchHangUps()
+	config.OnReload = reloads.reload
 	running, stop := untilStopped(ctx)
 	defer stop()
 	peer, err := node.Start(running, config)
@@ -76,6 +80,7 @@ func (a *app) serve(ctx context.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, peer.Close()) }()
 	a.noteLostSettings()
+	go reloads.onHangUp(running, hangUps, peer)
 	if err := a.printListening(ctx, peer, config); err != nil {
 		a.log.Warn("cannot print the peer's addresses", "cause", err)
 	}
@@ -111,7 +116,7 @@ func (a *app) noteLostSettings() {
 		return
 	}
 	const trouble = "this start lacks settings that the last one had"
-	file := cmp.Or(a.configPath, os.Getenv("ORTHANT_CONFIG"), filepath.Join(absolute(a.dir), config.FileName))
+	file := cmp.Or(a.configFile(), filepath.Join(absolute(a.dir), config.FileName))
 	if strings.EqualFold(a.settings.LogFormat, "json") {
 		a.log.Warn(trouble, "flags", lost.Flags(), "fix", "give them again, or keep them in "+file)
 		return
@@ -148,6 +153,9 @@ func (a *app) printListening(ctx context.Context, peer *node.Node, config node.C
 	a.printf("%s is up, with %s", info.Name, format.Machine(info.Capacity))
 	for _, addr := range addrs {
 		a.printf("  %s", addr)
+	}
+	if info.OffDuty == overlay.Drained {
+		a.printf("It is drained, and takes no work until `%s`.", a.onFolder("resume"))
 	}
 	if member := info.Member; member != nil {
 		a.printf("It is the %s %s, and runs %s.", member.Role, member.Name, whoseWork(member.Role, config.Allow))

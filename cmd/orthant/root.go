@@ -40,6 +40,7 @@ Each machine runs a peer. Ask for machines by what they have, and run commands o
 	addGroup(root, "Running commands",
 		newRunCommand(a), newJobsCommand(a), newStatusCommand(a), newLogsCommand(a), newWaitCommand(a), newCancelCommand(a), newRetryCommand(a),
 		newTakeoverCommand(a), newUsageCommand(a))
+	addGroup(root, "Looking after a peer", newDrainCommand(a), newResumeCommand(a), newReloadCommand(a))
 	addGroup(root, "Trying and studying",
 		newDemoCommand(a),
 		newTestnetCommand(a),

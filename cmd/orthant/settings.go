@@ -69,14 +69,15 @@ func (a *app) setUp(cmd *cobra.Command) (err error) {
 			marked.AddFlag(flag)
 		}
 	})
-	if a.settings, err = config.Load(cmp.Or(a.configPath, os.Getenv("ORTHANT_CONFIG")), a.dir, marked); err != nil {
+	a.settingFlags, a.logLevel = marked, new(slog.LevelVar)
+	if a.settings, err = config.Load(a.configFile(), a.dir, marked); err != nil {
 		return usageError(err)
 	}
-	level := slog.LevelWarn
+	a.logLevel.Set(slog.LevelWarn)
 	if _, is := cmd.Annotations[serviceMark]; is {
-		level = slog.LevelInfo
+		a.logLevel.Set(slog.LevelInfo)
 	}
-	if a.log, err = a.settings.Logger(a.stderr, level); err != nil {
+	if a.log, err = a.settings.Logger(a.stderr, a.logLevel); err != nil {
 		return usageError(err)
 	}
 	a.carried = a.flagsToCarry(cmd.Flags())
@@ -86,6 +87,9 @@ func (a *app) setUp(cmd *cobra.Command) (err error) {
 	a.started = err == nil
 	return err
 }
+
+// configFile is empty for the one in the state folder.
+func (a *app) configFile() string { return cmp.Or(a.configPath, os.Getenv("ORTHANT_CONFIG")) }
 
 // nodeConfig reads the files and values that the settings name.
 func (a *app) nodeConfig() (c node.Config, err error) {
@@ -114,6 +118,11 @@ func (a *app) nodeConfig() (c node.Config, err error) {
 	if s.KeepSize != "" {
 		if c.KeepSize, err = notation.KeepSize(s.KeepSize); err != nil {
 			return c, usageErrorf("--keep-size: %w", err)
+		}
+	}
+	if s.WhenIdle != "" {
+		if c.WhenIdle, err = notation.Duration(s.WhenIdle); err != nil {
+			return c, usageErrorf("--when-idle: %w", err)
 		}
 	}
 	if err := c.Machine.Set(strings.Join(s.Set, ",")); err != nil {

@@ -56,6 +56,12 @@ func (m *Manager) Appeared(now time.Duration, machine Machine) {
 	}
 }
 
+// Excused is Unlinked for a node that went off duty. However often it does, it can be used again as soon as it is back.
+func (m *Manager) Excused(now time.Duration, id Peer) {
+	delete(m.shunned, id)
+	m.Unlinked(now, id)
+}
+
 // Starved reports that work waits although every fitting machine has been found, so only a new one can help.
 func (m *Manager) Starved() bool {
 	return m.Tenders == nil && m.foundAll && m.overflow()+len(m.picky) > 0

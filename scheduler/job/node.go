@@ -68,6 +68,8 @@ type Node struct {
 	users    []*user
 	wanting  []*claim
 	draining bool
+	// refusal is why it opens no session for now; see Refuse.
+	refusal error
 	// maxCommands is 0 unless the node takes care; see TakeCare.
 	maxCommands int
 	flushed     time.Duration
@@ -245,9 +247,7 @@ func (n *Node) Exited(key Key, a Attempt, outcome Outcome) {
 // Drain takes no more work. Running commands go on.
 func (n *Node) Drain() {
 	n.draining = true
-	for _, key := range sortedKeys(n.jobs) {
-		n.hangUpAll(n.jobs[key], ErrDraining)
-	}
+	n.hangUpOnAll(ErrDraining)
 }
 
 // Holding returns how many attempts are running, or have a result that a linked request manager has yet to store.

@@ -63,6 +63,8 @@ func (n *Node) Open(s Session, demand space.Amounts) error {
 	switch {
 	case n.draining:
 		return ErrDraining
+	case n.refusal != nil:
+		return n.refusal
 	case j == nil || j.closed:
 		return ErrNoLease
 	case s.Epoch <= max(j.spent, j.spentFor[s.Task]):

@@ -40,7 +40,7 @@ type depot struct {
 	// diskSpace returns the free and the total bytes of the disk.
 	diskSpace func(dir string) (free, total int64)
 
-	// holding guards the holds, and what is known of the room.
+	// holding guards the limit, the holds, and what is known of the room.
 	holding   sync.Mutex
 	holds     map[Digest]*hold
 	heldBytes int64
@@ -60,6 +60,13 @@ const (
 // OpenCache returns the common view of the cache of at most limit bytes in dir. It touches no file.
 func OpenCache(dir string, limit int64) *Cache {
 	return &Cache{depot: &depot{dir: filepath.Join(dir, "v1"), limit: limit, diskSpace: diskSpace, holds: map[Digest]*hold{}, arrivals: map[Digest]*Arrival{}}}
+}
+
+// SetLimit takes effect when room is next made. What is held stays.
+func (c *Cache) SetLimit(limit int64) {
+	c.holding.Lock()
+	defer c.holding.Unlock()
+	c.limit = limit
 }
 
 func (c *Cache) blobs() string     { return filepath.Join(c.dir, "blobs") }

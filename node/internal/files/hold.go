@@ -149,6 +149,8 @@ func (c *Cache) lock() (*flock.Flock, error) {
 
 // CheckFits refuses blobs that must be held at once, and that no eviction could make room for.
 func (c *Cache) CheckFits(bytes int64) error {
+	c.holding.Lock()
+	defer c.holding.Unlock()
 	if bytes > c.limit {
 		return &NoRoomError{Need: bytes, Limit: c.limit}
 	}

@@ -48,7 +48,7 @@ func New(on *mesh.Mesh, pace *Pace, config overlay.Config) (*Member, error) {
 
 // Start joins the fleet and answers its calls. A visitor need not be started.
 func (m *Member) Start() {
-	m.loop.post(m.peer.Start)
+	m.Post((*overlay.Peer).Start)
 	m.mesh.HandleCalls(func(from peer.ID, request []byte) ([]byte, error) {
 		return read(context.Background(), m.loop, func() ([]byte, error) {
 			return m.peer.Handle(overlay.ID(from), request)
@@ -66,6 +66,20 @@ func (m *Member) Leave(ctx context.Context) error {
 		return nil
 	})
 	return err
+}
+
+// Redescribe runs change, after which the machine has another capacity or other labels, and tells the fleet.
+// If the peer's point has moved, it joins again, with another EventJoined. No call may begin before the last has returned.
+func (m *Member) Redescribe(change func()) (moved bool, err error) {
+	return await(context.Background(), m.loop, func(done func(bool, error)) func() {
+		change()
+		m.peer.Redescribe(func(next *overlay.Peer, err error) {
+			moved := next != m.peer
+			m.peer = next
+			done(moved, err)
+		})
+		return nil
+	})
 }
 
 // Lookup finds machines. It returns the result's Err as its error.

@@ -19,6 +19,12 @@ type Method[Request, Reply any] struct {
 	Uploads bool
 }
 
+// WithMaxFrame returns the method with another bound.
+func (m Method[Request, Reply]) WithMaxFrame(bytes int) Method[Request, Reply] {
+	m.MaxFrame = bytes
+	return m
+}
+
 // Codec is the content of a method's frames.
 type Codec[Request, Reply any] interface {
 	EncodeRequest(Request) ([]byte, error)

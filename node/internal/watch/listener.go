@@ -35,15 +35,40 @@ type listener struct {
 func (s *Service) Arrive() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.spawn(func() { s.announce(s.ctx, s.arrival()) })
+}
+
+// Return tells the watchers, this peer's own too, that it may now take work that it did not before.
+// The fleet's size does not show that, so it is repeated for a listener that was too new to be found.
+func (s *Service) Return() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopReturning()
+	ctx, stop := context.WithCancel(s.ctx)
+	s.stopReturning = stop
 	s.spawn(func() {
-		machine := s.fleet.Machine()
-		arrival := &Arrival{Name: machine.Name, Capacity: machine.Capacity, Labels: machine.Labels}
-		for _, to := range s.otherListeners(s.ctx, 2) {
-			if s.tell(to, arrival) == nil {
-				return
+		own := s.arrival()
+		own.Id = []byte(s.mesh.ID())
+		s.toInboxes(own)
+		for _, pause := range []time.Duration{0, time.Second, 3 * time.Second, 10 * time.Second, time.Minute} {
+			if sleep(ctx, pause) {
+				s.announce(ctx, s.arrival())
 			}
 		}
 	})
+}
+
+func (s *Service) arrival() *Arrival {
+	machine := s.fleet.Machine()
+	return &Arrival{Name: machine.Name, Capacity: machine.Capacity, Labels: machine.Labels}
+}
+
+func (s *Service) announce(ctx context.Context, arrival *Arrival) {
+	for _, to := range s.otherListeners(ctx, 2) {
+		if s.tell(to, arrival) == nil {
+			return
+		}
+	}
 }
 
 func (s *Service) tell(to peer.AddrInfo, arrival *Arrival) error {
@@ -133,6 +158,10 @@ func (s *Service) subscribe(inbox chan *Arrival) (unsubscribe func(), err error)
 
 func (s *Service) deliver(_ peer.ID, data []byte) {
 	arrival, _ := parseArrival(data)
+	s.toInboxes(arrival)
+}
+
+func (s *Service) toInboxes(arrival *Arrival) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for inbox := range s.inboxes {

@@ -80,13 +80,15 @@ type Service struct {
 	servedTo map[peer.ID]int
 	inboxes  map[chan *Arrival]struct{}
 	listener *listener
+	// stopReturning ends the repeats of the last Return.
+	stopReturning func()
 }
 
 // New starts serving watchers. It runs nothing until one comes.
 func New(m *mesh.Mesh, router *gossip.Router, fleet Fleet) *Service {
 	s := &Service{
 		mesh: m, gossip: router, fleet: fleet, servedTo: map[peer.ID]int{},
-		arrivals: rate.NewLimiter(maxArrivalRate, 10*maxArrivalRate), inboxes: map[chan *Arrival]struct{}{},
+		arrivals: rate.NewLimiter(maxArrivalRate, 10*maxArrivalRate), inboxes: map[chan *Arrival]struct{}{}, stopReturning: func() {},
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.leaving, s.leave = context.WithCancel(s.ctx)

@@ -47,6 +47,7 @@ type Settings struct {
 	HTTP       string   `koanf:"http"`
 	CacheSize  string   `koanf:"cache_size"`
 	KeepSize   string   `koanf:"keep_size"`
+	WhenIdle   string   `koanf:"when_idle"`
 }
 
 // lists are the settings whose entries hold no comma or space, so that either may part them.

@@ -49,6 +49,7 @@ func settingFields(values map[string]any, dir string) document.Fields {
 		"log_level":  setting(values, "log_level", checked(func(text string) error { _, err := parseLevel(text); return err })),
 		"cache_size": setting(values, "cache_size", checked(func(text string) error { _, err := space.ParseQuantity(space.Disk, text); return err })),
 		"keep_size":  setting(values, "keep_size", checked(func(text string) error { _, err := notation.KeepSize(text); return err })),
+		"when_idle":  setting(values, "when_idle", checked(func(text string) error { _, err := notation.Duration(text); return err })),
 		"log_format": setting(values, "log_format", checked(checkFormat)),
 	}
 	for _, key := range lists {
@@ -130,12 +131,18 @@ func checkFormat(text string) error {
 	return nil
 }
 
-// Logger makes the logger that s asks for. The level is fallback unless s names one.
-func (s Settings) Logger(w io.Writer, fallback slog.Level) (*slog.Logger, error) {
-	level, err := parseLevel(cmp.Or(s.LogLevel, fallback.String()))
+// Level is fallback unless s names one.
+func (s Settings) Level(fallback slog.Level) (slog.Level, error) {
+	return parseLevel(cmp.Or(s.LogLevel, fallback.String()))
+}
+
+// Logger makes the logger that s asks for. It follows level, which holds the fallback at first, and is set to the Level.
+func (s Settings) Logger(w io.Writer, level *slog.LevelVar) (*slog.Logger, error) {
+	named, err := s.Level(level.Level())
 	if err != nil {
 		return nil, err
 	}
+	level.Set(named)
 	if err := checkFormat(cmp.Or(s.LogFormat, "text")); err != nil {
 		return nil, err
 	}

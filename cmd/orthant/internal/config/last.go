@@ -70,6 +70,7 @@ func (s Settings) forgettable() Entries {
 	for key, value := range map[string]string{
 		"name": s.Name, "federation": s.Federation, "http": s.HTTP, "cache_size": s.CacheSize, "keep_size": s.KeepSize,
 		"socket": s.Socket, "log_level": s.LogLevel, "log_format": s.LogFormat,
+		"when_idle": s.WhenIdle,
 	} {
 		if value != "" {
 			all[key] = []string{value}

@@ -76,6 +76,9 @@ func explain(miss *overlay.Miss, submitter peer.ID) *wire.Waiting {
 		if miss.Nearest != nil && miss.Nearest.Draining {
 			return wire.Waitingf(wire.Waiting_UNWILLING, "%s", miss.String())
 		}
+		if miss.Nearest != nil && miss.Nearest.OffDuty != "" {
+			return wire.OffDuty(miss.String())
+		}
 		return wire.Waitingf(wire.Waiting_UNWILLING, "%s (--allow %s)", miss.String(), submitter)
 	case overlay.MissUnreachable:
 		return wire.Waitingf(wire.Waiting_UNREACHABLE, "%s", miss.String())
@@ -87,6 +90,12 @@ func explain(miss *overlay.Miss, submitter peer.ID) *wire.Waiting {
 func PeerOf(match overlay.Match) *wire.Peer {
 	return &wire.Peer{Id: string(match.Contact.ID), Name: match.Machine.Name, Addrs: match.Contact.Addrs}
 }
+
+// WhenIdleLabel is "yes" on a machine that takes work only while its owner is away.
+const WhenIdleLabel = "when_idle"
+
+// WhenIdle reports whether a machine has that label. It may be switched off or wanted back at any time, so it comes last as the holder of a job.
+func WhenIdle(m space.Machine) bool { return m.Labels[WhenIdleLabel] == "yes" }
 
 // referenceMHz is the clock speed that estimates refer to, and that of a machine that states none.
 const referenceMHz = 3000

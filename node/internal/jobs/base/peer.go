@@ -120,11 +120,15 @@ func (p *Peer) CheckTakes(submitter peer.ID) error {
 // Refuse answers the first message of a stream with the reason why not.
 func (p *Peer) Refuse(s mesh.Stream, from peer.ID, err error) {
 	p.Log.Debug("refused work", "from", from, "reason", err)
-	why, hasReason := errors.AsType[*wire.Waiting](err)
-	if !hasReason {
-		why = wire.Waitingf(wire.Waiting_UNWILLING, "%v", err)
+	_ = mesh.Send(wire.Transfer(s), &wire.Answer{Refusal: RefusalFor(err)})
+}
+
+// RefusalFor takes an error that names no reason for unwillingness.
+func RefusalFor(err error) *wire.Waiting {
+	if why, hasReason := errors.AsType[*wire.Waiting](err); hasReason {
+		return why
 	}
-	_ = mesh.Send(wire.Transfer(s), &wire.Answer{Refusal: why})
+	return wire.Waitingf(wire.Waiting_UNWILLING, "%v", err)
 }
 
 // RefuseOversized names the limit that a first message passed. One that merely failed

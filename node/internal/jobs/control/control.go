@@ -32,7 +32,8 @@ type Config struct {
 	TakesJobs bool
 	// AllowsMembers lets every peer that can connect see, cancel and retry the jobs here, as its commands could anyway.
 	AllowsMembers func() bool
-	Draining      func() bool
+	// Refusal says why the peer takes no job that is handed to it for now, if it does not.
+	Refusal func() error
 	// OwnerKey signs the owner's jobs.
 	OwnerKey crypto.PrivKey
 	Owner    peer.ID

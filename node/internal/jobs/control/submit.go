@@ -21,8 +21,6 @@ import (
 // newsOfAJoin is how long a small fleet takes to learn of a new peer's size and labels. Until then lookups may rule it out.
 const newsOfAJoin = 500 * time.Millisecond
 
-var errDraining = errors.New("it is shutting down: it is draining its commands, and takes no new job")
-
 // draft completes and signs the job of the owner or of a login, and then takes it, hands it on or previews it.
 func (s *server) draft(ctx context.Context, draft *wire.Draft, annex *wire.Annex, c uploader) (err error) {
 	requestManager := peer.AddrInfo{ID: s.peer.Mesh.ID()}
@@ -30,8 +28,8 @@ func (s *server) draft(ctx context.Context, draft *wire.Draft, annex *wire.Annex
 		if requestManager, err = s.config.FindPeer(ctx, draft.GetVia()); err != nil {
 			return c.stillCut(err)
 		}
-		if requestManager.ID == s.peer.Mesh.ID() && s.config.Draining() {
-			return s.refuse(errDraining)
+		if err := s.config.Refusal(); err != nil && requestManager.ID == s.peer.Mesh.ID() {
+			return s.refuse(err)
 		}
 	} else if s.config.PickHost != nil && !draft.GetPreview() {
 		if requestManager, err = s.config.PickHost(ctx); err != nil {
@@ -84,8 +82,8 @@ func (s *server) acceptHandedOn(ctx context.Context, signed *wire.Signed, annex 
 	if err := s.peer.CheckTakes(s.user.ID); err != nil {
 		return s.refuse(err)
 	}
-	if s.config.Draining() {
-		return s.refuse(errDraining)
+	if err := s.config.Refusal(); err != nil {
+		return s.refuse(err)
 	}
 	j, err := s.peer.Admit(s.peer.Mesh.ID(), signed, annex)
 	if err != nil {
@@ -146,6 +144,9 @@ func (s *server) checkMachines(ctx context.Context, j *spec.Job, groups []spec.G
 		}
 		if found.Why.GetReason() == wire.Waiting_UNREACHABLE {
 			kind = wire.Fault_UNREACHABLE
+		}
+		if found.Why.GetOffDuty() {
+			return wire.Faultf(kind, "no machine can run %s now: %v; --queue waits for that", what, found.Why)
 		}
 		return wire.Faultf(kind, "no machine can run %s: %v", what, found.Why)
 	}

@@ -65,7 +65,7 @@ func (k *Keeper) reviewPromise() {
 
 // wantsOut reports whether this keeper should be replaced.
 func (k *Keeper) wantsOut() bool {
-	return k.noRoom() || !k.first() && !k.ended() && (k.leaving || k.config.Disk.Crowded())
+	return k.noRoom() || !k.first() && !k.ended() && (k.leaving || k.config.Disk.Unwanted())
 }
 
 // heardLeader follows a message that Raft has taken as its leader's.

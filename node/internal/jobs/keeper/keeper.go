@@ -61,8 +61,8 @@ type Disk interface {
 	// Write marks the job unfinished first, if the step has entries.
 	Write(step ledger.Step, done func(error))
 	Load(done func(*ledger.Ledger, ledger.Mark, error))
-	// Crowded reports whether the copies of other peers' jobs take more room than they may.
-	Crowded() bool
+	// Unwanted reports whether the peer would be rid of other peers' jobs: they take more room than they may, or it is drained.
+	Unwanted() bool
 	// Remove deletes the copy.
 	Remove()
 }
@@ -105,6 +105,8 @@ type Candidate struct {
 	Peer *wire.Peer
 	// Site and Host say which candidates may fail together. Either may be empty.
 	Site, Host string
+	// WhenIdle is set for a desktop, which is taken only if there is no other.
+	WhenIdle bool
 }
 
 type role uint8

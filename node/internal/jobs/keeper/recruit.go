@@ -152,7 +152,7 @@ func (k *Keeper) mayInvite(p *wire.Peer) bool {
 	return i == nil || !i.awaited && k.reached(i.againAt)
 }
 
-// bestCandidate prefers the first request manager, and then a site and a host that the job's keepers do not have.
+// bestCandidate prefers the first request manager, then a machine that is no desktop, and then a site and a host that the job's keepers do not have.
 func (k *Keeper) bestCandidate(usable, all []Candidate) int {
 	var taken []Candidate
 	for _, c := range all {
@@ -163,6 +163,9 @@ func (k *Keeper) bestCandidate(usable, all []Candidate) int {
 	risk := func(c Candidate) (risk int) {
 		if idOf(c.Peer) == k.job.RequestManager {
 			return -1
+		}
+		if c.WhenIdle {
+			risk = (spec.MaxKeepers + 1) * (len(taken) + 1) // more than all that follows
 		}
 		for _, other := range taken {
 			if c.Host != "" && c.Host == other.Host {

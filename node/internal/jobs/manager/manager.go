@@ -226,7 +226,11 @@ func (t *task) drop(n *node, why *wire.Waiting) {
 	// A later lookup may find the node again, at new addresses.
 	t.nodes[id] = &node{Peer: n.Peer}
 	t.why = why.About(n.Peer)
-	t.manager.Unlinked(base.Now(), id)
+	if why.GetOffDuty() {
+		t.manager.Excused(base.Now(), id)
+	} else {
+		t.manager.Unlinked(base.Now(), id)
+	}
 }
 
 // meet notes where a match can be reached.

@@ -54,8 +54,8 @@ func (t *task) outlook() *wire.Outlook {
 	}
 	switch {
 	case linked == 0:
-		// A machine that is only full of other jobs is worth waiting for.
-		return &wire.Outlook{Waiting: t.why, Stuck: t.why != nil && t.why.GetReason() != wire.Waiting_BUSY}
+		// A machine that is only full of other jobs, or off duty, is worth waiting for.
+		return &wire.Outlook{Waiting: t.why, Stuck: t.why != nil && t.why.GetReason() != wire.Waiting_BUSY && !t.why.GetOffDuty()}
 	case example == nil:
 		return &wire.Outlook{}
 	case linked == 1:

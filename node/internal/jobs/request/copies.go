@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	diskusage "github.com/shirou/gopsutil/v4/disk"
@@ -26,7 +27,7 @@ type copies struct {
 	folder store.Folder
 	// beside is on the same disk, and is there before the first copy is.
 	beside string
-	limit  int64
+	limit  atomic.Int64
 
 	measured sync.Once
 	mu       sync.Mutex
@@ -67,13 +68,13 @@ func (c *copies) free() int64 {
 }
 
 func (c *copies) checkRoom(id string, bytes int64) error {
-	if c.limit <= 0 {
+	if c.limit.Load() <= 0 {
 		return errors.New("it keeps no jobs for other peers")
 	}
 	free := c.free()
 	defer c.lock()()
 	switch more := max(0, bytes-c.archives[id]-c.records[id]); {
-	case float64(c.total)+float64(more) > takeUpTo*float64(c.limit):
+	case float64(c.total)+float64(more) > takeUpTo*float64(c.limit.Load()):
 		return c.overLimit()
 	case free-more < 2*leastFree:
 		return errors.New("its disk has too little room")
@@ -82,7 +83,7 @@ func (c *copies) checkRoom(id string, bytes int64) error {
 }
 
 func (c *copies) overLimit() error {
-	return fmt.Errorf("%w: other peers' jobs may take %s here; raise that with --keep-size", files.ErrDiskFull, space.FormatQuantity(space.Disk, float64(c.limit)))
+	return fmt.Errorf("%w: other peers' jobs may take %s here; raise that with --keep-size", files.ErrDiskFull, space.FormatQuantity(space.Disk, float64(c.limit.Load())))
 }
 
 // charge counts part of an archive, and says if that is past the limit.
@@ -91,7 +92,7 @@ func (c *copies) charge(to *opened, bytes int64) error {
 		return nil
 	}
 	defer c.lock()()
-	if c.archives[to.ID], c.total = c.archives[to.ID]+bytes, c.total+bytes; c.total > c.limit {
+	if c.archives[to.ID], c.total = c.archives[to.ID]+bytes, c.total+bytes; c.total > c.limit.Load() {
 		return c.overLimit()
 	}
 	return nil
@@ -119,7 +120,7 @@ func (c *copies) grew(o *opened) error {
 	if time.Since(c.checkedAt) > time.Second {
 		c.diskTight, c.checkedAt = c.free() < leastFree, time.Now()
 	}
-	if c.total, c.records[o.ID] = c.total+size-c.records[o.ID], size; c.total > c.limit {
+	if c.total, c.records[o.ID] = c.total+size-c.records[o.ID], size; c.total > c.limit.Load() {
 		return c.overLimit()
 	}
 	return nil
@@ -129,7 +130,7 @@ func (c *copies) grew(o *opened) error {
 func (c *copies) crowded() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.diskTight || float64(c.total) > crowdedFrom*float64(c.limit)
+	return c.diskTight || float64(c.total) > crowdedFrom*float64(c.limit.Load())
 }
 
 func (c *copies) remove(id string) {

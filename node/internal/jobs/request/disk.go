@@ -99,8 +99,8 @@ func (d *disk) Load(done func(*ledger.Ledger, ledger.Mark, error)) {
 	}, func(err error) { done(loaded, mark, err) })
 }
 
-func (d *disk) Crowded() bool {
-	return d.folder == d.service.copies.folder && d.service.copies.crowded()
+func (d *disk) Unwanted() bool {
+	return d.folder == d.service.copies.folder && (d.service.copies.crowded() || d.service.drained.Load())
 }
 
 func (d *disk) Remove() { d.removed = true }

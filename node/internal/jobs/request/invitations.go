@@ -25,6 +25,8 @@ func (s *Service) consider(from peer.ID, invitation *wire.Invitation) (seat uint
 		return 0, errors.New("the invitation does not fit the job")
 	case s.leaving.Load() || s.Context().Err() != nil:
 		return 0, errors.New("it is shutting down")
+	case s.drained.Load() && !own:
+		return 0, errors.New("it is drained")
 	case !own:
 		if err := s.copies.checkRoom(job.ID, invitation.GetBytes()); err != nil {
 			return 0, err

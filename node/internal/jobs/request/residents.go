@@ -58,6 +58,18 @@ func (s *Service) nudgeResidents() {
 	}
 }
 
+// SetDrained makes the peer take no seat in other peers' jobs, and ask to be replaced in those that it has, or ends that.
+func (s *Service) SetDrained(drained bool) {
+	s.drained.Store(drained)
+	s.nudgeResidents()
+}
+
+// SetKeepSize replaces that of the Config.
+func (s *Service) SetKeepSize(bytes int64) {
+	s.copies.limit.Store(bytes)
+	s.nudgeResidents()
+}
+
 // Leave takes no more seats, and returns once those of unfinished jobs have been handed on, or that has taken too long.
 func (s *Service) Leave(ctx context.Context) {
 	s.leaving.Store(true)

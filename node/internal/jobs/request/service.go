@@ -53,8 +53,8 @@ type Service struct {
 	shelf  store.Shelf
 	copies copies
 	lineup sharedLineup
-	// leaving is set once the peer drains.
-	leaving atomic.Bool
+	// leaving is set once the peer begins to shut down, and drained while it is drained.
+	leaving, drained atomic.Bool
 
 	mu   sync.Mutex
 	open map[string]*handle
@@ -80,7 +80,8 @@ type handle struct {
 // New returns a service with no job open.
 func New(p *base.Peer, config Config) *Service {
 	s := &Service{config: config, peer: p, group: base.NewGroup(), open: map[string]*handle{}, residents: map[*opened]func(){}}
-	s.copies.folder, s.copies.beside, s.copies.limit = config.Copies, filepath.Dir(string(config.Copies)), config.KeepSize
+	s.copies.folder, s.copies.beside = config.Copies, filepath.Dir(string(config.Copies))
+	s.copies.limit.Store(config.KeepSize)
 	s.office, s.rested = post.New(post.Config{Peer: p, Changed: s.nudgeResidents}), sync.NewCond(&s.mu)
 	return s
 }

@@ -305,5 +305,5 @@ func (d keptDisk) Load(done func(*ledger.Ledger, ledger.Mark, error)) {
 	}})
 }
 
-func (d keptDisk) Crowded() bool { return d.of.process.crowded }
-func (d keptDisk) Remove()       { d.of.removed = true }
+func (d keptDisk) Unwanted() bool { return d.of.process.crowded }
+func (d keptDisk) Remove()        { d.of.removed = true }

@@ -180,7 +180,14 @@ func Waitingf(reason Waiting_Reason, format string, args ...any) *Waiting {
 
 // About puts a peer's name before what it said.
 func (x *Waiting) About(who *Peer) *Waiting {
-	return Waitingf(x.GetReason(), "%s: %s", who.Label(), x.GetDetail())
+	about := Waitingf(x.GetReason(), "%s: %s", who.Label(), x.GetDetail())
+	about.OffDuty = x.GetOffDuty()
+	return about
+}
+
+// OffDuty is the reason that a machine gives when it takes no work for now, and is expected back.
+func OffDuty(detail string) *Waiting {
+	return &Waiting{Reason: Waiting_UNWILLING, Detail: Clip(detail), OffDuty: true}
 }
 
 func (x *Waiting) Error() string { return x.GetDetail() }

@@ -26,6 +26,8 @@ type attempt struct {
 	// It is left behind while paused is set, under the worker's lock.
 	lease  executor.Lease
 	paused bool
+	// evicted is set, under the same lock, once it is being stopped for the sake of the machine's owner.
+	evicted bool
 	// saver belongs to the goroutine that runs the command, until there is a result.
 	saver *saver
 	// result is set, under the worker's lock, once the command has ended.
@@ -55,6 +57,9 @@ func (w *Worker) run(ctx context.Context, t *tenant, a job.Attempt, run *attempt
 	w.update(func() {
 		if trouble != nil {
 			outcome = w.blame(ctx, t, result, trouble)
+		}
+		if run.evicted {
+			excuse(result, outcome)
 		}
 		if run.result, run.unfetched = result, result.GetHasArchive(); run.unfetched {
 			t.unfetched++

@@ -244,7 +244,8 @@ func (w *Worker) checkGrant(grant spec.Grant, signer, caller peer.ID) (*tenant, 
 	case !group.Requirement.Fits(w.Machine):
 		return nil, fmt.Errorf("it does not meet %s", group.Requirement)
 	}
-	return t, nil
+	// A reload may have changed that since the job came.
+	return t, w.peer.CheckTakes(t.Submitter)
 }
 
 // open starts the session, unless the job has left while room was made for its inputs.

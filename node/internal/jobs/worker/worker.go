@@ -30,6 +30,8 @@ type Config struct {
 	Meter  *usage.Meter
 	// Slots, if set, caps the running commands of all the workers that share it.
 	Slots chan struct{}
+	// Refusal, if set, is as after a call of Refuse.
+	Refusal error
 	// Journals, if set, is a folder in which the worker notes what it begins, for its next process.
 	Journals string
 }
@@ -99,6 +101,7 @@ func New(peer *base.Peer, config Config) *Worker {
 	w.node = job.NewNode(base.ConsumableCapacity(config.Machine), actions{w})
 	w.disk.runner, w.trees = config.Runner, trees.New(config.Runner)
 	w.node.TakeCare(w.Runner.MaxCommands())
+	w.node.Refuse(config.Refusal)
 	if executor.CanPause {
 		w.node.PauseWith(actions{w})
 	}
@@ -196,7 +199,7 @@ func (w actions) Busy(s job.Session, why job.Shortage) {
 
 func (w actions) HangUp(s job.Session, why error) {
 	link := w.sessions[s].link
-	link.Send(&wire.ToOrderer{Kind: &wire.ToOrderer_HangUp{HangUp: wire.Waitingf(wire.Waiting_UNWILLING, "%v", why)}})
+	link.Send(&wire.ToOrderer{Kind: &wire.ToOrderer_HangUp{HangUp: base.RefusalFor(why)}})
 	link.Close()
 	delete(w.sessions, s)
 }

@@ -21,7 +21,9 @@ const (
 	// A lookup is repeated for as long as a job lacks keepers, less often while it finds the same.
 	firstSearchPause = time.Second
 	lastSearchPause  = 15 * time.Second
-	siteLabel        = "site"
+	// mostCandidates ends the widening in a fleet that is nearly all desktops.
+	mostCandidates = 4 * spec.FirstCircle
+	siteLabel      = "site"
 )
 
 // search looks for peers that would keep one submitter's jobs, on behalf of all of those.
@@ -106,18 +108,22 @@ func (o *Office) endIfUnwanted(submitter peer.ID, s *search) bool {
 	return s.jobs == 0
 }
 
-// lookUp widens until it has enough peers that are new enough, or all of them.
+// lookUp widens until it has enough peers that are new enough and are no desktops, or all of them.
 func (o *Office) lookUp(ctx context.Context, submitter peer.ID) (candidates []keeper.Candidate) {
 	for count := spec.FirstCircle; ; count *= 4 {
 		// A lookup that fails finds nobody, and is repeated.
 		result, _ := o.config.Peer.Lookup(ctx, overlay.Query{Count: count, ByCapacity: true, Submitter: overlay.ID(submitter)})
 		candidates = nil
+		desktops := 0
 		for _, match := range result.Matches {
 			if p := base.PeerOf(match); match.Edition >= wire.EditionKeeps && o.config.Peer.Entrusts(peer.ID(p.GetId()), submitter) {
-				candidates = append(candidates, keeper.Candidate{Peer: p, Site: match.Machine.Labels[siteLabel], Host: hostOf(p)})
+				candidates = append(candidates, keeper.Candidate{Peer: p, Site: match.Machine.Labels[siteLabel], Host: hostOf(p), WhenIdle: base.WhenIdle(match.Machine)})
+				if base.WhenIdle(match.Machine) {
+					desktops++
+				}
 			}
 		}
-		if len(candidates) >= 2*spec.MaxKeepers || len(result.Matches) < count {
+		if len(candidates)-desktops >= 2*spec.MaxKeepers || len(candidates) >= mostCandidates || len(result.Matches) < count {
 			slices.SortFunc(candidates, func(a, b keeper.Candidate) int { return strings.Compare(a.Peer.GetId(), b.Peer.GetId()) })
 			return candidates
 		}
