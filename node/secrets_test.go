@@ -94,9 +94,17 @@ func TestToken(t *testing.T) {
 
 func FuzzToken(f *testing.F) {
 	raw, _ := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(firstToken, tokenPrefix))
-	f.Add(raw[:len(raw)-4])
-	f.Fuzz(func(t *testing.T, body []byte) {
-		inv, err := parseToken(sealToken(tokenPrefix, body)) // with a right checksum, to get past it
+	f.Add(raw[:len(raw)-4], false)
+	invited, _ := parseToken(firstToken)
+	invited.fleet[0], invited.secret = 1, []byte("secret")
+	raw, _ = base64.RawURLEncoding.DecodeString(strings.TrimPrefix(invited.token(), secretTokenPrefix))
+	f.Add(raw[:len(raw)-4], true)
+	f.Fuzz(func(t *testing.T, body []byte, hasSecret bool) {
+		prefix := tokenPrefix
+		if hasSecret {
+			prefix = secretTokenPrefix
+		}
+		inv, err := parseToken(sealToken(prefix, body)) // with a right checksum, to get past it
 		if err != nil {
 			wantFailure(t, err, ErrInvalid)
 		} else if again, err := parseToken(inv.token()); err != nil || again.token() != inv.token() {

@@ -80,9 +80,11 @@ func openEntry(sealed []byte) (*entry, error) {
 	return e, nil
 }
 
+var errForged = errors.New("a certificate or revocation was altered: its signature does not match")
+
 func (e *entry) checkSignature() error {
 	if _, err := record.ConsumeTypedEnvelope(e.sealed, payload{entryDomain, &Entry{}}); err != nil {
-		return errors.New("a certificate or revocation was altered: its signature does not match")
+		return errForged
 	}
 	return nil
 }

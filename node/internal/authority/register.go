@@ -61,6 +61,9 @@ const (
 
 // Add takes each entry that is new and sound, and returns why the first of the others was not.
 func (r *Register) Add(source Source, sealed ...[]byte) (refused error) {
+	// A bad disk may spoil a signature or two. More are an attack, and cost much to check.
+	const mostForged = 16
+	forged := 0
 	for _, one := range sealed {
 		e, err := openEntry(one)
 		if err == nil && r.byID[e.id] != nil {
@@ -72,6 +75,10 @@ func (r *Register) Add(source Source, sealed ...[]byte) (refused error) {
 		}
 		if refused = cmp.Or(refused, err); err == nil {
 			r.insert(e)
+		} else if errors.Is(err, errForged) {
+			if forged++; forged == mostForged {
+				break
+			}
 		}
 	}
 	return refused

@@ -71,8 +71,15 @@ func (g *Guard) Fleet() authority.ID { return g.issuer.Fleet() }
 // Self describes the state folder's own key.
 func (g *Guard) Self() authority.Member { return g.Member(g.issuer.Self) }
 
-// Member describes a key, or the one whose deputy it is.
-func (g *Guard) Member(id peer.ID) authority.Member {
+// Member describes a key. A deputy is a stranger here: it may carry its member's jobs, but never sign its own.
+func (g *Guard) Member(key peer.ID) authority.Member {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.issuer.Member(key)
+}
+
+// behind is Member for a peer that may be a deputy.
+func (g *Guard) behind(id peer.ID) authority.Member {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if met := g.met[id]; met != nil {
@@ -88,17 +95,17 @@ func (g *Guard) Members() []authority.Member {
 	return g.issuer.Members()
 }
 
-// UserOf is empty for a stranger.
-func (g *Guard) UserOf(id peer.ID) string { return g.Member(id).User }
+// UserOf is empty for a stranger. It and the next two take a deputy for its member.
+func (g *Guard) UserOf(id peer.ID) string { return g.behind(id).User }
 
 // IsAdmin is false of a key that has been revoked.
-func (g *Guard) IsAdmin(id peer.ID) bool { return g.Member(id).IsAdmin() }
+func (g *Guard) IsAdmin(id peer.ID) bool { return g.behind(id).IsAdmin() }
 
 // IsHost is true of the machines and admins in good standing.
-func (g *Guard) IsHost(id peer.ID) bool { return g.Member(id).IsHost() }
+func (g *Guard) IsHost(id peer.ID) bool { return g.behind(id).IsHost() }
 
 // Check says why a key may do nothing in the fleet, if that is so.
-func (g *Guard) Check(id peer.ID) error { return g.Member(id).Check() }
+func (g *Guard) Check(key peer.ID) error { return g.Member(key).Check() }
 
 // change adds to the register. What is new takes effect at once, even if it cannot be stored.
 func (g *Guard) change(add func(authority.Issuer) error) error {
@@ -150,13 +157,13 @@ func (g *Guard) Save() error {
 
 func (g *Guard) audit(event authority.Event) {
 	m := event.Member
-	attributes := []slog.Attr{slog.String("user", m.User), slog.String("by", event.By)}
-	if m.Key != "" {
-		attributes = append(attributes, slog.String("role", m.Role.Word()), slog.String("peer", m.Key.String()))
-	}
 	message, kind := "a member has joined", "joined"
 	if event.Revokes {
 		message, kind = "a member has been revoked", "revoked"
 	}
-	slog.New(g.config.Log.Handler().WithAttrs(append([]slog.Attr{slog.String("event", kind)}, attributes...))).Info(message)
+	log := g.config.Log.With("event", kind, "user", m.User, "by", event.By)
+	if m.Key != "" {
+		log = log.With("role", m.Role.Word(), "peer", m.Key.String())
+	}
+	log.Info(message)
 }

@@ -54,7 +54,7 @@ func (g *Guard) call(conn mesh.Handshake, ours *authority.Hello) error {
 		_ = g.learn(authority.FromAnyone, theirs.GetEntries()) // only a signed revocation is believed
 		return &mesh.Denial{Reason: space.Printable(reason[:min(len(reason), maxReason)])}
 	}
-	key, err := authority.Principal(conn.Remote, theirs.GetDeputy())
+	key, err := g.principal(conn.Remote, theirs)
 	if err == nil {
 		err = g.examine(key, theirs)
 	}
@@ -73,7 +73,7 @@ func (g *Guard) answer(ctx context.Context, conn mesh.Handshake) error {
 	if err := mesh.Receive(conn, theirs, maxCall); err != nil {
 		return err
 	}
-	key, err := authority.Principal(conn.Remote, theirs.GetDeputy())
+	key, err := g.principal(conn.Remote, theirs)
 	joins := len(theirs.GetSecret()) > 0 && authority.IDFrom(theirs.GetFleet()) == g.Fleet()
 	if err == nil && joins {
 		if err = g.redeem(theirs, key); err == nil {
@@ -101,6 +101,15 @@ func (g *Guard) answer(ctx context.Context, conn mesh.Handshake) error {
 		return err
 	}
 	return g.settle(conn, key, told, bytes.Equal(ours.GetDigest(), theirs.GetDigest()))
+}
+
+// principal refuses a deputy that has a certificate of its own, since one ID would then stand for two members.
+func (g *Guard) principal(remote peer.ID, hello *authority.Hello) (peer.ID, error) {
+	key, err := authority.Principal(remote, hello.GetDeputy())
+	if err == nil && key != remote && g.Member(remote).User != "" {
+		return "", errors.New("a member's key cannot connect in another's name")
+	}
+	return key, err
 }
 
 func (g *Guard) proof(key peer.ID) [][]byte {

@@ -42,6 +42,14 @@ func (f Folder) Fleet() (Fleet, error) {
 	if err != nil {
 		return Fleet{}, err
 	}
+	if stored.Version == 0 {
+		// A member that has lost this file must not found an open fleet.
+		if m, err := f.Membership(); m != nil {
+			return Fleet{SwarmKey: m.SwarmKey, Bootstrap: m.Hosts}, nil
+		} else if err != nil {
+			return Fleet{}, err
+		}
+	}
 	return stored.Fleet, nil
 }
 

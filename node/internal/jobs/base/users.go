@@ -9,7 +9,7 @@ type Users interface {
 	// IsAdmin and IsHost are false of a key that has been revoked. A host is a machine or an admin, and may hold any user's work.
 	IsAdmin(peer.ID) bool
 	IsHost(peer.ID) bool
-	// Check says why a key is no member, if it is none.
+	// Check says why a key may sign no job or delegation, if that is so. The others also know the short-lived peer of a member's command.
 	Check(peer.ID) error
 }
 
