@@ -10,25 +10,31 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/authority"
+	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/membership"
 	"github.com/orthant/orthant/node/internal/state"
 	"github.com/orthant/orthant/overlay"
 )
 
-// hostChoices is how many hosts the users with no peer spread their jobs over.
-const hostChoices = 16
+const (
+	// hostChoices is how many hosts the users with no peer spread their jobs over.
+	hostChoices = 16
+	// mostHostChoices ends the search for one that is neither drained nor a desktop.
+	mostHostChoices = 128
+)
 
-// findHosts looks up hosts that take this folder's work, and remembers them for its next command.
+// findHosts looks up hosts that take this folder's work, or are only off duty, and remembers them for its next command.
 func (n *Node) findHosts(ctx context.Context) (hosts []overlay.Match, err error) {
 	for count := hostChoices; ; count *= 4 {
-		result, err := n.lookup(ctx, overlay.Query{Count: count, ByCapacity: true, Hurry: count == hostChoices, Submitter: overlay.ID(n.owner)})
+		result, err := n.lookup(ctx, overlay.Query{Count: count, ByCapacity: true, Hurry: count == hostChoices, Submitter: overlay.ID(n.owner), OffDutyToo: true})
 		if err != nil {
 			return nil, err
 		}
 		last := len(result.Matches) < count && count > hostChoices
 		hosts = slices.DeleteFunc(result.Matches, func(m overlay.Match) bool { return !n.guard.IsHost(peer.ID(m.Contact.ID)) })
-		if len(hosts) > 0 || last {
+		steady := func(m overlay.Match) bool { return m.OffDuty == "" && !base.WhenIdle(m.Machine) }
+		if slices.ContainsFunc(hosts, steady) || len(hosts) > mostHostChoices || last {
 			break
 		}
 	}
@@ -61,16 +67,20 @@ func (n *Node) pickHost(ctx context.Context) (peer.AddrInfo, error) {
 		return peer.AddrInfo{}, err
 	}
 	if len(hosts) == 0 {
-		return peer.AddrInfo{}, wire.Faultf(wire.Fault_NO_MACHINE, "no machine takes this user's work now: those that answer are drained, cannot confine commands, or allow only others; `orthant query` lists them")
+		return peer.AddrInfo{}, wire.Faultf(wire.Fault_NO_MACHINE, "no machine takes this user's work now: those that answer cannot confine commands, or allow only others; `orthant query` lists them")
 	}
 	user := n.guard.Self().User
 	lot := func(host overlay.Match) []byte {
 		sum := sha256.Sum256([]byte(user + string(host.Contact.ID)))
 		return sum[:]
 	}
-	// An admin's peer is often a laptop.
 	transience := func(host overlay.Match) int {
-		if n.guard.Member(peer.ID(host.Contact.ID)).Role == authority.Role_ADMIN {
+		switch {
+		case host.OffDuty == overlay.Drained: // It refuses the job, and says why.
+			return 3
+		case base.WhenIdle(host.Machine): // It takes a job even while it is in use, and runs none of it then.
+			return 2
+		case n.guard.Member(peer.ID(host.Contact.ID)).Role == authority.Role_ADMIN: // It is often a laptop.
 			return 1
 		}
 		return 0

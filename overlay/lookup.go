@@ -136,9 +136,10 @@ func (l *lookup) heard(a *answer, _ *cell) bool {
 	}
 	m := a.match(need, l.p.axes)
 	free := l.query.ByCapacity || need.Matches(m.Machine)
+	willing := a.willing || l.query.OffDutyToo && m.OffDuty != ""
 	switch {
 	case again:
-	case !a.willing:
+	case !willing:
 		// One that is only off duty is worth waiting for, so it explains more than one that refuses.
 		l.unwilling.add(m, m.OffDuty != "")
 	case !free:
@@ -150,7 +151,7 @@ func (l *lookup) heard(a *answer, _ *cell) bool {
 		l.matches = slices.Insert(l.matches, i, m)
 		l.matches = l.matches[:min(len(l.matches), l.query.Count)]
 	}
-	return a.willing && free
+	return willing && free
 }
 
 func (l *lookup) full() bool { return l.query.Count > 0 && len(l.matches) == l.query.Count }

@@ -15,6 +15,8 @@ type Query struct {
 	ByCapacity bool
 	// Submitter, if set, limits the matches to peers that would take its work.
 	Submitter ID
+	// OffDutyToo adds those that would take it if they were not off duty.
+	OffDutyToo bool
 	// Listening limits the matches to peers that have called SetListening.
 	Listening bool
 	// Greedy walks the orthant links alone, and stops at the local optimum.

@@ -62,6 +62,9 @@ func TestAMissNamesAPeerThatIsOffDutyBeforeOneThatRefuses(t *testing.T) {
 	if miss.Reason != MissUnwilling || miss.Nearest.OffDuty != Drained || !strings.Contains(miss.String(), "`orthant resume large`") {
 		t.Errorf("got %q", miss)
 	}
+	if r := asker.lookup("", Query{Submitter: "someone", OffDutyToo: true}); !slices.Equal(names(r.Matches), []string{"large"}) {
+		t.Errorf("with those off duty it found %v", names(r.Matches))
+	}
 	for _, name := range []string{"", "a;b", "a b", "-h", "$(x)", "a`b", "\u212a"} {
 		if text := Drained.Explain(name); !strings.Contains(text, "`orthant resume PEER`") {
 			t.Errorf("%q gives %q", name, text)

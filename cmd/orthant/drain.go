@@ -67,10 +67,13 @@ func (a *app) reachPeer(ctx context.Context, args []string) (*session, error) {
 
 func (a *app) ownPeer(ctx context.Context) (*node.Client, error) {
 	client, err := node.Connect(ctx, a.dir)
-	if errors.Is(err, node.ErrNotRunning) {
-		err = &exitError{exitUnreachable, err}
+	if !errors.Is(err, node.ErrNotRunning) {
+		return client, err
 	}
-	return client, err
+	if isSocket(node.ServiceSocket) {
+		err = fmt.Errorf("%w\nfor this machine's service, run the command as root with --dir /var/lib/orthant", err)
+	}
+	return nil, &exitError{exitUnreachable, err}
 }
 
 func (a *app) drain(ctx context.Context, args []string, wait bool) error {

@@ -79,7 +79,8 @@ func (n *Node) hold(c *claim, slots int) {
 	u := c.tenant.user
 	for _, need := range c.demand {
 		if need.amount > 0 {
-			u.fractions[need.attribute] += float64(slots) * need.amount / n.capacity[need.attribute]
+			// After a Resize a command may hold what the node no longer has.
+			u.fractions[need.attribute] += float64(slots) * need.amount / max(n.capacity[need.attribute], need.amount)
 			u.held = max(u.held, u.fractions[need.attribute])
 		}
 	}

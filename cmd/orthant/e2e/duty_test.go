@@ -113,6 +113,54 @@ func TestOnlyThoseWhomAPeerAllowsMayDrainIt(t *testing.T) {
 	newMachine(t).orthant("drain").exits(3, "no peer is running")
 }
 
+func TestInADepartmentOnlyAnAdminDrainsAndUsersJobsGoToADesktopLast(t *testing.T) {
+	t.Parallel()
+	d := newDepartment(t, "name=server")
+	_, hostRoot := openTerminal(t)
+	server, desktop, user := d.machines[0], newMachine(t), d.user("first")
+	desktop.env = []string{"ORTHANT_HOST_ROOT=" + hostRoot}
+	desktop.serve("--join", d.invite("--machine"), "--when-idle", "1h")
+	for _, m := range []*machine{d.admin, server, desktop, user} {
+		m.sees(3)
+	}
+	submit := func(to *machine) (job string) {
+		t.Helper()
+		job = user.detach("--queue", "--keepers", "1", "--need", "name=server", "--", "true")
+		status := decode[struct {
+			Leader string `json:"request_manager"`
+		}](user.orthant("status", job, "--json").exits(0))
+		if status.Leader != to.ID {
+			t.Errorf("the job went to %s, not %s", status.Leader, to.ID)
+		}
+		return job
+	}
+	user.orthant("drain", "server").exits(1, "only an admin")
+	desktop.orthant("drain", "server").exits(1, "only an admin")
+	d.admin.orthant("drain", "server").exits(0)
+	server.peer.says(&server.peer.stderr, "event=drained by=admin")
+	d.admin.orthant("drain").exits(0)
+	job := submit(desktop)
+	user.waitsFor(job, "orthant resume server")
+
+	d.admin.peer.kill()
+	d.admin.orthant("resume", server.ID).exits(0)
+	user.orthant("wait", job).exits(0)
+	submit(server)
+}
+
+func TestOldAndNewPeersAndADrainedOne(t *testing.T) {
+	eachRelease(t, func(t *testing.T, released string) {
+		f := newMixedFleet(t, released, "desk")
+		old, current := f.peers["old-desk"], f.peers["new-desk"]
+		current.orthant("drain", "old-desk").exits(3, "a release that cannot be drained")
+		current.orthant("drain").exits(0)
+		job := old.detach("--queue", "--need", "name=new-desk", "--", "true")
+		old.waitsFor(job, "unwilling")
+		current.orthant("resume").exits(0)
+		old.orthant("wait", job).exits(0)
+	})
+}
+
 func TestAReloadChangesSettingsAndLosesNoCommand(t *testing.T) {
 	t.Parallel()
 	f, gate, started := newFleet(t, "name=desk"), scratch(t), scratch(t)

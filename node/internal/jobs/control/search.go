@@ -80,7 +80,7 @@ func (s *server) search(ctx context.Context, q query) findings {
 		r.asked[id] = true
 	}
 	if members, trusted := s.config.Trust(); !q.onlyKnown && (members || len(trusted) > 1 || q.job != nil) {
-		r.next = &overlay.Query{Count: spec.FirstCircle, ByCapacity: true, Hurry: true, Submitter: overlay.ID(s.signer().ID)}
+		r.next = &overlay.Query{Count: spec.FirstCircle, ByCapacity: true, Hurry: true, Submitter: overlay.ID(s.signer().ID), OffDutyToo: true}
 	}
 	defer r.running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
