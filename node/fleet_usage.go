@@ -72,7 +72,7 @@ func (n *Node) startMeter() *usage.Meter {
 
 func (n *Node) serveFleetUsage(local *base.Peer) {
 	asker := usage.Asker{Peer: local, OwnerKey: n.ownerKey, Trusts: n.trusts}
-	serveLocally(n, usageMethod, func(ctx context.Context, question usageQuestion) (FleetUsage, error) {
+	serveToLogins(n, usageMethod, func(ctx context.Context, question usageQuestion) (FleetUsage, error) {
 		survey, err := asker.Ask(ctx, question.Since)
 		return newFleetUsage(survey), err
 	})

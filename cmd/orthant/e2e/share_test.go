@@ -29,22 +29,34 @@ func (m *machine) usage(args ...string) fleetUsage {
 	return decode[fleetUsage](m.orthant(append([]string{"usage", "--json"}, args...)...).exits(0))
 }
 
-// sharer is a user whose commands each add a line with their start and end to a file.
+// sharer is a user whose commands each print their start and end.
 type sharer struct {
 	*machine
-	name, stamps string
-	jobs         []string
+	name                string
+	flags, jobs, stamps []string
 }
 
-func (s *sharer) submit(seconds string) {
-	script := `a=$EPOCHREALTIME; trap 'echo $a $EPOCHREALTIME >> "$0"' EXIT; sleep ` + seconds
-	s.jobs = append(s.jobs, s.detach("--array", "1-400", "--", "bash", "-c", script, s.stamps))
+func (s *sharer) submit() {
+	script := `a=$EPOCHREALTIME; trap 'echo $a $EPOCHREALTIME' EXIT; sleep 3`
+	s.jobs = append(s.jobs, s.detach(append(s.flags, "--array", "1-100", "--", "bash", "-c", script)...))
+}
+
+// onEachJob runs a command on all the user's jobs at once, and returns the words that it printed.
+func (s *sharer) onEachJob(command string) (printed []string) {
+	var all []*process
+	for _, job := range s.jobs {
+		all = append(all, s.orthant(command, job))
+	}
+	for _, p := range all {
+		printed = append(printed, strings.Fields(p.exits(0).output())...)
+	}
+	return printed
 }
 
 // secondsBetween adds up the time for which the commands ran between two moments.
 func (s *sharer) secondsBetween(from, to time.Time) (seconds float64) {
 	unix := func(t time.Time) float64 { return float64(t.UnixMicro()) / 1e6 }
-	for pair := range slices.Chunk(words(s.stamps), 2) {
+	for pair := range slices.Chunk(s.stamps, 2) {
 		start, _ := strconv.ParseFloat(pair[0], 64)
 		end, _ := strconv.ParseFloat(pair[len(pair)-1], 64)
 		seconds += max(0, min(end, unix(to))-max(start, unix(from)))
@@ -56,25 +68,22 @@ func (s *sharer) secondsBetween(from, to time.Time) (seconds float64) {
 func checkFairShare(t *testing.T, first, second *sharer) {
 	began := time.Now()
 	for range 6 {
-		first.submit("3")
+		first.submit()
 	}
-	eventually(t, "the first user has had the fleet for a while", func() bool { return len(words(first.stamps)) > 0 })
-	second.submit("3")
+	eventually(t, "the first user has had the fleet for a while", func() bool {
+		time.Sleep(time.Second)
+		return len(first.status(first.jobs[0]).in("done")) > 0
+	})
+	second.submit()
 	from := time.Now().Add(12 * time.Second)
 	to := from.Add(6 * time.Second)
+	time.Sleep(time.Until(to))
 	eventually(t, "the second user is told why it waits", func() bool {
-		time.Sleep(time.Second)
 		return strings.Contains(second.orthant("status", second.jobs[0]).exits(0).output(), "behind other users")
 	})
-	time.Sleep(time.Until(to))
 	for _, s := range []*sharer{first, second} {
-		var cancels []*process
-		for _, job := range s.jobs {
-			cancels = append(cancels, s.orthant("cancel", job))
-		}
-		for _, cancel := range cancels {
-			cancel.exits(0)
-		}
+		s.onEachJob("cancel")
+		s.stamps = s.onEachJob("logs")
 	}
 	share := second.secondsBetween(from, to) / (first.secondsBetween(from, to) + second.secondsBetween(from, to))
 	if t.Logf("the second user had %.1f%%", 100*share); !(share >= 0.4 && share <= 0.65) {
@@ -84,11 +93,15 @@ func checkFairShare(t *testing.T, first, second *sharer) {
 	if len(used.Users) != 2 || used.Silent != 0 {
 		t.Fatalf("usage is %+v", used)
 	}
-	for i, s := range []*sharer{first, second} {
-		got, want := used.Users[i], s.secondsBetween(began, time.Now())
+	for _, got := range used.Users {
+		s := first
+		if got.User == second.name {
+			s = second
+		}
+		want := s.secondsBetween(began, time.Now())
 		t.Logf("usage has %.2f s where the commands' clocks have %.2f s", got.CPUSeconds, want)
 		// A command that is cancelled as it starts leaves no line.
-		if got.User != s.name || math.Abs(got.CPUSeconds-want) > 0.05*want || got.GPUSeconds != 0 || got.Subtasks < len(words(s.stamps))/2 {
+		if got.User != s.name || math.Abs(got.CPUSeconds-want) > 0.05*want || got.GPUSeconds != 0 || got.Subtasks < len(s.stamps)/2 {
 			t.Errorf("usage has %+v for %s", got, s.name)
 		}
 	}
@@ -98,7 +111,21 @@ func TestTwoSubmittingPeersShareAFleet(t *testing.T) {
 	long(t)
 	t.Parallel()
 	f := newFleet(t, "cpu=4", "cpu=2")
-	checkFairShare(t, &sharer{machine: f.peers[0], name: f.peers[0].ID, stamps: scratch(t)}, &sharer{machine: f.peers[1], name: f.peers[1].ID, stamps: scratch(t)})
+	checkFairShare(t, &sharer{machine: f.peers[0], name: f.peers[0].ID}, &sharer{machine: f.peers[1], name: f.peers[1].ID})
+}
+
+// Neither user runs a peer, so one request manager leads all their jobs.
+func TestTwoNamedUsersShareAFleet(t *testing.T) {
+	long(t)
+	t.Parallel()
+	d := newDepartment(t)
+	first, second := d.user("first"), d.user("second")
+	lab := d.machine(nil, "--set", "cpu=4")
+	lab.sees(2)
+	via := []string{"--via", lab.ID}
+	checkFairShare(t,
+		&sharer{machine: first, name: "first", flags: via},
+		&sharer{machine: second, name: "second", flags: via})
 }
 
 func TestUsageOutlivesARestartAndSaysWhoIsMissing(t *testing.T) {
