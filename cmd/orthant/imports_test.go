@@ -75,7 +75,7 @@ func TestThePureFoldersTouchNoSystem(t *testing.T) {
 // These packages share types with those that do I/O, so their imports alone prove nothing.
 func TestAJobsDecisionsHaveNoGoroutineLockOrClock(t *testing.T) {
 	forbidden := regexp.MustCompile(`^(net|os|syscall|sync|atomic|context|mesh|store)\.|^(time|base)\.(Now|Since|Until|Sleep|After|NewTi|NewGroup|Peer$)|^rand\.[^R]`)
-	for _, folder := range []string{"ledger", "request/decide", "request/lineup", "keeper", "keeper/pulse"} {
+	for _, folder := range []string{"ledger", "request/decide", "request/lineup", "keeper", "keeper/pulse", "../authority"} {
 		files, _ := filepath.Glob("../../node/internal/jobs/" + folder + "/*.go")
 		if files = slices.DeleteFunc(files, func(file string) bool { return strings.HasSuffix(file, "_test.go") }); len(files) == 0 {
 			t.Fatalf("%s has no code", folder)

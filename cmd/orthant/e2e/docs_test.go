@@ -20,14 +20,14 @@ var (
 	commandPattern = regexp.MustCompile(`(?m)^.*<<'?EOF'?.*\n(?s:.*?)^EOF$|^(?:.*\\\n)*.+`)
 	servicePattern = regexp.MustCompile(`^orthant (node|testnet)( +(-|#)|$)`)
 	httpPattern    = regexp.MustCompile(`--http \S+`)
-	tokenPattern   = regexp.MustCompile(`orthant1\.\S+`)
+	tokenPattern   = regexp.MustCompile(`orthant[12]\.\S+`)
 	standInPattern = regexp.MustCompile(`\b(TOKEN|JOB)\b`)
 )
 
 func TestTheCommandsInTheDocsWork(t *testing.T) {
 	long(t)
 	t.Parallel()
-	for _, page := range []string{"README.md", "docs/tutorial.md", "docs/pipelines.md"} {
+	for _, page := range []string{"README.md", "docs/tutorial.md", "docs/pipelines.md", "docs/administration.md"} {
 		t.Run(page, func(t *testing.T) {
 			text, err := os.ReadFile(filepath.Join(repository, page))
 			must(t, err)

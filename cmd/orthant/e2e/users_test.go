@@ -103,11 +103,15 @@ func TestUsersAreKeptApartAndTheAdminSeesAll(t *testing.T) {
 		}
 	}
 
-	// Nothing above needs the admin's peer any longer.
+	// The admin's machine is switched off.
 	d.admin.peer.kill()
-	job := first.detach("--array", "1-6", "--", "expr", "{}", "+", "1000")
+	job := first.detach("--cache", "--array", "1-6", "--", "expr", "{}", "+", "1000")
 	first.orthant("wait", job, "--results", "out").exits(0)
 	checkSums(t, first.path("out"), 6)
+	type previewed struct{ Tasks []struct{ Cached int } }
+	if got := decode[previewed](first.orthant("run", "--dry-run", "--json", "--cache", "--array", "1-7", "--", "expr", "{}", "+", "1000").exits(0)); got.Tasks[0].Cached != 6 {
+		t.Errorf("a second run would find %+v", got)
+	}
 	d.machines[0].peer.kill()
 	d.machines[0].serve(d.machines[0].flags...)
 	second.orthant("run", "--queue", "--need", "name=one", "--", "true").exits(0)

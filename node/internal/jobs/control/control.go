@@ -81,6 +81,8 @@ func (s *server) answer(ctx context.Context, asked *wire.Request, c *caller) err
 		return s.draft(ctx, kind.Draft, asked.GetAnnex(), uploader{c, asked.GetUploadTry()})
 	case *wire.Request_Submit:
 		return s.acceptHandedOn(ctx, kind.Submit, asked.GetAnnex(), uploader{c, asked.GetUploadTry()})
+	case *wire.Request_Preview:
+		return s.previewHandedOn(ctx, kind.Preview, asked.GetAnnex(), c)
 	}
 	if s.peer.Users != nil && !user.isLocal() {
 		// Asking others in its own name, this peer would lend the caller its rights.

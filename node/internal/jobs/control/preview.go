@@ -24,6 +24,25 @@ const (
 	previewedBytes    = 4 << 20
 )
 
+// previewAt asks the host that would take a job, since it has the user's inputs and earlier results.
+func (s *server) previewAt(ctx context.Context, host *wire.Peer, j *spec.Job, c *caller) error {
+	x, err := s.dial(ctx, host, &wire.Request{Kind: &wire.Request_Preview{Preview: j.Signed}, Annex: j.Annex}, 2*wire.OpenTimeout)
+	if err != nil {
+		return wire.Faultf(wire.Fault_UNREACHABLE, "%v", unreached(host, err))
+	}
+	defer x.hangUp()
+	_, err = relay(x, c, func(*wire.Summary) {})
+	return err
+}
+
+func (s *server) previewHandedOn(ctx context.Context, signed *wire.Signed, annex *wire.Annex, c *caller) error {
+	j, err := s.admitHandedOn(signed, annex)
+	if err != nil {
+		return err
+	}
+	return s.preview(ctx, j, c)
+}
+
 // preview knows only this peer's cache and jobs. For a job that would be handed on it counts nothing as there already.
 func (s *server) preview(ctx context.Context, j *spec.Job, c *caller) error {
 	here, recalled, counted := j.RequestManager == s.peer.Mesh.ID(), map[int]decide.Recollection{}, map[files.Digest]bool{}

@@ -31,7 +31,7 @@ func (s *server) draft(ctx context.Context, draft *wire.Draft, annex *wire.Annex
 		if err := s.config.Refusal(); err != nil && requestManager.ID == s.peer.Mesh.ID() {
 			return s.refuse(err)
 		}
-	} else if s.config.PickHost != nil && !draft.GetPreview() {
+	} else if s.config.PickHost != nil {
 		if requestManager, err = s.config.PickHost(ctx); err != nil {
 			return c.stillCut(err)
 		}
@@ -43,6 +43,8 @@ func (s *server) draft(ctx context.Context, draft *wire.Draft, annex *wire.Annex
 	switch {
 	case err != nil:
 		return err
+	case draft.GetPreview() && requestManager.ID != s.peer.Mesh.ID() && s.peer.Users != nil:
+		return s.previewAt(ctx, wire.PackPeer(requestManager), j, c.caller)
 	case draft.GetPreview():
 		return s.preview(ctx, j, c.caller)
 	case requestManager.ID != s.peer.Mesh.ID():
@@ -79,20 +81,25 @@ func (s *server) sign(ctx context.Context, draft *wire.Job, annex *wire.Annex, r
 }
 
 func (s *server) acceptHandedOn(ctx context.Context, signed *wire.Signed, annex *wire.Annex, c uploader) error {
-	if err := s.peer.CheckTakes(s.user.ID); err != nil {
-		return s.refuse(err)
+	j, err := s.admitHandedOn(signed, annex)
+	if err != nil {
+		return err
 	}
-	if err := s.config.Refusal(); err != nil {
-		return s.refuse(err)
+	return s.accept(ctx, j, c)
+}
+
+func (s *server) admitHandedOn(signed *wire.Signed, annex *wire.Annex) (*spec.Job, error) {
+	if err := cmp.Or(s.peer.CheckTakes(s.user.ID), s.config.Refusal()); err != nil {
+		return nil, s.refuse(err)
 	}
 	j, err := s.peer.Admit(s.peer.Mesh.ID(), signed, annex)
 	if err != nil {
-		return invalid(err)
+		return nil, invalid(err)
 	}
 	if j.Submitter != s.user.ID {
-		return errOtherSubmitter
+		return nil, errOtherSubmitter
 	}
-	return s.accept(ctx, j, c)
+	return j, nil
 }
 
 // accept answers with the job's summary only once the job and its inputs are stored.

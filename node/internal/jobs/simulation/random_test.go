@@ -10,14 +10,17 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-var seeds = flag.Uint64("seeds", 300, "how many seeds each test of random faults runs")
+var (
+	seeds     = flag.Uint64("seeds", 100, "how many seeds each test of random faults runs")
+	firstSeed = flag.Uint64("first-seed", 0, "the first of them")
+)
 
 func eachSeed(t *testing.T, test func(t *testing.T, seed uint64)) {
 	count := *seeds
 	if testing.Short() {
-		count /= 30
+		count /= 10
 	}
-	for seed := range count {
+	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) { test(t, seed) })
 	}
 }

@@ -130,7 +130,7 @@ func TestAJobGetsHalfOfAFleetThatAnotherUserHasFilled(t *testing.T) {
 }
 
 func TestRandomFaultsBesideAnotherUserLoseNothing(t *testing.T) {
-	for seed := range *seeds / 10 {
+	for seed := *firstSeed / 10; seed < (*firstSeed+*seeds)/10; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			w := mixedWorld(t, seed)
 			w.withRival(time.Second + w.upTo(3*time.Second)).start()

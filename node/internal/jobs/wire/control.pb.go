@@ -159,6 +159,7 @@ type Request struct {
 	//	*Request_Latest
 	//	*Request_ListFleet
 	//	*Request_TakeOver
+	//	*Request_Preview
 	Kind isRequest_Kind `protobuf_oneof:"kind"`
 	// It goes with a draft or a submission.
 	Annex *Annex `protobuf:"bytes,10,opt,name=annex" json:"annex,omitempty"`
@@ -344,6 +345,15 @@ func (x *Request) GetTakeOver() *Nothing {
 	return nil
 }
 
+func (x *Request) GetPreview() *Signed {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_Preview); ok {
+			return x.Preview
+		}
+	}
+	return nil
+}
+
 func (x *Request) GetAnnex() *Annex {
 	if x != nil {
 		return x.Annex
@@ -449,6 +459,11 @@ type Request_TakeOver struct {
 	TakeOver *Nothing `protobuf:"bytes,20,opt,name=take_over,json=takeOver,oneof"`
 }
 
+type Request_Preview struct {
+	// In a fleet with an authority: a job that is not to run, answered with Previews.
+	Preview *Signed `protobuf:"bytes,22,opt,name=preview,oneof"`
+}
+
 func (*Request_Draft) isRequest_Kind() {}
 
 func (*Request_Submit) isRequest_Kind() {}
@@ -474,6 +489,8 @@ func (*Request_Latest) isRequest_Kind() {}
 func (*Request_ListFleet) isRequest_Kind() {}
 
 func (*Request_TakeOver) isRequest_Kind() {}
+
+func (*Request_Preview) isRequest_Kind() {}
 
 // Indexes names subtasks as users know them.
 type Indexes struct {
@@ -2726,7 +2743,7 @@ var File_node_internal_jobs_wire_control_proto protoreflect.FileDescriptor
 
 const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\n" +
-	"%node/internal/jobs/wire/control.proto\x12\x0forthant.jobs.v1\x1a!node/internal/jobs/wire/job.proto\x1a#node/internal/jobs/wire/tiers.proto\"\xed\a\n" +
+	"%node/internal/jobs/wire/control.proto\x12\x0forthant.jobs.v1\x1a!node/internal/jobs/wire/job.proto\x1a#node/internal/jobs/wire/tiers.proto\"\xa2\b\n" +
 	"\aRequest\x127\n" +
 	"\n" +
 	"delegation\x18\x01 \x01(\v2\x17.orthant.jobs.v1.SignedR\n" +
@@ -2747,7 +2764,8 @@ const file_node_internal_jobs_wire_control_proto_rawDesc = "" +
 	"\x06latest\x18\x12 \x01(\v2\x18.orthant.jobs.v1.IndexesH\x00R\x06latest\x129\n" +
 	"\n" +
 	"list_fleet\x18\x13 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\tlistFleet\x127\n" +
-	"\ttake_over\x18\x14 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\btakeOver\x12,\n" +
+	"\ttake_over\x18\x14 \x01(\v2\x18.orthant.jobs.v1.NothingH\x00R\btakeOver\x123\n" +
+	"\apreview\x18\x16 \x01(\v2\x17.orthant.jobs.v1.SignedH\x00R\apreview\x12,\n" +
 	"\x05annex\x18\n" +
 	" \x01(\v2\x16.orthant.jobs.v1.AnnexR\x05annex\x12\x18\n" +
 	"\aedition\x18\v \x01(\rR\aedition\x12\x1c\n" +
@@ -3041,61 +3059,62 @@ var file_node_internal_jobs_wire_control_proto_depIdxs = []int32{
 	3,  // 11: orthant.jobs.v1.Request.latest:type_name -> orthant.jobs.v1.Indexes
 	26, // 12: orthant.jobs.v1.Request.list_fleet:type_name -> orthant.jobs.v1.Nothing
 	26, // 13: orthant.jobs.v1.Request.take_over:type_name -> orthant.jobs.v1.Nothing
-	27, // 14: orthant.jobs.v1.Request.annex:type_name -> orthant.jobs.v1.Annex
-	28, // 15: orthant.jobs.v1.Request.keepers:type_name -> orthant.jobs.v1.Peer
-	29, // 16: orthant.jobs.v1.Indexes.ranges:type_name -> orthant.jobs.v1.Range
-	3,  // 17: orthant.jobs.v1.Retry.indexes:type_name -> orthant.jobs.v1.Indexes
-	25, // 18: orthant.jobs.v1.Retry.amended:type_name -> orthant.jobs.v1.Signed
-	25, // 19: orthant.jobs.v1.Latest.job:type_name -> orthant.jobs.v1.Signed
-	27, // 20: orthant.jobs.v1.Latest.annex:type_name -> orthant.jobs.v1.Annex
-	13, // 21: orthant.jobs.v1.Sighting.summary:type_name -> orthant.jobs.v1.Summary
-	28, // 22: orthant.jobs.v1.Redirect.leader:type_name -> orthant.jobs.v1.Peer
-	28, // 23: orthant.jobs.v1.Redirect.ask:type_name -> orthant.jobs.v1.Peer
-	30, // 24: orthant.jobs.v1.Draft.job:type_name -> orthant.jobs.v1.Job
-	31, // 25: orthant.jobs.v1.Follow.resume:type_name -> orthant.jobs.v1.Position
-	31, // 26: orthant.jobs.v1.Follow.resume_live:type_name -> orthant.jobs.v1.Position
-	32, // 27: orthant.jobs.v1.Follow.have:type_name -> orthant.jobs.v1.Prefix
-	26, // 28: orthant.jobs.v1.Reply.done:type_name -> orthant.jobs.v1.Nothing
-	12, // 29: orthant.jobs.v1.Reply.fault:type_name -> orthant.jobs.v1.Fault
-	13, // 30: orthant.jobs.v1.Reply.summary:type_name -> orthant.jobs.v1.Summary
-	18, // 31: orthant.jobs.v1.Reply.subtask:type_name -> orthant.jobs.v1.Subtask
-	33, // 32: orthant.jobs.v1.Reply.missing:type_name -> orthant.jobs.v1.Digests
-	34, // 33: orthant.jobs.v1.Reply.output:type_name -> orthant.jobs.v1.Output
-	22, // 34: orthant.jobs.v1.Reply.preview:type_name -> orthant.jobs.v1.Preview
-	26, // 35: orthant.jobs.v1.Reply.heartbeat:type_name -> orthant.jobs.v1.Nothing
-	7,  // 36: orthant.jobs.v1.Reply.redirect:type_name -> orthant.jobs.v1.Redirect
-	6,  // 37: orthant.jobs.v1.Reply.sighting:type_name -> orthant.jobs.v1.Sighting
-	5,  // 38: orthant.jobs.v1.Reply.latest:type_name -> orthant.jobs.v1.Latest
-	1,  // 39: orthant.jobs.v1.Fault.kind:type_name -> orthant.jobs.v1.Fault.Kind
-	0,  // 40: orthant.jobs.v1.Summary.state:type_name -> orthant.jobs.v1.State
-	35, // 41: orthant.jobs.v1.Summary.waiting:type_name -> orthant.jobs.v1.Waiting
-	16, // 42: orthant.jobs.v1.Summary.set_aside:type_name -> orthant.jobs.v1.SetAside
-	17, // 43: orthant.jobs.v1.Summary.usage:type_name -> orthant.jobs.v1.Usage
-	15, // 44: orthant.jobs.v1.Summary.keepers:type_name -> orthant.jobs.v1.Keeper
-	14, // 45: orthant.jobs.v1.Summary.stages:type_name -> orthant.jobs.v1.Stage
-	28, // 46: orthant.jobs.v1.Keeper.peer:type_name -> orthant.jobs.v1.Peer
-	28, // 47: orthant.jobs.v1.SetAside.node:type_name -> orthant.jobs.v1.Peer
-	35, // 48: orthant.jobs.v1.Subtask.waiting:type_name -> orthant.jobs.v1.Waiting
-	0,  // 49: orthant.jobs.v1.Subtask.state:type_name -> orthant.jobs.v1.State
-	28, // 50: orthant.jobs.v1.Subtask.manager:type_name -> orthant.jobs.v1.Peer
-	28, // 51: orthant.jobs.v1.Subtask.node:type_name -> orthant.jobs.v1.Peer
-	36, // 52: orthant.jobs.v1.Subtask.tender:type_name -> orthant.jobs.v1.Tender
-	37, // 53: orthant.jobs.v1.Subtask.product:type_name -> orthant.jobs.v1.Product
-	19, // 54: orthant.jobs.v1.Subtask.remake:type_name -> orthant.jobs.v1.Remake
-	20, // 55: orthant.jobs.v1.Subtask.checkpoint:type_name -> orthant.jobs.v1.Checkpoint
-	21, // 56: orthant.jobs.v1.Subtask.cache_key:type_name -> orthant.jobs.v1.CacheKey
-	37, // 57: orthant.jobs.v1.Checkpoint.product:type_name -> orthant.jobs.v1.Product
-	38, // 58: orthant.jobs.v1.Preview.machines:type_name -> orthant.jobs.v1.Enlistment
-	35, // 59: orthant.jobs.v1.Preview.waiting:type_name -> orthant.jobs.v1.Waiting
-	23, // 60: orthant.jobs.v1.Preview.commands:type_name -> orthant.jobs.v1.PlannedCommand
-	25, // 61: orthant.jobs.v1.Header.job:type_name -> orthant.jobs.v1.Signed
-	28, // 62: orthant.jobs.v1.Header.via:type_name -> orthant.jobs.v1.Peer
-	27, // 63: orthant.jobs.v1.Header.annex:type_name -> orthant.jobs.v1.Annex
-	64, // [64:64] is the sub-list for method output_type
-	64, // [64:64] is the sub-list for method input_type
-	64, // [64:64] is the sub-list for extension type_name
-	64, // [64:64] is the sub-list for extension extendee
-	0,  // [0:64] is the sub-list for field type_name
+	25, // 14: orthant.jobs.v1.Request.preview:type_name -> orthant.jobs.v1.Signed
+	27, // 15: orthant.jobs.v1.Request.annex:type_name -> orthant.jobs.v1.Annex
+	28, // 16: orthant.jobs.v1.Request.keepers:type_name -> orthant.jobs.v1.Peer
+	29, // 17: orthant.jobs.v1.Indexes.ranges:type_name -> orthant.jobs.v1.Range
+	3,  // 18: orthant.jobs.v1.Retry.indexes:type_name -> orthant.jobs.v1.Indexes
+	25, // 19: orthant.jobs.v1.Retry.amended:type_name -> orthant.jobs.v1.Signed
+	25, // 20: orthant.jobs.v1.Latest.job:type_name -> orthant.jobs.v1.Signed
+	27, // 21: orthant.jobs.v1.Latest.annex:type_name -> orthant.jobs.v1.Annex
+	13, // 22: orthant.jobs.v1.Sighting.summary:type_name -> orthant.jobs.v1.Summary
+	28, // 23: orthant.jobs.v1.Redirect.leader:type_name -> orthant.jobs.v1.Peer
+	28, // 24: orthant.jobs.v1.Redirect.ask:type_name -> orthant.jobs.v1.Peer
+	30, // 25: orthant.jobs.v1.Draft.job:type_name -> orthant.jobs.v1.Job
+	31, // 26: orthant.jobs.v1.Follow.resume:type_name -> orthant.jobs.v1.Position
+	31, // 27: orthant.jobs.v1.Follow.resume_live:type_name -> orthant.jobs.v1.Position
+	32, // 28: orthant.jobs.v1.Follow.have:type_name -> orthant.jobs.v1.Prefix
+	26, // 29: orthant.jobs.v1.Reply.done:type_name -> orthant.jobs.v1.Nothing
+	12, // 30: orthant.jobs.v1.Reply.fault:type_name -> orthant.jobs.v1.Fault
+	13, // 31: orthant.jobs.v1.Reply.summary:type_name -> orthant.jobs.v1.Summary
+	18, // 32: orthant.jobs.v1.Reply.subtask:type_name -> orthant.jobs.v1.Subtask
+	33, // 33: orthant.jobs.v1.Reply.missing:type_name -> orthant.jobs.v1.Digests
+	34, // 34: orthant.jobs.v1.Reply.output:type_name -> orthant.jobs.v1.Output
+	22, // 35: orthant.jobs.v1.Reply.preview:type_name -> orthant.jobs.v1.Preview
+	26, // 36: orthant.jobs.v1.Reply.heartbeat:type_name -> orthant.jobs.v1.Nothing
+	7,  // 37: orthant.jobs.v1.Reply.redirect:type_name -> orthant.jobs.v1.Redirect
+	6,  // 38: orthant.jobs.v1.Reply.sighting:type_name -> orthant.jobs.v1.Sighting
+	5,  // 39: orthant.jobs.v1.Reply.latest:type_name -> orthant.jobs.v1.Latest
+	1,  // 40: orthant.jobs.v1.Fault.kind:type_name -> orthant.jobs.v1.Fault.Kind
+	0,  // 41: orthant.jobs.v1.Summary.state:type_name -> orthant.jobs.v1.State
+	35, // 42: orthant.jobs.v1.Summary.waiting:type_name -> orthant.jobs.v1.Waiting
+	16, // 43: orthant.jobs.v1.Summary.set_aside:type_name -> orthant.jobs.v1.SetAside
+	17, // 44: orthant.jobs.v1.Summary.usage:type_name -> orthant.jobs.v1.Usage
+	15, // 45: orthant.jobs.v1.Summary.keepers:type_name -> orthant.jobs.v1.Keeper
+	14, // 46: orthant.jobs.v1.Summary.stages:type_name -> orthant.jobs.v1.Stage
+	28, // 47: orthant.jobs.v1.Keeper.peer:type_name -> orthant.jobs.v1.Peer
+	28, // 48: orthant.jobs.v1.SetAside.node:type_name -> orthant.jobs.v1.Peer
+	35, // 49: orthant.jobs.v1.Subtask.waiting:type_name -> orthant.jobs.v1.Waiting
+	0,  // 50: orthant.jobs.v1.Subtask.state:type_name -> orthant.jobs.v1.State
+	28, // 51: orthant.jobs.v1.Subtask.manager:type_name -> orthant.jobs.v1.Peer
+	28, // 52: orthant.jobs.v1.Subtask.node:type_name -> orthant.jobs.v1.Peer
+	36, // 53: orthant.jobs.v1.Subtask.tender:type_name -> orthant.jobs.v1.Tender
+	37, // 54: orthant.jobs.v1.Subtask.product:type_name -> orthant.jobs.v1.Product
+	19, // 55: orthant.jobs.v1.Subtask.remake:type_name -> orthant.jobs.v1.Remake
+	20, // 56: orthant.jobs.v1.Subtask.checkpoint:type_name -> orthant.jobs.v1.Checkpoint
+	21, // 57: orthant.jobs.v1.Subtask.cache_key:type_name -> orthant.jobs.v1.CacheKey
+	37, // 58: orthant.jobs.v1.Checkpoint.product:type_name -> orthant.jobs.v1.Product
+	38, // 59: orthant.jobs.v1.Preview.machines:type_name -> orthant.jobs.v1.Enlistment
+	35, // 60: orthant.jobs.v1.Preview.waiting:type_name -> orthant.jobs.v1.Waiting
+	23, // 61: orthant.jobs.v1.Preview.commands:type_name -> orthant.jobs.v1.PlannedCommand
+	25, // 62: orthant.jobs.v1.Header.job:type_name -> orthant.jobs.v1.Signed
+	28, // 63: orthant.jobs.v1.Header.via:type_name -> orthant.jobs.v1.Peer
+	27, // 64: orthant.jobs.v1.Header.annex:type_name -> orthant.jobs.v1.Annex
+	65, // [65:65] is the sub-list for method output_type
+	65, // [65:65] is the sub-list for method input_type
+	65, // [65:65] is the sub-list for extension type_name
+	65, // [65:65] is the sub-list for extension extendee
+	0,  // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_node_internal_jobs_wire_control_proto_init() }
@@ -3119,6 +3138,7 @@ func file_node_internal_jobs_wire_control_proto_init() {
 		(*Request_Latest)(nil),
 		(*Request_ListFleet)(nil),
 		(*Request_TakeOver)(nil),
+		(*Request_Preview)(nil),
 	}
 	file_node_internal_jobs_wire_control_proto_msgTypes[9].OneofWrappers = []any{
 		(*Reply_Done)(nil),
