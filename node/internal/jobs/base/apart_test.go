@@ -2,7 +2,6 @@ package base
 
 import (
 	"context"
-	"errors"
 	"strings"
 	"testing"
 
@@ -46,9 +45,9 @@ func TestAPeerThatIsNotEntrustedIsSentNothingOfTheJob(t *testing.T) {
 		}
 	})
 	p := &Peer{Mesh: meshtest.New(t), Users: namedKeys{names: map[peer.ID]string{"one": "first", "two": "second", other.ID(): "second"}}}
-	for submitter, want := range map[peer.ID]error{"one": ErrNotEntrusted, "two": nil} {
+	for submitter, entrusted := range map[peer.ID]bool{"one": false, "two": true} {
 		link, _, err := p.Link(t.Context(), submitter, meshtest.Info(other), wire.LeaseProtocol, &wire.Greeting{Epoch: 1})
-		if !errors.Is(err, want) {
+		if (err == nil) != entrusted || err != nil && !strings.Contains(err.Error(), notEntrusted) {
 			t.Errorf("for %s: got %v", string(submitter), err)
 		}
 		link.Close()

@@ -27,9 +27,6 @@ const Tick = 200 * time.Millisecond
 // notEntrusted ends a sentence about a peer.
 const notEntrusted = "is neither a machine of the fleet nor a peer of the job's user"
 
-// ErrNotEntrusted is a refusal of OpenFor's.
-var ErrNotEntrusted error = wire.Waitingf(wire.Waiting_UNWILLING, "it %s", notEntrusted)
-
 // TakenByThisJob ends what a node says when it is busy only with the job that asks.
 const TakenByThisJob = "is taken by this job"
 
@@ -159,7 +156,7 @@ func (p *Peer) open(ctx context.Context, to peer.AddrInfo, id protocol.ID, first
 	}
 	if !entrusted() {
 		opened.Close()
-		return nil, ErrNotEntrusted
+		return nil, wire.Waitingf(wire.Waiting_UNWILLING, "it %s", notEntrusted)
 	}
 	s := boundStream{Stream: opened, unbind: context.AfterFunc(ctx, func() { opened.Close() })}
 	if err := mesh.Send(wire.Transfer(s), first); err != nil {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/orthant/orthant/node/internal/jobs/request"
@@ -37,17 +36,11 @@ func (s *server) dial(ctx context.Context, to *wire.Peer, asked *wire.Request, p
 	if proto.Size(asked) <= wire.MaxSmallMessage {
 		defer time.AfterFunc(patience, func() { cancel(errNoAnswer) }).Stop()
 	}
-	open := func(at peer.AddrInfo) (mesh.Stream, error) {
-		if asked.GetSubmit() != nil {
-			return s.peer.OpenFor(ctx, s.user.ID, at, wire.ControlProtocol, asked)
-		}
-		return s.peer.Open(ctx, at, wire.ControlProtocol, asked)
-	}
 	var stream mesh.Stream
-	if stream, err = open(at); err != nil && ctx.Err() == nil {
+	if stream, err = s.peer.Open(ctx, at, wire.ControlProtocol, asked); err != nil && ctx.Err() == nil {
 		// It may have restarted at another address.
 		if moved, notFound := s.config.FindPeer(ctx, at.ID.String()); notFound == nil {
-			stream, err = open(moved)
+			stream, err = s.peer.Open(ctx, moved, wire.ControlProtocol, asked)
 		}
 	}
 	if err != nil {

@@ -66,9 +66,7 @@ func (s *server) receiveInputs(j *spec.Job, c uploader) (release func(), err err
 // submitTo sends a job to another request manager, with the inputs that the caller uploads.
 func (s *server) submitTo(ctx context.Context, via *wire.Peer, j *spec.Job, c uploader) error {
 	x, err := s.dial(ctx, via, &wire.Request{Kind: &wire.Request_Submit{Submit: j.Signed}, Annex: j.Annex, UploadTry: c.try}, 2*wire.OpenTimeout)
-	if errors.Is(err, base.ErrNotEntrusted) {
-		return wire.Faultf(wire.Fault_NO_MACHINE, "%s cannot be given the job: %v", via.Label(), err)
-	} else if err != nil {
+	if err != nil {
 		return c.stillCut(wire.Faultf(wire.Fault_UNREACHABLE, "%v", unreached(via, err)))
 	}
 	defer x.hangUp()
