@@ -87,6 +87,13 @@ type Config struct {
 	// stop its commands when someone does. It needs Linux. A transient node ignores it.
 	WhenIdle time.Duration
 
+	// Sandbox says whether commands are confined. A peer that is to confine them and cannot takes only its owner's work.
+	Sandbox SandboxMode
+	// Share holds the paths that confined commands may write, besides their own folders.
+	Share []string
+	// Hide holds the paths that they may not read, besides Dir and Socket: the files that keys and tokens came from.
+	Hide []string
+
 	// CacheSize bounds the job inputs kept in Dir, in bytes. 0 means 20 GiB.
 	CacheSize int64
 	// KeepSize bounds the copies of other peers' jobs in Dir, in bytes. 0 means 20 GiB, and [KeepNone] that it keeps none.

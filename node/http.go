@@ -15,6 +15,8 @@ import (
 // listedJobs is how many of the newest jobs the dashboard lists.
 const listedJobs = 50
 
+var errJobsHidden = invalidf("a peer with a sandbox shows no job here, since its commands can reach this port; use `orthant status`")
+
 func (n *Node) serveHTTP(context.Context) error {
 	if n.settings.HTTP == "" {
 		return nil
@@ -135,12 +137,18 @@ func (n *Node) viewFind(ctx context.Context, query url.Values) (Answer, error) {
 }
 
 func (n *Node) viewJobs(ctx context.Context, _ url.Values) ([]JobStatus, error) {
+	if n.confinement.on {
+		return []JobStatus{}, nil // see errJobsHidden
+	}
 	jobs, err := n.Jobs(ctx)
 	slices.SortFunc(jobs, func(a, b JobStatus) int { return b.Submitted.Compare(a.Submitted) })
 	return append([]JobStatus{}, jobs[:min(len(jobs), listedJobs)]...), err
 }
 
 func (n *Node) viewJob(ctx context.Context, query url.Values) (dashboard.Timeline, error) {
+	if n.confinement.on {
+		return dashboard.Timeline{}, errJobsHidden
+	}
 	// Anyone who reaches the port may read this, so it shows no more of the fleet than this peer holds.
 	id, err := n.tiers.requests.Resolve(query.Get("id"))
 	if err != nil {

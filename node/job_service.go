@@ -44,10 +44,11 @@ func (n *Node) serveJobs(context.Context) error {
 			// It ends only with its context.
 			_ = n.watches.Appearances(ctx, watch.Query{Requirement: q.Requirement, Submitter: q.Submitter}, found)
 		},
-		Apart: n.settings.Socket != "", Owner: n.owner,
+		Apart: n.settings.Socket != "" || n.confinement.on, Owner: n.owner,
 		Cache: files.OpenCache(n.settings.folder.Path(cacheFolder), cmp.Or(n.settings.CacheSize, defaultCacheSize)),
 	}
 	n.tiers.cache = local.Cache
+	local.SandboxError = n.confinement.failure
 	n.onClose(func() error {
 		local.Cache.Rest()
 		return nil

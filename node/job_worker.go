@@ -18,6 +18,7 @@ func (n *Node) startWorker(local *base.Peer) (err error) {
 	config := worker.Config{Machine: n.resources.whole, Room: n.resources.room, Meter: n.startMeter(), Refusal: n.offDutyError()}
 	runner := executor.Config{
 		Dir: n.settings.folder.Path(workFolder), GPUs: n.resources.gpus, Home: commandsHome(n.settings.folder), Log: n.log,
+		Sandbox: n.confinement.on, Shared: n.confinement.shared, Hidden: n.confinement.hidden, CardOf: n.resources.cardOf,
 	}
 	if !n.role.transient() {
 		config.Journals = filepath.Join(runner.Dir, journalFolder)

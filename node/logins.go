@@ -76,11 +76,8 @@ func (n *Node) chooseSocket() (err error) {
 	return err
 }
 
-// openLogins comes before any job is resumed. The peer then knows whose those are, and the sandbox has a socket to hide.
+// openLogins comes before any job is resumed. The peer then knows whose those are.
 func (n *Node) openLogins(context.Context) error {
-	if err := n.chooseSocket(); err != nil {
-		return invalidf("--socket: %w", err)
-	}
 	path := n.settings.Socket
 	if path == "" {
 		return nil

@@ -79,6 +79,7 @@ func (n *Node) describeMachine(ctx context.Context) error {
 	if n.role == rolePeer {
 		r.markWhenIdle(s.Config)
 	}
+	r.override(space.Machine{Labels: n.confinement.labels()})
 	return r.markConsumable(s.Consumable)
 }
 
@@ -103,13 +104,15 @@ func (d *description) override(with space.Machine) {
 	}
 }
 
+func (r *resources) probedHost() *probe.Host { return cmp.Or(r.host, &probe.Host{}) }
+
 // nameDevices finds a device for each GPU of the capacity. If there are too few, it lowers the capacity and reports false.
 func (r *resources) nameDevices() (enough bool) {
 	count := int(math.Ceil(min(r.whole.Capacity[space.GPU], maxDevices)))
 	if count <= 0 {
 		return true
 	}
-	r.gpus = cmp.Or(r.host, &probe.Host{}).Devices(count)
+	r.gpus = r.probedHost().Devices(count)
 	if len(r.gpus) < count {
 		r.whole.Capacity[space.GPU] = float64(len(r.gpus))
 	}

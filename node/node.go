@@ -58,6 +58,8 @@ type Node struct {
 	ownerKey crypto.PrivKey
 	owner    peer.ID
 
+	confinement confinement
+
 	resources *resources
 	guard     *guard.Guard // nil in a fleet with no authority
 	mesh      *mesh.Mesh
@@ -109,6 +111,7 @@ func start(ctx context.Context, config Config, as role, testbed *Testbed) (*Node
 	steps := []func(context.Context) error{
 		n.openFolder,
 		n.recallDuty,
+		n.setUpSandbox,
 		n.describeMachine,
 		n.catchUp,
 		n.startMesh,
@@ -243,6 +246,9 @@ func (n *Node) closedFleet() bool { return n.settings.SwarmKey != nil }
 
 // allows reports whether the owner lets a submitter's work run here.
 func (n *Node) allows(submitter peer.ID) bool {
+	if n.confinement.failure != nil {
+		return submitter == n.owner
+	}
 	if n.hasAuthority() {
 		return n.allowsCertified(submitter)
 	}

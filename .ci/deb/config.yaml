@@ -14,5 +14,9 @@
 # was invited with --logins does so already, unless this is `none`.
 #socket: /run/orthant/peer.sock
 
+# Confine commands, as the machines of a fleet made with `orthant init` do anyway; and paths that they may still write.
+#sandbox: true
+#share: [/scratch]
+
 #set: [site=lyon]
 #http: 127.0.0.1:8080

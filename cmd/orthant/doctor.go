@@ -15,7 +15,8 @@ func newDoctorCommand(a *app) *cobra.Command {
 		Use:   "doctor",
 		Short: "Find out why this machine cannot reach its fleet, or be reached",
 		Long: `Find out why this machine cannot reach its fleet, or be reached. It checks the peers that
---bootstrap or --join names, or else those that the state folder remembers, and changes nothing.`,
+--bootstrap or --join names, or else those that the state folder remembers, and tries the sandbox.
+It changes nothing.`,
 		Example: "  orthant doctor\n  orthant doctor --join token.txt",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -28,10 +29,15 @@ func newDoctorCommand(a *app) *cobra.Command {
 			if done(); err != nil {
 				return err
 			}
-			return a.printFindings(findings)
+			sandbox, err := node.CheckSandbox(cmd.Context(), config)
+			if err != nil {
+				return err
+			}
+			return a.printFindings(append(findings, sandbox))
 		},
 	}
 	addAxesFlag(cmd.Flags())
+	addSandboxFlag(cmd.Flags(), "count a sandbox that does not work as a problem")
 	return cmd
 }
 
@@ -48,7 +54,7 @@ func (a *app) printFindings(findings []node.Finding) (err error) {
 			subject := finding.Subject
 			if filepath.IsAbs(subject) {
 				subject = "this folder"
-			} else {
+			} else if subject != node.SandboxSubject {
 				subject = "peer " + format.Peer("", subject)
 			}
 			t.Row(string(finding.Kind), subject, finding.Detail)

@@ -42,6 +42,8 @@ terminal. SIGHUP makes it read its config file again.`,
 		flags.StringArray("consumable", nil, "running commands use up the attribute `KEY`; repeatable")
 		flags.StringArray("allow", nil, "take work from the peer with this `ID`, or from all 'members' of a closed fleet; repeatable")
 		flags.String("when-idle", "", "take work only after the machine has been left alone for `DURATION`, and give it back when someone returns")
+		flags.StringArray("share", nil, "let confined commands write `PATH`, at the same place; repeatable")
+		flags.StringArray("hide", nil, "keep confined commands from reading `PATH`; repeatable")
 		flags.String("federation", "", "the `NAME` of the federation that the peer bids in")
 		flags.StringArray("listen", nil, "listen on `MULTIADDR` (default: every interface); repeatable")
 		flags.StringArray("announce", nil, "tell others to dial `MULTIADDR`, as behind a forwarded port; repeatable")
@@ -54,6 +56,7 @@ terminal. SIGHUP makes it read its config file again.`,
 	})
 	addAxesFlag(cmd.Flags())
 	addTrustFlag(cmd.Flags())
+	addSandboxFlag(cmd.Flags(), "confine commands with bubblewrap (default: on the machines of a fleet made with init, and with --socket)")
 	completeFrom(cmd, "allow", node.AllowMembers)
 	return cmd
 }

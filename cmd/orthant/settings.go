@@ -99,6 +99,7 @@ func (a *app) nodeConfig() (c node.Config, err error) {
 		Consumable: s.Consumable, Federation: s.Federation, Allow: s.Allow, Trust: s.Trust, HTTP: s.HTTP, Log: a.log,
 	}
 	c.Socket = s.Socket
+	a.configureSandbox(&c)
 	if c.SwarmKey, err = a.swarmKey(); err != nil {
 		return c, err
 	}

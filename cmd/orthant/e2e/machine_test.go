@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -60,6 +61,8 @@ type machine struct {
 	// program and env, if set, stand in for the usual build and add to its environment.
 	program string
 	env     []string
+	// user, if set, runs its programs.
+	user *syscall.Credential
 
 	peer  *process
 	flags []string
@@ -78,7 +81,7 @@ func (m *machine) path(elements ...string) string {
 
 func (m *machine) command(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(name, args...)
-	cmd.Dir = m.home
+	cmd.Dir, cmd.SysProcAttr = m.home, &syscall.SysProcAttr{Credential: m.user}
 	cmd.Env = []string{
 		"PATH=" + filepath.Dir(program(m.tb)) + ":" + os.Getenv("PATH"), "HOME=" + m.home, "TMPDIR=" + os.TempDir(),
 		"ORTHANT_DIR=" + m.dir, "ORTHANT_LISTEN=/ip4/127.0.0.1/tcp/0",

@@ -19,7 +19,7 @@ import (
 	"time"
 
 	"github.com/orthant/orthant/node/internal/cgroup"
-	"github.com/orthant/orthant/node/internal/executor/confine"
+	"github.com/orthant/orthant/node/internal/executor/sandbox"
 	"github.com/orthant/orthant/node/internal/executor/supervisor"
 )
 
@@ -35,8 +35,9 @@ type Config struct {
 	GPUs []string
 	// Home, if set, is the commands' HOME in place of the peer's. It is made at the first command.
 	Home string
-	// Sandbox, if set, confines the commands.
-	Sandbox confine.Wrapper
+	// Sandbox confines the commands with bubblewrap. CardOf must then be set if there are GPUs.
+	Sandbox bool
+	CardOf  func(gpu string) sandbox.Card
 	// Shared and Hidden are those of each confined command's view.
 	Shared, Hidden []string
 	// Log may be nil.
@@ -80,7 +81,7 @@ type Runner struct {
 	homeMade atomic.Bool
 	mounting mounting
 
-	sandbox        confine.Wrapper
+	sandbox        *sandbox.Sandbox // nil if commands are not confined
 	shared, hidden []string
 }
 
@@ -92,11 +93,18 @@ func New(config Config) (*Runner, error) {
 		return nil, err
 	}
 	r := &Runner{log: config.Log, folders: folders{dir: dir}, gpus: newDevices(config.GPUs), home: config.Home}
-	r.sandbox, r.shared, r.hidden = config.Sandbox, config.Shared, config.Hidden
+	r.shared, r.hidden = config.Shared, config.Hidden
 	if r.log == nil {
 		r.log = slog.New(slog.DiscardHandler)
 	}
 	r.env = inheritedEnvironment(config.Home)
+	if config.Sandbox {
+		home := cmp.Or(config.Home, os.Getenv("HOME"))
+		r.sandbox, err = sandbox.New(sandbox.Config{Shared: config.Shared, Hidden: config.Hidden, Home: home, CardOf: config.CardOf})
+		if err != nil {
+			return nil, err
+		}
+	}
 	if err := r.folders.sweep(); err != nil {
 		r.log.Warn("cannot remove old work folders", "error", err)
 	}
@@ -153,7 +161,7 @@ func (r *Runner) Run(ctx context.Context, w *Workspace, command Command) Exit {
 	if err := command.check(); err != nil {
 		return Exit{Code: codeNotRunnable, Cause: NotStarted, Detail: err.Error()}
 	}
-	if err := checkFolder(command.Dir); err != nil {
+	if err := cmp.Or(r.checkVisible(command.Dir), checkFolder(command.Dir)); err != nil {
 		return noFolder(command.Dir, err)
 	}
 	if err := r.makeHome(); err != nil {
@@ -188,6 +196,7 @@ func (r *Runner) Run(ctx context.Context, w *Workspace, command Command) Exit {
 			return notSetUp(err)
 		}
 	}
+	unwrapped := *request
 	if wrapper := r.wrapperFor(command); wrapper != nil {
 		defer w.dropPrivate()
 		if err := r.wrap(wrapper, w, request, r.gpus.namesOf(gpus)); err != nil {
@@ -201,7 +210,12 @@ func (r *Runner) Run(ctx context.Context, w *Workspace, command Command) Exit {
 	}
 	start := time.Now()
 	reply, err := launch(ctx, request, command.Lease)
-	exit := explain(request, reply, err)
+	var exit Exit
+	if len(request.Bubblewrap) > 0 {
+		exit = r.explainSandboxed(&unwrapped, reply, err)
+	} else {
+		exit = explain(request, reply, err)
+	}
 	exit.Elapsed, exit.Started, exit.CPU, exit.PeakMem = time.Since(start)-reply.Paused, reply.Started, reply.CPU, reply.PeakMem
 	if exit.Started {
 		exit.Ran = cmp.Or(reply.Ran, time.Since(start))

@@ -102,8 +102,10 @@ func explain(request *supervisor.Request, reply supervisor.Reply, err error) Exi
 	return Exit{}
 }
 
+const notSetUpPrefix = "cannot set the command up: "
+
 func notSetUp(err error) Exit {
-	return Exit{Code: codeNotRunnable, Cause: MachineTrouble, Detail: "cannot set the command up: " + err.Error()}
+	return Exit{Code: codeNotRunnable, Cause: MachineTrouble, Detail: notSetUpPrefix + err.Error()}
 }
 
 // blameFor tells an error that any command could have met from one about this command's files.

@@ -28,7 +28,7 @@ var inherited = []string{"PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "T
 // launch runs one request to its end.
 func launch(ctx context.Context, request *supervisor.Request, lease *Lease) (supervisor.Reply, error) {
 	request.Lease = lease.current()
-	s, err := supervisors.send(request.Encode(), len(request.Mounts) > 0)
+	s, err := supervisors.send(request.Encode(), kind{mounts: len(request.Mounts) > 0, sandboxes: len(request.Bubblewrap) > 0})
 	if err != nil {
 		return supervisor.Reply{Ending: supervisor.NoSetUp}, fmt.Errorf("cannot start a supervisor process: %w", err)
 	}
@@ -56,20 +56,26 @@ func launch(ctx context.Context, request *supervisor.Request, lease *Lease) (sup
 	return reply, nil
 }
 
+// A kind of supervisor runs only one kind of command.
+type kind struct {
+	mounts    bool // it has a mount namespace
+	sandboxes bool // it has given up rights, and its commands inherit that
+}
+
 // child is the peer's end of a supervisor process. It costs one descriptor;
 // an os.Process would hold a second.
 type child struct {
 	pid       int // not given to another process until retire has reaped it
 	socket    *os.File
 	up        bool // its first byte has been read
-	mounts    bool // it has a mount namespace, and runs only commands that need one
+	kind      kind
 	idleSince time.Time
 }
 
 // spawning lets one supervisor start at a time, as each takes four more descriptors meanwhile.
 var spawning sync.Mutex
 
-func spawn(toMount bool) (*child, error) {
+func spawn(k kind) (*child, error) {
 	spawning.Lock()
 	defer spawning.Unlock()
 	ours, theirs, err := socketPair()
@@ -77,12 +83,12 @@ func spawn(toMount bool) (*child, error) {
 		return nil, err
 	}
 	defer syscall.Close(theirs)
-	pid, err := supervisor.Spawn(theirs, toMount)
+	pid, err := supervisor.Spawn(theirs, k.mounts)
 	if err != nil {
 		ours.Close()
 		return nil, err
 	}
-	return &child{pid: pid, socket: ours, mounts: toMount}, nil
+	return &child{pid: pid, socket: ours, kind: k}, nil
 }
 
 func socketPair() (ours *os.File, theirs int, err error) {

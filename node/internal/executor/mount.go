@@ -26,6 +26,9 @@ type mounting struct {
 // CanMount reports whether commands may have Mounts. It tries one the first time, and logs
 // the answer. An error means that the machine is short of something, and cannot tell for now.
 func (r *Runner) CanMount() (bool, error) {
+	if r.sandbox != nil {
+		return true, nil // whatever confines a command makes its mounts
+	}
 	m := &r.mounting
 	m.mu.Lock()
 	defer m.mu.Unlock()

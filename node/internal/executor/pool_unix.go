@@ -27,8 +27,8 @@ type pool struct {
 }
 
 // send hands a request to an idle supervisor, or else to a new one.
-func (p *pool) send(request []byte, mounts bool) (*child, error) {
-	for s := p.take(mounts); s != nil; s = p.take(mounts) {
+func (p *pool) send(request []byte, k kind) (*child, error) {
+	for s := p.take(k); s != nil; s = p.take(k) {
 		if _, err := s.socket.Write(request); err == nil {
 			return s, nil
 		}
@@ -37,7 +37,7 @@ func (p *pool) send(request []byte, mounts bool) (*child, error) {
 	p.mu.Lock()
 	p.maxIdle = max(1, maxCommands()/2)
 	p.mu.Unlock()
-	s, err := spawn(mounts)
+	s, err := spawn(k)
 	if err != nil {
 		return nil, err
 	}
@@ -48,11 +48,11 @@ func (p *pool) send(request []byte, mounts bool) (*child, error) {
 	return s, nil
 }
 
-func (p *pool) take(mounts bool) *child {
+func (p *pool) take(k kind) *child {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i, s := range slices.Backward(p.idle) {
-		if s.mounts == mounts {
+		if s.kind == k {
 			p.idle = slices.Delete(p.idle, i, i+1)
 			return s
 		}

@@ -160,7 +160,7 @@ func TestNoSurvivorOfAKilledPeer(t *testing.T) {
 func TestASupervisorStartsNothingOnceItsPeerHasGone(t *testing.T) {
 	t.Parallel()
 	w := prepare(t, newRunner(t, Config{}))
-	s, err := spawn(false)
+	s, err := spawn(kind{})
 	if err != nil {
 		t.Fatal(err)
 	}

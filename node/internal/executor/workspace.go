@@ -28,10 +28,11 @@ const (
 
 // A Workspace is the files of one command.
 type Workspace struct {
-	home    string
-	folders *folders
-	removed bool
-	soiled  bool // something of its command could not be removed
+	home     string
+	folders  *folders
+	removed  bool
+	confined bool // its command was
+	soiled   bool // something of its command could not be removed
 }
 
 // Dir is the command's work folder, which starts empty.
@@ -87,10 +88,18 @@ func (w *Workspace) Remove() error {
 		return nil
 	}
 	w.removed = true
-	if !w.soiled && vacate(w.Dir()) && renew(w.StdoutPath()) && renew(w.StderrPath()) && w.folders.keep(w.home) {
+	if !w.soiled && w.empty() && renew(w.StdoutPath()) && renew(w.StderrPath()) && w.folders.keep(w.home) {
 		return nil
 	}
 	return RemoveTree(w.home)
+}
+
+// empty makes a confined command's folder anew, since the next command may be another user's, and a folder keeps ACLs and other attributes.
+func (w *Workspace) empty() bool {
+	if w.confined {
+		return RemoveTree(w.Dir()) == nil && os.Mkdir(w.Dir(), 0o700) == nil
+	}
+	return vacate(w.Dir())
 }
 
 // vacate empties a work folder, unless that has had many entries: on some file systems it would stay large and slow.

@@ -18,7 +18,12 @@ const (
 )
 
 // wrapperFor returns what confines a command, or nil if nothing does.
-func (r *Runner) wrapperFor(Command) confine.Wrapper { return r.sandbox }
+func (r *Runner) wrapperFor(Command) confine.Wrapper {
+	if r.sandbox == nil {
+		return nil
+	}
+	return r.sandbox
+}
 
 // wrap changes a request for a command into one for the program that confines it.
 // Once that has ended, dropPrivate must be called, even after an error.
@@ -45,11 +50,14 @@ func (r *Runner) wrap(wrapper confine.Wrapper, w *Workspace, request *supervisor
 		return err
 	}
 	request.Program, request.Args, request.Env, request.Dir, request.Mounts = line.Program, line.Args, line.Env, "/", nil
+	request.Bubblewrap = line.Bubblewrap
+	protectDevices(request, line.Devices)
 	return nil
 }
 
 // dropPrivate removes what wrap made. If it cannot, the workspace is not used again.
 func (w *Workspace) dropPrivate() {
+	w.confined = true
 	for _, name := range [...]string{tempName, homeName, stdinName} {
 		if RemoveTree(w.path(name)) != nil {
 			w.soiled = true

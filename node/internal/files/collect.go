@@ -24,7 +24,8 @@ type Selection struct {
 	// Overflow is set if more was selected than a result can hold. What fits is still collected.
 	Overflow error
 
-	workDir string
+	// workDir is the folder below, within top.
+	workDir, top, below string
 	// members are in order of name, so each folder comes before what it holds.
 	members []member
 	// shrunk has the names of files that once spoiled a Pack by shrinking.
@@ -39,10 +40,16 @@ func (s *Selection) Empty() bool { return len(s.members) == 0 }
 // no link out of workDir. It fails only with an error that is Exhausted.
 // The lent paths are not the command's own, and are passed over with all below them.
 func Select(workDir string, globs []string, lent ...string) (*Selection, error) {
+	return SelectBelow(workDir, ".", globs, lent...)
+}
+
+// SelectBelow is Select in a folder that others may replace with a link. It is reached, then and later, by none that leaves top.
+func SelectBelow(top, below string, globs []string, lent ...string) (*Selection, error) {
 	if len(globs) == 0 {
 		return &Selection{}, nil
 	}
-	c := newCollector(workDir, len(globs))
+	c := newCollector(filepath.Join(top, below), len(globs))
+	c.top, c.below = top, below
 	for _, name := range lent {
 		c.lent[name] = true
 	}
@@ -55,7 +62,7 @@ func Select(workDir string, globs []string, lent ...string) (*Selection, error) 
 		}
 	}
 	var err error
-	if c.root, err = os.OpenRoot(workDir); err != nil {
+	if c.root, err = c.open(); err != nil {
 		c.cannotRead(".", err)
 	} else {
 		defer c.root.Close()
@@ -72,6 +79,18 @@ func Select(workDir string, globs []string, lent ...string) (*Selection, error) 
 	}
 	c.members = slices.SortedFunc(maps.Values(c.taken), func(a, b member) int { return strings.Compare(a.name, b.name) })
 	return c.Selection, c.exhausted
+}
+
+func (s *Selection) open() (*os.Root, error) {
+	if s.below == "." || s.top == "" {
+		return os.OpenRoot(s.workDir)
+	}
+	top, err := os.OpenRoot(s.top)
+	if err != nil {
+		return nil, err
+	}
+	defer top.Close()
+	return top.OpenRoot(s.below)
 }
 
 type collector struct {

@@ -69,7 +69,7 @@ func (s *Selection) newPacker(w io.Writer, edition Edition) *packer {
 // packSelection writes the collected entries and the trailer.
 func (p *packer) packSelection() (err error) {
 	if !p.Empty() {
-		if p.root, err = os.OpenRoot(p.workDir); err != nil {
+		if p.root, err = p.open(); err != nil {
 			return err
 		}
 		defer p.root.Close()

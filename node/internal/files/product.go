@@ -72,7 +72,7 @@ func finishProduct(out *bufio.Writer, owner string) error {
 // Stamp changes when the selected entries do. It reads no content.
 func (s *Selection) Stamp() Digest {
 	hash := sha256.New()
-	root, err := os.OpenRoot(s.workDir)
+	root, err := s.open()
 	if err != nil {
 		return Digest{}
 	}

@@ -172,3 +172,18 @@ func (h *Host) Devices(count int) []string {
 	}
 	return names[:min(count, len(names))]
 }
+
+// CardOf returns the UUID and the number of the card that one of Devices is, or is a slice of, as far as they are known.
+func (h *Host) CardOf(device string) (uuid, index string) {
+	for _, card := range h.cards {
+		if len(matchingGPUs([]gpu{card}, device)) > 0 {
+			return card.uuid, card.index
+		}
+	}
+	if isIndex(device) {
+		return "", device
+	}
+	// A slice's older name is MIG-, its card's UUID, and two numbers.
+	uuid, _, _ = strings.Cut(strings.TrimPrefix(device, "MIG-"), "/")
+	return uuid, ""
+}

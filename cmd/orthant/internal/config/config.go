@@ -45,6 +45,9 @@ type Settings struct {
 	Relay      bool     `koanf:"relay"`
 	Socket     string   `koanf:"socket"`
 	HTTP       string   `koanf:"http"`
+	Sandbox    *bool    `koanf:"sandbox"` // nil leaves it to the kind of fleet
+	Share      []string `koanf:"share"`
+	Hide       []string `koanf:"hide"`
 	CacheSize  string   `koanf:"cache_size"`
 	KeepSize   string   `koanf:"keep_size"`
 	WhenIdle   string   `koanf:"when_idle"`
@@ -53,8 +56,11 @@ type Settings struct {
 // lists are the settings whose entries hold no comma or space, so that either may part them.
 var lists = []string{"bootstrap", "trust", "consumable", "allow", "listen", "announce"}
 
+// pathLists are the settings whose entries are paths, which may hold anything.
+var pathLists = []string{"share", "hide"}
+
 // switches are the settings that are on or off.
-var switches = []string{"lan", "relay"}
+var switches = []string{"lan", "relay", "sandbox"}
 
 // Load merges the layers. With no path it reads FileName in dir, if that exists.
 func Load(path, dir string, flags *pflag.FlagSet) (Settings, error) {
@@ -72,6 +78,9 @@ func Load(path, dir string, flags *pflag.FlagSet) (Settings, error) {
 		k.Load(confmap.Provider(file, ""), nil),
 		k.Load(confmap.Provider(variables, ""), nil),
 		k.Load(posflag.ProviderWithFlag(flags, ".", k, func(flag *pflag.Flag) (string, any) {
+			if flag.Name == "sandbox" && !flag.Changed {
+				return "", nil // unset is not false
+			}
 			return strings.ReplaceAll(flag.Name, "-", "_"), posflag.FlagVal(flags, flag)
 		}), nil),
 	)

@@ -58,6 +58,17 @@ func settingFields(values map[string]any, dir string) document.Fields {
 	for _, key := range []string{"name", "federation", "http"} {
 		fields[key] = setting(values, key, document.Value.Text)
 	}
+	for _, key := range pathLists {
+		fields[key] = setting(values, key, func(v document.Value) ([]string, error) {
+			paths, err := v.Texts()
+			for i, path := range paths {
+				if path != "" {
+					paths[i] = document.Path(dir, path)
+				}
+			}
+			return paths, err
+		})
+	}
 	for _, key := range switches {
 		fields[key] = setting(values, key, document.Value.Bool)
 	}

@@ -65,7 +65,7 @@ func replaceFile(path string, content []byte) error {
 func (s Settings) forgettable() Entries {
 	all := Entries{
 		"allow": s.Allow, "trust": s.Trust, "consumable": s.Consumable, "listen": s.Listen, "announce": s.Announce,
-		"set": splitPairs(s.Set), "label": splitPairs(s.Label),
+		"set": splitPairs(s.Set), "label": splitPairs(s.Label), "share": s.Share, "hide": s.Hide,
 	}
 	for key, value := range map[string]string{
 		"name": s.Name, "federation": s.Federation, "http": s.HTTP, "cache_size": s.CacheSize, "keep_size": s.KeepSize,
@@ -80,6 +80,9 @@ func (s Settings) forgettable() Entries {
 		if on {
 			all[key] = []string{"true"}
 		}
+	}
+	if s.Sandbox != nil {
+		all["sandbox"] = []string{strconv.FormatBool(*s.Sandbox)}
 	}
 	maps.DeleteFunc(all, func(_ string, values []string) bool { return len(values) == 0 })
 	return all
@@ -133,6 +136,8 @@ func (e Entries) Flags() string {
 		for _, value := range e[key] {
 			if words = append(words, "--"+flagName(key)); !slices.Contains(switches, key) {
 				words = append(words, value)
+			} else if value == "false" {
+				words[len(words)-1] += "=false"
 			}
 		}
 	}

@@ -49,7 +49,7 @@ func readVariables(environment []string, flags *pflag.FlagSet) (map[string]any, 
 
 // asYAML quotes a variable's text, unless it is a list or a mapping in brackets where one is wanted.
 func asYAML(key, text string) string {
-	takesSeveral := slices.Contains(lists, key) || key == "set" || key == "label" || key == "axes"
+	takesSeveral := slices.Contains(lists, key) || slices.Contains(pathLists, key) || key == "set" || key == "label" || key == "axes"
 	if takesSeveral && strings.ContainsAny(text[:1], "[{") {
 		return text
 	}

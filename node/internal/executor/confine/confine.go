@@ -32,6 +32,10 @@ type Line struct {
 	// Env is the environment of Program, which runs unconfined. Nothing that a job
 	// has chosen may be in it: LD_PRELOAD, for one, would run the job's code there.
 	Env []string
+	// Bubblewrap, if set, says that Program is bwrap, and holds the options that it is to read from a file.
+	Bubblewrap []string
+	// Devices are the machine's files in /dev that bwrap gives the command.
+	Devices []string
 }
 
 // A Wrapper is one way to confine commands.

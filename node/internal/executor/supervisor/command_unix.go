@@ -39,6 +39,8 @@ type command struct {
 	lease    Lease
 	group    cgroup.Group // empty if there is none
 	pause    pause
+	// bubblewrap is set if pid is bwrap, and the command is its grandchild.
+	bubblewrap *bubblewrap
 
 	ended     bool      // pid has been reaped
 	peerGone  bool      // the socket has closed
@@ -237,7 +239,9 @@ func (c *command) stop(cause Ending, grace time.Duration) {
 	if !c.ended {
 		c.reply.Ending = cause
 	}
-	if grace > 0 {
+	if grace > 0 && c.bubblewrap != nil {
+		c.bubblewrap.terminate(c.pid, c.ended)
+	} else if grace > 0 {
 		signalAll(c.pid, syscall.SIGTERM, syscall.SIGCONT)
 	}
 	c.changed = time.Now()

@@ -38,6 +38,8 @@ type Request struct {
 	DiskPatience   time.Duration // how long output may wait for room on a full disk
 	Lease          Lease
 	Mounts         []Mount // only for a supervisor that was spawned to mount
+	// Bubblewrap, if set, says that Program is bwrap, and holds its options.
+	Bubblewrap []string
 }
 
 // A Mount shows the file or folder Source, read-only, in place of Target, which is of
@@ -74,6 +76,7 @@ const (
 	NoSetUp                   // its input, pipes or cgroup could not be had; see Errno
 	NoMount                   // a mount could not be made; see Errno
 	NoOutput                  // its output could not be stored; see Errno
+	NoSandbox                 // bwrap did not get as far as running it, and has printed why
 )
 
 // A Reply says how a command ended. It is sent once no process of it is left.
@@ -93,7 +96,7 @@ type Reply struct {
 // followed by its strings, with NULs between them.
 const (
 	noteWords    = 4
-	requestWords = 11
+	requestWords = 12
 	replyWords   = 9
 	fixedStrings = 6
 )
@@ -142,10 +145,10 @@ func (r *Request) Encode() []byte {
 	for _, m := range r.Mounts {
 		all = append(all, m.Source, m.Target)
 	}
-	body := strings.Join(append(all, r.Env...), "\x00")
+	body := strings.Join(append(append(all, r.Bubblewrap...), r.Env...), "\x00")
 	data := append(make([]byte, 0, 8*(noteWords+requestWords)+len(body)), Note{Kind: Start}.Encode()...)
 	data = appendWords(data, uint64(len(body)), uint64(len(r.Args)), math.Float64bits(r.CPU), math.Float64bits(r.Mem),
-		uint64(r.Timeout), uint64(r.Grace), uint64(r.DiskPatience), uint64(len(r.Mounts)))
+		uint64(r.Timeout), uint64(r.Grace), uint64(r.DiskPatience), uint64(len(r.Mounts)), uint64(len(r.Bubblewrap)))
 	return append(appendLease(data, r.Lease), body...)
 }
 
@@ -168,10 +171,10 @@ func ReadRequest(from io.Reader) (*Request, error) {
 	}
 	return &Request{
 		Program: s[0], Dir: s[1], Stdin: s[2], Stdout: s[3], Stderr: s[4], Cgroup: s[5],
-		Args: args, Env: rest, Mounts: mounts,
+		Args: args, Bubblewrap: rest[:w[8]:w[8]], Env: rest[w[8]:], Mounts: mounts,
 		CPU: math.Float64frombits(w[2]), Mem: math.Float64frombits(w[3]),
 		Timeout: time.Duration(w[4]), Grace: time.Duration(w[5]), DiskPatience: time.Duration(w[6]),
-		Lease: leaseFrom(w[8:]),
+		Lease: leaseFrom(w[9:]),
 	}, nil
 }
 

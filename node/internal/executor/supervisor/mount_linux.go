@@ -55,6 +55,9 @@ func (m Mount) make() error {
 	if err := unix.Statfs(m.Source, &disk); err != nil {
 		return err
 	}
+	if m.Source == m.Target && disk.Flags&unix.ST_RDONLY != 0 {
+		return nil // it was made for an earlier command
+	}
 	if err := unix.Mount(m.Source, m.Target, "", unix.MS_BIND, ""); err != nil {
 		return err
 	}

@@ -48,6 +48,15 @@ func run(request *Request, notes *bufio.Reader, buffer []byte) Reply {
 		}
 		defer release()
 	}
+	if len(request.Bubblewrap) > 0 {
+		var err error
+		if c.bubblewrap, err = newBubblewrap(request, c.group); err != nil {
+			return Reply{Ending: NoSetUp, Errno: errno(err)}
+		}
+		defer c.bubblewrap.close()
+		// If this process is killed, the peer finds the sandbox's processes through bwrap.
+		outliveSupervisor(attributes)
+	}
 	if err := c.start(request, stdin, attributes); err != nil {
 		return Reply{Ending: NoStart, Errno: errno(err)}
 	}
@@ -60,6 +69,9 @@ func run(request *Request, notes *bufio.Reader, buffer []byte) Reply {
 		c.reply.Ending = OutOfMemory
 	}
 	c.reply.Started, c.reply.CPU, c.reply.PeakMem = true, c.usage.cpu, c.usage.peak()
+	if c.bubblewrap != nil {
+		c.bubblewrap.settle(&c.reply, buffer)
+	}
 	return c.reply
 }
 
@@ -67,6 +79,9 @@ func (c *command) start(request *Request, stdin int, attributes *syscall.SysProc
 	process := &syscall.ProcAttr{
 		Dir: request.Dir, Env: request.Env, Sys: attributes,
 		Files: []uintptr{uintptr(stdin), uintptr(c.outputs[0].writeEnd), uintptr(c.outputs[1].writeEnd)},
+	}
+	if c.bubblewrap != nil {
+		process.Files = append(process.Files, c.bubblewrap.files()...)
 	}
 	// A program that the peer has just written is busy while any child that
 	// the peer forked meanwhile has yet to exec.

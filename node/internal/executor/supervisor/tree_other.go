@@ -38,6 +38,8 @@ func memoryTogether(int64) int64 { return 0 }
 
 func watchExit(*syscall.SysProcAttr, *int) {}
 
+func outliveSupervisor(*syscall.SysProcAttr) {}
+
 func confine(*syscall.SysProcAttr, cgroup.Group, *Request) (release func(), err error) {
 	return nil, syscall.ENOTSUP
 }
@@ -64,3 +66,13 @@ func killAll(group int, _ bool) { signalAll(group, syscall.SIGKILL) }
 // KillOrphans reports that it found nothing: this system has no list of a
 // session's processes that is cheap to read.
 func KillOrphans(int) bool { return false }
+
+// bubblewrap runs only on Linux.
+type bubblewrap struct{}
+
+func newBubblewrap(*Request, cgroup.Group) (*bubblewrap, error) { return nil, syscall.ENOTSUP }
+
+func (*bubblewrap) files() []uintptr      { return nil }
+func (*bubblewrap) close()                {}
+func (*bubblewrap) settle(*Reply, []byte) {}
+func (*bubblewrap) terminate(int, bool)   {}

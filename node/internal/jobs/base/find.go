@@ -73,6 +73,9 @@ func explain(miss *overlay.Miss, submitter peer.ID) *wire.Waiting {
 	case overlay.MissBusy:
 		return wire.Waitingf(wire.Waiting_BUSY, "%s", miss.String())
 	case overlay.MissUnwilling:
+		if near := miss.Nearest; near != nil && near.Machine.Labels[SandboxErrorLabel] != "" {
+			return wire.Waitingf(wire.Waiting_UNWILLING, "%s fits, but %s", PeerOf(*near).Label(), lacksSandbox(near.Machine.Labels[SandboxErrorLabel]))
+		}
 		if miss.Nearest != nil && miss.Nearest.Draining {
 			return wire.Waitingf(wire.Waiting_UNWILLING, "%s", miss.String())
 		}

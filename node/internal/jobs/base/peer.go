@@ -36,6 +36,8 @@ type Peer struct {
 	Name string
 	// Takes reports whether the owner lets a submitter's work run or be managed here.
 	Takes func(submitter peer.ID) bool
+	// SandboxError, if set, is why Takes is false of all but the owner.
+	SandboxError error
 	// Users names the people behind the keys. It is nil in a fleet with no authority.
 	Users Users
 	// Apart gives each submitter but the Owner a view of the cache, as an authority does anyway.
@@ -109,6 +111,9 @@ func (p *Peer) CheckTakes(submitter peer.ID) error {
 		}
 	}
 	if !p.Takes(submitter) {
+		if p.SandboxError != nil {
+			return errors.New("it " + lacksSandbox(p.SandboxError.Error()))
+		}
 		return errors.New("it takes no work from this submitter; start it with --allow " + submitter.String())
 	}
 	return nil

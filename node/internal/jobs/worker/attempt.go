@@ -128,7 +128,7 @@ func (w *Worker) conclude(t *tenant, a job.Attempt, run *attempt, exit executor.
 	case executor.Cancelled:
 		result.Cause = "its machine stopped it"
 	default:
-		if collected, err = collect(t.Job, a.Subtask, workspace, result); err != nil {
+		if collected, err = w.collect(t.Job, a.Subtask, workspace, result); err != nil {
 			return 0, interrupted{err}
 		}
 		if exit.Started && group.GetChdir() == "" && w.diskWasFull(run, workspace, result, collected) {

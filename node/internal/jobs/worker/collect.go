@@ -20,10 +20,10 @@ type collection struct{ selected *files.Selection }
 
 // collect chooses the outputs of a command that has ended, and notes in its result what is missing or left out.
 // It gives the result a cause if they fail a command that had succeeded. An error is the machine's trouble.
-func collect(j *spec.Job, subtask int, workspace *executor.Workspace, result *wire.Result) (collection, error) {
+func (w *Worker) collect(j *spec.Job, subtask int, workspace *executor.Workspace, result *wire.Result) (collection, error) {
 	optional, required := j.Patterns(subtask)
 	globs := slices.Concat(optional, required)
-	selected, err := files.Select(cmp.Or(j.GroupOf(subtask).GetChdir(), workspace.Dir()), globs)
+	selected, err := w.selectOutputs(j.GroupOf(subtask).GetChdir(), workspace, globs)
 	if err != nil {
 		return collection{}, err
 	}
@@ -45,6 +45,20 @@ func collect(j *spec.Job, subtask int, workspace *executor.Workspace, result *wi
 		result.Cause = failure.Error()
 	}
 	return collection{selected}, nil
+}
+
+func (w *Worker) selectOutputs(chdir string, workspace *executor.Workspace, globs []string) (*files.Selection, error) {
+	if chdir == "" || len(globs) == 0 {
+		return files.Select(workspace.Dir(), globs)
+	}
+	if top, below, allowed := w.Runner.OutputsIn(chdir); allowed {
+		return files.SelectBelow(top, below, globs)
+	}
+	none := &files.Selection{Skipped: []files.Omission{{Path: ".", Why: "is not in a path that the machine shares with its sandbox"}}}
+	for i := range globs {
+		none.Missing = append(none.Missing, i)
+	}
+	return none, nil
 }
 
 func named(texts []string) []string {

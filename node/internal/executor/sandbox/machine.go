@@ -1,0 +1,148 @@
+package sandbox
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// temporaryFolders are where programs leave files and sockets. A command gets its own.
+var temporaryFolders = []string{"/tmp", "/var/tmp"}
+
+// resolve follows the links in a path, as far as the path exists.
+func resolve(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	if parent := filepath.Dir(path); parent != path {
+		return filepath.Join(resolve(parent), filepath.Base(path))
+	}
+	return path
+}
+
+// CheckShared says why commands cannot be given some absolute paths to write, if they cannot.
+func CheckShared(shared, hidden []string) error {
+	for _, path := range shared {
+		resolved, err := filepath.EvalSymlinks(path)
+		if err != nil {
+			return fmt.Errorf("cannot share %s: %w", path, err)
+		}
+		for _, secret := range hidden {
+			// Hiding it inside would not do: one command could rename a folder above it, for the next to read it there.
+			if within(resolve(secret), resolved) || within(secret, path) || within(resolved, resolve(secret)) {
+				return fmt.Errorf("cannot share %s: commands must not reach %s; share a folder beside it", path, secret)
+			}
+		}
+		if slices.Contains([]string{"/", "/dev", "/run", "/tmp", "/var", "/var/tmp"}, resolved) || within(resolved, "/proc") || within(resolved, "/sys") {
+			return fmt.Errorf("cannot share %s: commands could leave the sandbox through it; share a folder of their own", path)
+		}
+	}
+	return nil
+}
+
+// sharedAreas passes over a path inside another, since a command may have made that a link to anywhere.
+func sharedAreas(shared []string) (areas []area) {
+	for _, path := range shared {
+		if !slices.ContainsFunc(shared, func(other string) bool { return other != path && within(path, other) }) {
+			areas = append(areas, show(path, writable)...)
+		}
+	}
+	return areas
+}
+
+// show makes a path lead where it does on the machine.
+func show(path string, as access) []area {
+	resolved := resolve(path)
+	if resolved == path {
+		return []area{{path: path, access: as}}
+	}
+	return []area{{path: resolved, access: as}, {path: path, access: link, source: resolved}}
+}
+
+// isHome tells a folder that can be replaced from the likes of / and /bin, which accounts with no home are given.
+func isHome(path string) bool {
+	info, err := os.Stat(path)
+	if !filepath.IsAbs(path) || err != nil || !info.IsDir() {
+		return false
+	}
+	path = resolve(path)
+	return !slices.ContainsFunc([]string{"/usr/bin", "/usr/sbin", "/bin", "/dev", "/etc", "/run", "/tmp", "/var/tmp"},
+		func(system string) bool { return within(system, path) })
+}
+
+// coveredPaths lists what no command has any business in, besides the peer's own files.
+func coveredPaths() []string {
+	// A read-only mount does not stop a connection to a socket, and /run is full of them.
+	paths := []string{"/run", "/media", cgroupFolder, serviceSettings}
+	if session := os.Getenv("XDG_RUNTIME_DIR"); isHome(session) {
+		paths = append(paths, session)
+	}
+	if agent := os.Getenv("SSH_AUTH_SOCK"); filepath.IsAbs(agent) {
+		paths = append(paths, agent)
+	}
+	if account, err := user.Current(); err == nil && isHome(account.HomeDir) {
+		paths = append(paths, account.HomeDir)
+	}
+	mounts, _ := os.ReadFile("/proc/self/mountinfo") // without /proc, bubblewrap fails
+	paths = append(paths, automounts(string(mounts))...)
+	if os.Geteuid() == 0 {
+		// Even with no capability, root reads what it owns.
+		paths = append(append(paths, "/home", "/var"), unreadableByOthers("/etc")...)
+	}
+	return paths
+}
+
+// automounts lists the folders where file systems are mounted on demand. One that is mounted while a command runs would reach it writable.
+func automounts(mountinfo string) (paths []string) {
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+	for line := range strings.Lines(mountinfo) {
+		mount, source, _ := strings.Cut(line, " - ")
+		if fields := strings.Fields(mount); len(fields) > 4 && strings.HasPrefix(source, "autofs ") && !within(fields[4], "/proc") {
+			paths = append(paths, unescape.Replace(fields[4]))
+		}
+	}
+	return paths
+}
+
+func unreadableByOthers(top string) (paths []string) {
+	_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.Type() == fs.ModeSymlink {
+			return nil //nolint:nilerr // what root cannot read, its commands cannot
+		}
+		if info, err := entry.Info(); err == nil && info.Mode()&0o004 == 0 && (info.IsDir() || info.Size() > 0) {
+			if paths = append(paths, path); info.IsDir() {
+				return filepath.SkipDir
+			}
+		}
+		return nil
+	})
+	return paths
+}
+
+// installedPaths lists what the programs on the peer's PATH need, which may lie in a folder that is hidden.
+// The folder above a bin folder is left out unless it is an environment: ~/.local and ~/.cargo hold credentials.
+func installedPaths() (paths []string) {
+	for _, dir := range filepath.SplitList(os.Getenv("PATH") + ":" + os.Getenv("LD_LIBRARY_PATH")) {
+		if dir = filepath.Clean(dir); !filepath.IsAbs(dir) {
+			continue
+		}
+		paths = append(paths, dir)
+		if prefix := filepath.Dir(dir); filepath.Base(dir) == "bin" {
+			paths = append(paths, filepath.Join(prefix, "lib"), filepath.Join(prefix, "lib64"), filepath.Join(prefix, "libexec"))
+			if exists(filepath.Join(prefix, "conda-meta")) || exists(filepath.Join(prefix, "pyvenv.cfg")) {
+				paths = append(paths, prefix)
+			}
+		}
+	}
+	// This is often a link into /run.
+	return slices.DeleteFunc(append(paths, resolve("/etc/resolv.conf")), func(path string) bool { return !exists(path) })
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
