@@ -246,8 +246,8 @@ func (n *Node) closedFleet() bool { return n.settings.SwarmKey != nil }
 
 // allows reports whether the owner lets a submitter's work run here.
 func (n *Node) allows(submitter peer.ID) bool {
-	if n.confinement.failure != nil {
-		return submitter == n.owner
+	if n.confinement.failure != nil && submitter != n.owner {
+		return false
 	}
 	if n.hasAuthority() {
 		return n.allowsCertified(submitter)

@@ -100,8 +100,10 @@ func TestEveryProcessInTheSandboxGetsItsGrace(t *testing.T) {
 	// One that is stopped while its sandbox is being made does not wait for the grace.
 	command = shell("sleep 3000")
 	command.Grace, command.Timeout = time.Hour, time.Nanosecond
-	if exit := r.Run(t.Context(), w, command); exit.Cause != TimedOut {
-		t.Errorf("got %+v", exit)
+	for range 10 {
+		if exit := r.Run(t.Context(), w, command); exit.Cause != TimedOut {
+			t.Errorf("got %+v", exit)
+		}
 	}
 }
 

@@ -239,10 +239,12 @@ func (c *command) stop(cause Ending, grace time.Duration) {
 	if !c.ended {
 		c.reply.Ending = cause
 	}
-	if grace > 0 && c.bubblewrap != nil {
-		c.bubblewrap.terminate(c.pid, c.ended)
-	} else if grace > 0 {
+	switch {
+	case grace == 0:
+	case c.bubblewrap == nil:
 		signalAll(c.pid, syscall.SIGTERM, syscall.SIGCONT)
+	case !c.bubblewrap.terminate(c.pid, c.ended):
+		grace = 0
 	}
 	c.changed = time.Now()
 	c.termAt, c.killAt = time.Time{}, c.changed.Add(grace)

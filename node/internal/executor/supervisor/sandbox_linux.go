@@ -67,14 +67,14 @@ func (b *bubblewrap) settle(reply *Reply, buffer []byte) {
 }
 
 // terminate asks the processes in the sandbox to end. It spares bwrap, which has to report how the command did.
-func (b *bubblewrap) terminate(pid int, ended bool) {
+// It reports false if the command has yet to start, and would miss the signal: there are then only bwrap and the sandbox's init.
+func (b *bubblewrap) terminate(pid int, ended bool) (asked bool) {
 	all := tree()
-	// With only bwrap and the sandbox's init, the command has yet to start, and would miss the signal.
 	if !ended && len(all) <= 2 {
-		signalEach(all, syscall.SIGKILL)
-		return
+		return false
 	}
 	signalEach(slices.DeleteFunc(all, func(p process) bool { return !ended && p.pid == pid }), syscall.SIGTERM, syscall.SIGCONT)
+	return true
 }
 
 // shed gives up what a command would inherit and bubblewrap cannot take away. It holds for good, on

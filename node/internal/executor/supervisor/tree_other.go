@@ -72,7 +72,7 @@ type bubblewrap struct{}
 
 func newBubblewrap(*Request, cgroup.Group) (*bubblewrap, error) { return nil, syscall.ENOTSUP }
 
-func (*bubblewrap) files() []uintptr      { return nil }
-func (*bubblewrap) close()                {}
-func (*bubblewrap) settle(*Reply, []byte) {}
-func (*bubblewrap) terminate(int, bool)   {}
+func (*bubblewrap) files() []uintptr         { return nil }
+func (*bubblewrap) close()                   {}
+func (*bubblewrap) settle(*Reply, []byte)    {}
+func (*bubblewrap) terminate(int, bool) bool { return false }
