@@ -271,6 +271,21 @@ func TestAPeerThatCannotConfineTakesNoWorkFromOthers(t *testing.T) {
 	m.orthant("run", "--", "/bin/sh", "-c", ":").exits(0)
 }
 
+func TestTheMachinesOfAFleetWithAnAuthorityConfineByDefault(t *testing.T) {
+	t.Parallel()
+	needsSandbox(t)
+	d := newDepartment(t, "name=confined")
+	confined, open := d.machines[0], d.machine(nil, "--name", "open", "--sandbox=false")
+	broken := newMachine(t)
+	broken.env = []string{"PATH=" + t.TempDir()}
+	broken.serve("--name", "broken", "--join", d.invite("--machine"))
+	user := d.user("first")
+	user.sees(4)
+	user.orthant("run", "--need", "name=open", "--", "test", "-r", open.dir+"/identity.key").exits(0)
+	user.orthant("run", "--need", "sandbox=yes,name=confined", "--", "test", "-r", confined.dir+"/identity.key").exits(1)
+	user.orthant("run", "--need", "name=broken", "--", "/bin/true").exits(125, "bubblewrap is not installed")
+}
+
 func TestTheDashboardOfAPeerWithASandboxShowsNoJob(t *testing.T) {
 	t.Parallel()
 	needsSandbox(t)
