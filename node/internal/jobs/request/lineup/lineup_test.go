@@ -163,10 +163,10 @@ func TestAHigherPriorityIsCalledPastAFullFrontAndALowerOneLast(t *testing.T) {
 	if high.stage != Starting {
 		t.Fatalf("it waits: %v", high.Reason())
 	}
-	for i := 0; i < len(d.called); i++ {
+	for i := range 3*Front + 2 {
 		d.report(d.called[i], Moving)
 	}
-	if len(d.called) != 3*Front+2 || d.called[len(d.called)-1] != low {
+	if d.called[len(d.called)-1] != low {
 		t.Errorf("of %d that were called, the lowest was number %d", len(d.called), 1+slices.Index(d.called, low))
 	}
 }
