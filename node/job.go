@@ -126,6 +126,8 @@ type Task struct {
 	Checkpoints []string
 	// CheckpointEvery is the time between two savings. 0 means five minutes.
 	CheckpointEvery time.Duration
+	// Image runs each command in a container. It is the path of a SIF, an OCI archive or a docker archive, or else a reference.
+	Image string
 }
 
 // A Table has in each row a value for each column.

@@ -66,6 +66,11 @@ func (d *draft) addInputs(task Task, outline *spec.Job, group int) (err error) {
 			return fmt.Errorf("--stdin: %w", err)
 		}
 	}
+	if task.Image != "" {
+		if message.Image, err = d.addImage(task.Image); err != nil {
+			return fmt.Errorf("--image: %w", err)
+		}
+	}
 	return nil
 }
 
@@ -158,12 +163,17 @@ func (d *draft) addStdin(path string) (*wire.Input, error) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		return nil, fmt.Errorf("%s is a folder; name a file", path)
 	}
+	return d.addLoneFile(path, "standard input")
+}
+
+// addLoneFile sends a file that has no place in a work folder. The name is for messages.
+func (d *draft) addLoneFile(path, name string) (*wire.Input, error) {
 	found, err := files.Scan([]string{path}, files.ScanOptions{Hashes: &d.hashes})
 	if err != nil {
 		return nil, err
 	}
 	maps.Copy(d.sources, found.Sources)
-	entry := files.Entry{Path: "standard input", Digest: found.Entries[0].Digest, Size: found.Entries[0].Size}
+	entry := files.Entry{Path: name, Digest: found.Entries[0].Digest, Size: found.Entries[0].Size}
 	d.inputs = append(d.inputs, entry)
 	return spec.PackInput(entry), nil
 }

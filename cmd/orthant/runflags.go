@@ -30,7 +30,7 @@ type jobFlags struct {
 	arrays, each                []string
 	null                        bool
 	file, replace, stdin, chdir string
-	name, policy, via           string
+	name, policy, via, image    string
 	queue                       bool
 	keepers, priority           string
 	need, managerNeed, env      []string
@@ -61,6 +61,7 @@ func (f *jobFlags) addTo(cmd *cobra.Command) {
 	f.set.StringArrayVar(&f.outputs, "output", nil, "collect the files that match `GLOB` in the work folder; repeatable")
 	f.set.StringArrayVar(&f.required, "require", nil, "as --output, but the command fails if nothing matches `GLOB`; repeatable")
 	f.set.StringVar(&f.chdir, "chdir", "", "run in the folder at `PATH`, which the machines already have")
+	f.set.StringVar(&f.image, "image", "", "run each command in a container of `IMAGE`: a SIF, an OCI or docker archive, or a reference")
 	f.set.StringArrayVar(&f.env, "env", nil, "set `KEY=VALUE` for each command, or pass on your own KEY; repeatable")
 	f.set.UintVar(&f.retries, "retries", 0, "run a failed command up to `N` more times")
 	f.set.BoolVar(&f.cache, "cache", false, "take a result from an earlier job of yours if the command and its inputs are the same")
@@ -120,7 +121,7 @@ func (f *jobFlags) isBatch() bool { return len(f.listFlags()) > 0 || f.grid != n
 
 // job builds the job. Flags act on every task of a job file, and win over it.
 func (f *jobFlags) job(command []string, stdin io.Reader) (node.Job, error) {
-	if err := refuseEmpty(f.set, "replace", "stdin", "chdir", "table"); err != nil {
+	if err := refuseEmpty(f.set, "replace", "stdin", "chdir", "image", "table"); err != nil {
 		return node.Job{}, err
 	}
 	if f.checkpointEvery.given && f.checkpointEvery.value == 0 {
@@ -201,6 +202,7 @@ func (f *jobFlags) apply(task *node.Task, env []string, grid []node.Parameter) {
 	task.Replace = cmp.Or(f.replace, task.Replace)
 	task.Stdin = cmp.Or(f.stdin, task.Stdin)
 	task.Chdir = cmp.Or(f.chdir, task.Chdir)
+	task.Image = cmp.Or(f.image, task.Image)
 	if f.grace.given {
 		task.Grace = max(f.grace.value, notation.NoGrace)
 	}

@@ -67,6 +67,11 @@ type Command struct {
 	Dir string
 	// Mounts are seen by this command alone. They need a runner that CanMount.
 	Mounts []Mount
+	// Image, if set, is what the command runs in, as a container.
+	Image *Image
+
+	// unconfined is for the peer's own programs.
+	unconfined bool
 }
 
 // A Runner runs any number of commands at once. It does not decide whether
@@ -83,6 +88,7 @@ type Runner struct {
 
 	sandbox        *sandbox.Sandbox // nil if commands are not confined
 	shared, hidden []string
+	cardOf         func(gpu string) sandbox.Card
 }
 
 // New removes the work folders that dead processes left in config.Dir. It
@@ -93,7 +99,7 @@ func New(config Config) (*Runner, error) {
 		return nil, err
 	}
 	r := &Runner{log: config.Log, folders: folders{dir: dir}, gpus: newDevices(config.GPUs), home: config.Home}
-	r.shared, r.hidden = config.Shared, config.Hidden
+	r.shared, r.hidden, r.cardOf = config.Shared, config.Hidden, config.CardOf
 	if r.log == nil {
 		r.log = slog.New(slog.DiscardHandler)
 	}
@@ -196,6 +202,9 @@ func (r *Runner) Run(ctx context.Context, w *Workspace, command Command) Exit {
 			return notSetUp(err)
 		}
 	}
+	if command.Image != nil {
+		return r.runInImage(ctx, w, command, request, r.gpus.namesOf(gpus))
+	}
 	unwrapped := *request
 	if wrapper := r.wrapperFor(command); wrapper != nil {
 		defer w.dropPrivate()
@@ -216,6 +225,11 @@ func (r *Runner) Run(ctx context.Context, w *Workspace, command Command) Exit {
 	} else {
 		exit = explain(request, reply, err)
 	}
+	return measured(exit, reply, start)
+}
+
+// measured adds what a command used.
+func measured(exit Exit, reply supervisor.Reply, start time.Time) Exit {
 	exit.Elapsed, exit.Started, exit.CPU, exit.PeakMem = time.Since(start)-reply.Paused, reply.Started, reply.CPU, reply.PeakMem
 	if exit.Started {
 		exit.Ran = cmp.Or(reply.Ran, time.Since(start))

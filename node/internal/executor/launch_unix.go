@@ -28,7 +28,7 @@ var inherited = []string{"PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "T
 // launch runs one request to its end.
 func launch(ctx context.Context, request *supervisor.Request, lease *Lease) (supervisor.Reply, error) {
 	request.Lease = lease.current()
-	s, err := supervisors.send(request.Encode(), kind{mounts: len(request.Mounts) > 0, sandboxes: len(request.Bubblewrap) > 0})
+	s, err := supervisors.send(request.Encode(), kind{mounts: len(request.Mounts) > 0, sandboxes: len(request.Bubblewrap) > 0 || request.Container != supervisor.NoContainer})
 	if err != nil {
 		return supervisor.Reply{Ending: supervisor.NoSetUp}, fmt.Errorf("cannot start a supervisor process: %w", err)
 	}

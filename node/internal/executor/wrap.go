@@ -18,8 +18,8 @@ const (
 )
 
 // wrapperFor returns what confines a command, or nil if nothing does.
-func (r *Runner) wrapperFor(Command) confine.Wrapper {
-	if r.sandbox == nil {
+func (r *Runner) wrapperFor(command Command) confine.Wrapper {
+	if r.sandbox == nil || command.unconfined {
 		return nil
 	}
 	return r.sandbox
@@ -58,7 +58,7 @@ func (r *Runner) wrap(wrapper confine.Wrapper, w *Workspace, request *supervisor
 // dropPrivate removes what wrap made. If it cannot, the workspace is not used again.
 func (w *Workspace) dropPrivate() {
 	w.confined = true
-	for _, name := range [...]string{tempName, homeName, stdinName} {
+	for _, name := range [...]string{tempName, homeName, stdinName, runtimeName} {
 		if RemoveTree(w.path(name)) != nil {
 			w.soiled = true
 		}

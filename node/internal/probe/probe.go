@@ -67,6 +67,7 @@ func (s system) detect(ctx context.Context, workDir string) *Host {
 	h.findMemory(ctx)
 	h.findDisk()
 	h.findLink()
+	h.findRuntimes()
 	h.findGPUs(ctx, gpuTimeouts)
 	return h
 }

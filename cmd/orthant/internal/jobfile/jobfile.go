@@ -198,6 +198,7 @@ func (r *reader) taskFields(task *draft) document.Fields {
 		"replace":          document.Into(&task.Replace, someText),
 		"stdin":            document.Into(&task.Stdin, r.stdin),
 		"chdir":            document.Into(&task.Chdir, r.chdir),
+		"image":            document.Into(&task.Image, r.image),
 		"grace":            document.Parsed(&task.Grace, notation.Grace),
 		"retries":          document.Parsed(&task.Retries, parseRetries),
 		"timeout":          document.Parsed(&task.Timeout, notation.Duration),

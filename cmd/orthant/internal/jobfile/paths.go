@@ -74,6 +74,16 @@ func (r *reader) stdin(v document.Value) (string, error) {
 	return path, nil
 }
 
+// image leaves alone what may be a reference: text whose first step is not in the job file's folder.
+func (r *reader) image(v document.Value) (string, error) {
+	text, err := someText(v)
+	first, _, _ := strings.Cut(text, "/")
+	if _, missing := os.Stat(document.Path(r.Dir, first)); err != nil || missing != nil && !strings.HasPrefix(text, "~") {
+		return text, err
+	}
+	return filepath.Abs(document.Path(r.Dir, text))
+}
+
 // chdir leaves alone a path from the root, since the machines that have it may not be like this one.
 func (r *reader) chdir(v document.Value) (string, error) {
 	text, err := someText(v)

@@ -37,6 +37,11 @@ func readCards(folder string) (cards []driverCard) {
 	return cards
 }
 
+// GPUFiles is gpuFiles for this machine's cards.
+func GPUFiles(gpus []string, cardOf func(gpu string) Card) (files, names []string, err error) {
+	return gpuFiles(gpus, cardOf, readCards(driverCards))
+}
+
 // gpuFiles returns the files in /dev of some GPUs, and the GPUs' names in a sandbox. There a number
 // would mean another card, since CUDA counts only those that it can open.
 func gpuFiles(gpus []string, cardOf func(gpu string) Card, cards []driverCard) (files, names []string, err error) {

@@ -147,7 +147,7 @@ func (s *Sandbox) Wrap(view confine.View, args []string) (confine.Line, error) {
 	}
 	gpus, devices := view.GPUs, slices.Clone(basicDevices)
 	if len(gpus) > 0 {
-		files, names, err := gpuFiles(gpus, s.config.CardOf, readCards(driverCards))
+		files, names, err := GPUFiles(gpus, s.config.CardOf)
 		if err != nil {
 			return confine.Line{}, err
 		}

@@ -41,6 +41,9 @@ type command struct {
 	pause    pause
 	// bubblewrap is set if pid is bwrap, and the command is its grandchild.
 	bubblewrap *bubblewrap
+	// container is set if pid is a container runtime. runtimeSpared is, once only its container has been killed.
+	container     Container
+	runtimeSpared bool
 
 	ended     bool      // pid has been reaped
 	peerGone  bool      // the socket has closed
@@ -192,6 +195,10 @@ func (c *command) finish(status syscall.WaitStatus) {
 	if c.killAt.IsZero() {
 		c.termAt = c.changed.Add(linger)
 	}
+	if c.container != NoContainer {
+		// The container has gone with its first process. What is left is the runtime's, and waits for nothing.
+		c.termAt, c.killAt = time.Time{}, c.changed
+	}
 }
 
 func (c *command) escalate() {
@@ -204,6 +211,11 @@ func (c *command) escalate() {
 		c.stop(Finished, min(c.grace, Grace))
 	case !c.termAt.IsZero() && !now.Before(c.termAt):
 		c.stop(TimedOut, c.grace)
+	case !c.killAt.IsZero() && !now.Before(c.killAt) && c.container != NoContainer && !c.runtimeSpared:
+		// The runtime gets a moment to remove what it made outside its folder, such as a cgroup.
+		if c.runtimeSpared = true; !c.ended && !c.paused() && c.container.kill() {
+			c.killAt = now.Add(Grace / 2)
+		}
 	case !c.killAt.IsZero() && !now.Before(c.killAt):
 		// Killing is repeated, for a process may fork between being listed and being hit.
 		killAll(c.pid, c.paused())
@@ -241,6 +253,8 @@ func (c *command) stop(cause Ending, grace time.Duration) {
 	}
 	switch {
 	case grace == 0:
+	case c.container != NoContainer:
+		c.container.terminate()
 	case c.bubblewrap == nil:
 		signalAll(c.pid, syscall.SIGTERM, syscall.SIGCONT)
 	case !c.bubblewrap.terminate(c.pid, c.ended):

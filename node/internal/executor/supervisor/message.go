@@ -40,7 +40,18 @@ type Request struct {
 	Mounts         []Mount // only for a supervisor that was spawned to mount
 	// Bubblewrap, if set, says that Program is bwrap, and holds its options.
 	Bubblewrap []string
+	Container  Container
 }
+
+// Container says whether a request's Program is a container runtime, and what is first in its container.
+type Container uint64
+
+// The values of Container.
+const (
+	NoContainer  Container = iota
+	InitFirst              // a process of the runtime's, which starts the command
+	CommandFirst           // the command itself
+)
 
 // A Mount shows the file or folder Source, read-only, in place of Target, which is of
 // the same kind. Both paths are absolute. The mount lasts until Target is removed.
@@ -96,7 +107,7 @@ type Reply struct {
 // followed by its strings, with NULs between them.
 const (
 	noteWords    = 4
-	requestWords = 12
+	requestWords = 13
 	replyWords   = 9
 	fixedStrings = 6
 )
@@ -148,7 +159,7 @@ func (r *Request) Encode() []byte {
 	body := strings.Join(append(append(all, r.Bubblewrap...), r.Env...), "\x00")
 	data := append(make([]byte, 0, 8*(noteWords+requestWords)+len(body)), Note{Kind: Start}.Encode()...)
 	data = appendWords(data, uint64(len(body)), uint64(len(r.Args)), math.Float64bits(r.CPU), math.Float64bits(r.Mem),
-		uint64(r.Timeout), uint64(r.Grace), uint64(r.DiskPatience), uint64(len(r.Mounts)), uint64(len(r.Bubblewrap)))
+		uint64(r.Timeout), uint64(r.Grace), uint64(r.DiskPatience), uint64(len(r.Mounts)), uint64(len(r.Bubblewrap)), uint64(r.Container))
 	return append(appendLease(data, r.Lease), body...)
 }
 
@@ -174,7 +185,7 @@ func ReadRequest(from io.Reader) (*Request, error) {
 		Args: args, Bubblewrap: rest[:w[8]:w[8]], Env: rest[w[8]:], Mounts: mounts,
 		CPU: math.Float64frombits(w[2]), Mem: math.Float64frombits(w[3]),
 		Timeout: time.Duration(w[4]), Grace: time.Duration(w[5]), DiskPatience: time.Duration(w[6]),
-		Lease: leaseFrom(w[9:]),
+		Container: Container(w[9]), Lease: leaseFrom(w[10:]),
 	}, nil
 }
 

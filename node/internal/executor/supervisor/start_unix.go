@@ -48,6 +48,11 @@ func run(request *Request, notes *bufio.Reader, buffer []byte) Reply {
 		}
 		defer release()
 	}
+	if c.container = request.Container; c.container != NoContainer {
+		if err := c.container.prepare(); err != nil {
+			return Reply{Ending: NoSetUp, Errno: errno(err)}
+		}
+	}
 	if len(request.Bubblewrap) > 0 {
 		var err error
 		if c.bubblewrap, err = newBubblewrap(request, c.group); err != nil {

@@ -76,3 +76,8 @@ func (*bubblewrap) files() []uintptr         { return nil }
 func (*bubblewrap) close()                   {}
 func (*bubblewrap) settle(*Reply, []byte)    {}
 func (*bubblewrap) terminate(int, bool) bool { return false }
+
+// So do containers.
+func (Container) prepare() error { return syscall.ENOTSUP }
+func (Container) terminate()     {}
+func (Container) kill() bool     { return false }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/orthant/orthant/node/internal/image"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/overlay"
@@ -85,6 +86,9 @@ func explain(miss *overlay.Miss, submitter peer.ID) *wire.Waiting {
 		return wire.Waitingf(wire.Waiting_UNWILLING, "%s (--allow %s)", miss.String(), submitter)
 	case overlay.MissUnreachable:
 		return wire.Waitingf(wire.Waiting_UNREACHABLE, "%s", miss.String())
+	}
+	if remedy := image.Remedy(miss.Key); remedy != "" {
+		return wire.Waitingf(wire.Waiting_TOO_SMALL, "it needs a container runtime, and no machine that fits has %s; %s", miss.Term, remedy)
 	}
 	return wire.Waitingf(wire.Waiting_TOO_SMALL, "%s", miss.String())
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // keyParts name the parts of a cache key. Keys are stored, so a new part goes at the end.
-var keyParts = [...]string{"command", "item", "environment", "requirement", "outputs", "inputs", "upstream"}
+var keyParts = [...]string{"command", "item", "environment", "requirement", "outputs", "inputs", "upstream", "image"}
 
 // CacheKey stands for all that a subtask's result is taken to depend on. Basis stands for the files that it gets from other subtasks.
 // The keys of two authors never match.
@@ -19,7 +19,7 @@ func (j *Job) CacheKey(author string, subtask int, basis []byte) *wire.CacheKey 
 	optional, required := j.Patterns(subtask)
 	key, whole := &wire.CacheKey{Identity: j.CacheIdentity(subtask)}, sha256.New()
 	fmt.Fprintf(whole, "orthant cache key 1 %q", author)
-	for _, text := range [len(keyParts)]string{
+	texts := []string{
 		fmt.Sprintf("%q %q", j.Command(subtask), g.GetChdir()),
 		j.itemText(subtask),
 		fmt.Sprintf("%q", j.ownEnvironment(subtask)),
@@ -27,7 +27,12 @@ func (j *Job) CacheKey(author string, subtask int, basis []byte) *wire.CacheKey 
 		fmt.Sprintf("%q %q %t", optional, required, g.GetTemporary()),
 		g.commonDigest() + digestOfEntries(g.InputsOf(subtask)),
 		string(basis),
-	} {
+	}
+	// A subtask with no image keeps the key that it had before there were images.
+	if g.GetImage() != nil {
+		texts = append(texts, g.imageText())
+	}
+	for _, text := range texts {
 		part := sha256.Sum256([]byte(text))
 		whole.Write(part[:])
 		key.Parts = append(key.Parts, binary.BigEndian.Uint64(part[:]))
@@ -49,8 +54,12 @@ func (j *Job) CacheIdentity(subtask int) uint64 {
 
 // ChangedParts names what differs between two keys.
 func ChangedParts(before, now *wire.CacheKey) (changed []string) {
-	for i := range min(len(keyParts), len(before.GetParts()), len(now.GetParts())) {
-		if before.GetParts()[i] != now.GetParts()[i] {
+	was, is := before.GetParts(), now.GetParts()
+	if len(was) == 0 || len(is) == 0 {
+		return nil
+	}
+	for i := range min(len(keyParts), max(len(was), len(is))) {
+		if i >= min(len(was), len(is)) || was[i] != is[i] {
 			changed = append(changed, keyParts[i])
 		}
 	}

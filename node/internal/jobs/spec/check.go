@@ -74,7 +74,8 @@ func Simplify(task *wire.Task) *wire.Task {
 	return task
 }
 
-// Complete gives a job its format, writes each requirement in a form that needs no axes, and gives it one core unless it names cpu.
+// Complete gives a job its format, writes each requirement in a form that needs no axes, gives it one core unless it names cpu,
+// and has it ask for a runtime if there is an image.
 func Complete(draft *wire.Job, axes space.Axes) error {
 	draft.Version, _ = lowestFormat(draft)
 	for _, task := range draft.GetTasks() {
@@ -90,6 +91,7 @@ func Complete(draft *wire.Job, axes space.Axes) error {
 		if !slices.ContainsFunc(need.Terms(), func(t space.Term) bool { return t.Key() == space.CPU }) {
 			task.Need = strings.TrimSpace(task.Need + " cpu=1")
 		}
+		requireRuntime(task)
 	}
 	return nil
 }
@@ -167,7 +169,7 @@ func (g *Group) arrange(with attributes, room int, parse requirementParser) (err
 		// A requirement such as cpu<=8 names cpu without saying how much a command takes.
 		g.Demand[space.CPU] = 1
 	}
-	return errors.Join(g.layOut(with), checkCommands(g.Task), checkSettings(g.Task), checkFolder(g.Task), checkColumns(g.Task),
+	return errors.Join(g.layOut(with), g.readImage(), checkCommands(g.Task), checkSettings(g.Task), checkFolder(g.Task), checkColumns(g.Task),
 		files.CheckGlobs(slices.Concat(g.GetOutputs(), g.GetRequired(), g.GetCheckpoints())))
 }
 

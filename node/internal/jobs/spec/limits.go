@@ -23,6 +23,7 @@ func (j *Job) WithLimits(submitter crypto.PrivKey, groups []uint32, retry *wire.
 		}
 		if retry.GetNeed() != "" {
 			draft.Tasks[g].Need = completed.GetNeed()
+			requireRuntime(draft.Tasks[g])
 		}
 		if retry.TimeoutNanos != nil {
 			draft.Tasks[g].TimeoutNanos = retry.GetTimeoutNanos()

@@ -53,9 +53,9 @@ type Group struct {
 	ManagerThreshold space.Requirement
 	Demand           space.Amounts
 	Links
-	// Files are laid out in each work folder, and SharedFiles once on each machine. Needed has both, and the standard input.
+	// Files are laid out in each work folder, and SharedFiles once on each machine. Needed has both, the standard input and the image.
 	Files, SharedFiles, Needed []files.Entry
-	StdinFile                  *files.Entry
+	StdinFile, ImageFile       *files.Entry
 	InputBytes                 int64
 	// OwnInputs is nil, or has what each subtask gets besides.
 	OwnInputs [][]files.Entry

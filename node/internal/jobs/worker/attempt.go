@@ -97,6 +97,7 @@ func (w *Worker) execute(ctx context.Context, t *tenant, a job.Attempt, run *att
 		return 0, err
 	}
 	command := w.command(t, a)
+	command.Image = setting.image
 	if command.Mounts, err = t.layOut(&setting, workspace.Dir()); err != nil {
 		run.inputs.complete.Store(false)
 		return 0, err

@@ -18,6 +18,7 @@ type setting struct {
 	// products are unpacked in order, each over what is there.
 	products []*wire.Product
 	trees    []*trees.Tree
+	image    *executor.Image
 	briefing *wire.Briefing
 
 	releases []func()
@@ -44,6 +45,9 @@ func (w *Worker) gather(ctx context.Context, t *tenant, a job.Attempt, in *input
 				return err
 			}
 		}
+	}
+	if err := w.gatherImage(ctx, t, g, s); err != nil {
+		return err
 	}
 	if len(g.SharedFiles) > 0 {
 		s.trees = append(s.trees, w.sharedTree(t, in.group))

@@ -105,6 +105,10 @@ func (w *Worker) blame(ctx context.Context, t *tenant, result *wire.Result, trou
 		result.Cause, result.ExitCode, result.Output = result.GetCause()+"; raise it with --cache-size", notRunnable, &wire.InlineOutput{}
 		return job.NeverStarted
 	}
+	if _, unloadable := errors.AsType[noImage](trouble); unloadable {
+		result.ExitCode, result.Output = notRunnable, &wire.InlineOutput{}
+		return job.NeverStarted
+	}
 	if _, ran := errors.AsType[interrupted](trouble); ran && !w.crowded(t) {
 		// Nothing else explains it, so the command may do the same wherever it runs. Losses are bounded.
 		return job.Lost

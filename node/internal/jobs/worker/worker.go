@@ -52,6 +52,7 @@ type Worker struct {
 	jobs     map[job.Key]*tenant
 	sessions map[job.Session]*session
 	fetching map[files.Digest]bool
+	images   map[imageKey]*loadedImage
 	ticking  bool
 	// slept is how far the clock that counts suspension is ahead of base.Now.
 	slept time.Duration
@@ -97,6 +98,7 @@ func New(peer *base.Peer, config Config) *Worker {
 		Config: config, peer: peer, group: base.NewGroup(), journals: openJournals(config.Journals, bootID()),
 		leases: base.Seats{Self: peer.Mesh.ID(), For: "jobs"}, orders: base.Seats{Self: peer.Mesh.ID(), For: "tasks"},
 		jobs: map[job.Key]*tenant{}, sessions: map[job.Session]*session{}, fetching: map[files.Digest]bool{},
+		images: map[imageKey]*loadedImage{},
 	}
 	w.node = job.NewNode(base.ConsumableCapacity(config.Machine), actions{w})
 	w.disk.runner, w.trees = config.Runner, trees.New(config.Runner)

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package container
+
+func ownLimits() []string { return nil }

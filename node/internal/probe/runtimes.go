@@ -1,0 +1,21 @@
+package probe
+
+import (
+	"os/exec"
+	"runtime"
+
+	"github.com/orthant/orthant/node/internal/image"
+)
+
+// findRuntimes only looks along PATH. Starting one to try it would take longer than a whole short run.
+func (h *Host) findRuntimes() {
+	if runtime.GOOS != "linux" {
+		return
+	}
+	for _, name := range [...]string{image.Podman, image.Apptainer} {
+		if program, err := exec.LookPath(name); err == nil {
+			h.label(name, image.Present, program)
+			h.label(image.AnyRuntime, image.Present, "apptainer or podman")
+		}
+	}
+}
