@@ -4,6 +4,7 @@ package node
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,8 +17,10 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/protocol"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/orthant/orthant/node/internal/files"
+	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
 )
@@ -214,4 +217,38 @@ func TestASocketIsRefusedWhereItCannotServe(t *testing.T) {
 	}
 	wantFile(t, "kept", file)
 	must(ConnectSocket(t.Context(), taken))(t)
+}
+
+func FuzzALoginsRequests(f *testing.F) {
+	const secret = "the owner's secret"
+	config := peerConfig(f, "fuzzed", 0)
+	config.SwarmKey, config.Allow = NewSwarmKey(), []string{AllowMembers}
+	withSocket(f)(&config)
+	host, job := startPeer(f, config), script(0, "true")
+	job.Name, job.Queue = secret, true
+	id := must(host.Submit(f.Context(), job))(f)
+	for _, request := range []*wire.Request{
+		{Kind: &wire.Request_List{}}, {Kind: &wire.Request_ListFleet{}}, {Kind: &wire.Request_Glance{}}, {Kind: &wire.Request_Cancel{}},
+		{Kind: &wire.Request_Latest{}}, {Kind: &wire.Request_Status{}, Redirects: true, SettlesForCopy: true}, {Kind: &wire.Request_Submit{}},
+		{Kind: &wire.Request_Follow{}, Delegation: must(spec.Delegate(host.ownerKey, host.owner, host.owner))(f)},
+	} {
+		f.Add(uint8(len(id)), must(proto.Marshal(request))(f))
+	}
+	f.Fuzz(func(t *testing.T, digits uint8, data []byte) {
+		request := &wire.Request{}
+		// A draft would run a made-up command, and keepers would be dialled at made-up addresses.
+		if proto.Unmarshal(data, request) != nil || request.GetDraft() != nil || len(request.GetKeepers()) > 0 || bytes.Contains(data, []byte(secret)) {
+			t.Skip()
+		}
+		request.Job = cmp.Or(request.GetJob(), id[:min(int(digits), len(id))])
+		_ = asLogin(host, firstUID).ask(t.Context(), request, func(_ *exchange, reply *wire.Reply) error {
+			if bytes.Contains(must(proto.Marshal(reply))(t), []byte(secret)) {
+				t.Errorf("%v got %v", request, reply)
+			}
+			return nil
+		})
+		if s := must(host.Status(t.Context(), id))(t); s.State != Queued {
+			t.Fatalf("after %v the owner's job is %s", request, s.State)
+		}
+	})
 }

@@ -83,7 +83,8 @@ func readAll(folder Folder) error {
 	}
 	_, fleetErr := folder.Fleet()
 	_, bookErr := folder.Book()
-	return errors.Join(keyErr, fleetErr, bookErr)
+	_, loginsErr := folder.Logins()
+	return errors.Join(keyErr, fleetErr, bookErr, loginsErr)
 }
 
 func FuzzStateFiles(f *testing.F) {
@@ -97,7 +98,7 @@ func FuzzStateFiles(f *testing.F) {
 	}
 	folder := Folder(f.TempDir())
 	f.Fuzz(func(t *testing.T, content []byte) {
-		for _, file := range files {
+		for _, file := range append(files, loginsFile) {
 			if err := os.WriteFile(folder.Path(file), content, 0o600); err != nil {
 				t.Fatal(err)
 			}

@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/spf13/pflag"
 )
 
 func TestAVariableIsReadAsTheSameLineOfTheFile(t *testing.T) {
@@ -51,5 +53,12 @@ func TestABadVariableIsNamedUnlessAFlagOverridesIt(t *testing.T) {
 				t.Error(err)
 			}
 		})
+	}
+}
+
+func TestTheSocketVariableDoesNotOpenAPeerToLogins(t *testing.T) {
+	values, err := readVariables([]string{"ORTHANT_SOCKET=/run/peer.sock"}, pflag.NewFlagSet("", pflag.ContinueOnError))
+	if len(values) > 0 || err != nil {
+		t.Errorf("got %v, %v", values, err)
 	}
 }
