@@ -27,7 +27,7 @@ type FleetUsage struct {
 
 // UserUsage is what one user's commands were granted, however they ended. Those that still run are included.
 type UserUsage struct {
-	// User is a name in a fleet with an authority, and otherwise the submitter's peer ID.
+	// User is a name in a fleet with an authority or of a login of this machine, and otherwise the submitter's peer ID.
 	User string `json:"user"`
 	// CPUSeconds and GPUSeconds are granted cores and devices, times the seconds for which they were held.
 	CPUSeconds float64 `json:"cpu_seconds"`
@@ -74,17 +74,17 @@ func (n *Node) serveFleetUsage(local *base.Peer) {
 	asker := usage.Asker{Peer: local, OwnerKey: n.ownerKey, Trusts: n.trusts}
 	serveToLogins(n, usageMethod, func(ctx context.Context, question usageQuestion) (FleetUsage, error) {
 		survey, err := asker.Ask(ctx, question.Since)
-		return newFleetUsage(survey), err
+		return newFleetUsage(survey, n.logins.nameOf), err
 	})
 }
 
-func newFleetUsage(survey usage.Survey) FleetUsage {
+func newFleetUsage(survey usage.Survey, nameOf func(user string) string) FleetUsage {
 	all := FleetUsage{Users: []UserUsage{}, Machines: survey.Answered, Silent: len(survey.Missing) + survey.Unfound}
 	toMilliseconds := func(seconds float64) float64 { return math.Round(seconds*1000) / 1000 }
 	for _, user := range survey.Totals.Users() {
 		use := survey.Totals[user]
 		all.Users = append(all.Users, UserUsage{
-			User: user, CPUSeconds: toMilliseconds(use.CPUSeconds), GPUSeconds: toMilliseconds(use.GPUSeconds), Subtasks: int(math.Round(use.Subtasks)),
+			User: nameOf(user), CPUSeconds: toMilliseconds(use.CPUSeconds), GPUSeconds: toMilliseconds(use.GPUSeconds), Subtasks: int(math.Round(use.Subtasks)),
 		})
 	}
 	for _, missing := range survey.Missing {

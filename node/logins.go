@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,6 +46,13 @@ func (l *logins) find(id peer.ID) (control.Principal, bool) {
 	defer l.mu.RUnlock()
 	found, is := l.byID[id]
 	return found, is
+}
+
+// nameOf replaces the ID of a login's key with its name.
+func (l *logins) nameOf(user string) string {
+	id, _ := peer.Decode(user) // What is no ID is no login's.
+	found, _ := l.find(id)
+	return cmp.Or(found.Login, user)
 }
 
 // allowsLogin is false where there is an authority, whose certificates say so, and can be revoked.
@@ -99,6 +107,9 @@ func (n *Node) openLogins(context.Context) error {
 	if folder := privateAncestor(path); folder != "" {
 		n.log.Warn("other logins cannot reach the socket, since only its owner may enter a folder on the way", "socket", path, "folder", folder)
 	}
+	if os.Geteuid() == 0 {
+		n.log.Warn("logins' commands run as root here, and so can read every login's files; give the peer an account of its own")
+	}
 	return nil
 }
 
@@ -135,7 +146,7 @@ func (n *Node) serveLogin(ctx context.Context, uid uint32, p protocol.ID, stream
 	}
 	n.saveLogin(name, id)
 	if err = n.mesh.ServeLogin(id, p, stream); errors.Is(err, mesh.ErrOwnerOnly) {
-		return errors.New("only the peer's owner may do that, on its state folder")
+		return errors.New("only the peer's owner may do that; to use a state folder of your own, set ORTHANT_SOCKET=" + NoSocket)
 	}
 	return err
 }
