@@ -104,13 +104,21 @@ func (n *Node) openLogins(context.Context) error {
 		return invalidf("--socket %s: %w", path, err)
 	}
 	n.onClose(l.socket.Close)
+	n.warnOfLogins(path)
+	return nil
+}
+
+// warnOfLogins names what is seldom meant, but is the owner's to decide.
+func (n *Node) warnOfLogins(path string) {
+	if n.settings.Sandbox == SandboxOff {
+		n.log.Warn("the sandbox is off, so any login's command can read the peer's key and the other logins' work")
+	}
 	if folder := privateAncestor(path); folder != "" {
 		n.log.Warn("other logins cannot reach the socket, since only its owner may enter a folder on the way", "socket", path, "folder", folder)
 	}
 	if os.Geteuid() == 0 {
 		n.log.Warn("logins' commands run as root here, and so can read every login's files; give the peer an account of its own")
 	}
-	return nil
 }
 
 func privateAncestor(path string) string {

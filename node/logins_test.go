@@ -29,7 +29,7 @@ import (
 const firstUID, secondUID = 54321, 54322
 
 func withSocket(t testing.TB) func(*Config) {
-	return func(c *Config) { c.Socket = filepath.Join(t.TempDir(), "peer.sock") }
+	return func(c *Config) { c.Socket, c.Sandbox = filepath.Join(t.TempDir(), "peer.sock"), SandboxOff }
 }
 
 // asLogin stands in for the kernel's word on who calls.
