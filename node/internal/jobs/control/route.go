@@ -145,8 +145,7 @@ func (t *trip) run(ctx context.Context) (err error) {
 		return t.seek(ctx, err)
 	case redirect == nil:
 		return err
-	// In its own name, this peer could be led on to another user's job with the same ID. A fleet with users has no old peers to do that for.
-	case t.GetRedirects(), !t.user.isLocal() && t.peer.Users != nil:
+	case t.GetRedirects():
 		return t.to.Reply(&wire.Reply{Kind: &wire.Reply_Redirect{Redirect: t.addressed(redirect)}})
 	}
 	// A peer of the first release cannot be redirected. Its right has been checked, so this keeper asks in its own name.
