@@ -31,11 +31,12 @@ type neighbours struct {
 
 func startNeighbours(t *testing.T) *neighbours {
 	config := peerConfig(t, "admin", 0)
+	config.Sandbox = SandboxOff
 	must(Init(config, "admin"))(t)
 	n := &neighbours{admin: startPeer(t, config)}
 	join := func(name string, cores float64, as Invitation) *Node {
 		config := peerConfig(t, name, cores)
-		config.Join = must(n.admin.InviteMember(t.Context(), as))(t)
+		config.Sandbox, config.Join = SandboxOff, must(n.admin.InviteMember(t.Context(), as))(t)
 		return startPeer(t, config)
 	}
 	n.machine = join("machine", 2, Invitation{Role: RoleMachine})
@@ -230,3 +231,37 @@ func TestAPeerDoesNotFollowAUsersRedirectInItsOwnName(t *testing.T) {
 	must(0, n.second.Cancel(t.Context(), id))(t)
 }
 
+func TestUnfinishedJobsKeepTheirInputsWhenAPeerBeginsAndStopsKeepingUsersApart(t *testing.T) {
+	t.Parallel()
+	p := startPool(t, 0, 0)
+	var ids []string
+	for _, user := range p.peers {
+		job := readingPrivate(t, p.peers[0].ID())
+		job.Queue = true
+		ids = append(ids, must(user.Submit(t.Context(), job))(t))
+	}
+	config := p.configs[0]
+	config.Listen = []string{p.peers[0].mesh.Listening()[0].String()}
+	common := files.OpenCache(filepath.Join(config.Dir, cacheFolder), 1<<20)
+	restart := func(sandbox SandboxMode, cores float64) {
+		must(0, p.peers[0].Close())(t)
+		config.Sandbox, config.Machine = sandbox, peerConfig(t, "p0", cores).Machine
+		p.peers[0] = startPeer(t, config)
+	}
+	restart(SandboxOn, 0)
+	for _, view := range []*files.Cache{common, common.Of(p.peers[1].ID()), common.Of(p.peers[2].ID())} {
+		must(0, view.Check([]files.Entry{privateEntry}))(t)
+	}
+
+	// This stands for a job whose inputs were never supplied. A later start gives it nothing.
+	must(0, os.Remove(common.Of(p.peers[2].ID()).Path(privateEntry.Digest)))(t)
+	if restart(SandboxOn, 0); common.Of(p.peers[2].ID()).Has(privateEntry.Digest, privateEntry.Size) {
+		t.Error("a job took its input from the common view again")
+	}
+
+	must(0, os.Remove(common.Path(privateEntry.Digest)))(t)
+	restart(SandboxOff, 1)
+	if status := must(p.peers[1].Wait(t.Context(), ids[1], WaitOptions{}))(t); status.State != Done {
+		t.Errorf("got %+v", status)
+	}
+}
