@@ -33,6 +33,8 @@ const (
 	FindingDuplicate    FindingKind = "duplicate-identity"
 )
 
+const fixNoMember = "join with a token from an admin's `orthant invite`"
+
 const fixDuplicate = "if two machines share the folder, give one its own with --dir; else, on the machine with the copy, stop the peer, delete identity.key from its state folder and start it again"
 
 // A Finding is the outcome of one check.
@@ -61,6 +63,9 @@ func Doctor(ctx context.Context, config Config) ([]Finding, error) {
 	findings, runningAxes, err := s.checkRunning(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if _, err := s.guardOf(s.keysToTry()[0]); err != nil {
+		return append(findings, Finding{Kind: FindingNoMember, Subject: string(s.folder), Detail: err.Error(), Fix: fixNoMember}), nil
 	}
 	if s.Axes == nil {
 		s.Axes = runningAxes
@@ -94,6 +99,7 @@ func (s settings) rememberedPeers() ([]peer.AddrInfo, error) {
 		return nil, err
 	}
 	book, _ := s.folder.Book() // a peer, too, does without a damaged book
+	book = mergePeers(append(book, s.hostsOf(saved.SwarmKey)...))
 	return mergePeers(append(saved.Bootstrap, book[:min(len(book), invitedPeers)]...)), nil
 }
 
@@ -167,7 +173,7 @@ func dialFinding(p peer.AddrInfo, err error) Finding {
 	case mesh.WrongPeer:
 		finding.Kind, finding.Fix = FindingWrongID, fmt.Sprintf("if that peer is the one you mean, use %s/p2p/%s", dial.Addr, dial.Actual)
 	case mesh.Denied:
-		finding.Kind, finding.Fix = FindingNoMember, "join with a token from an admin's `orthant invite`"
+		finding.Kind, finding.Fix = FindingNoMember, fixNoMember
 	case mesh.WrongSwarmKey:
 		finding.Kind, finding.Fix = FindingWrongKey, "use the same --swarm-key on both sides, or join with a token from `orthant invite`"
 	}

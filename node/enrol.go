@@ -64,7 +64,7 @@ func (s settings) found(admin string) (founder authority.Member, err error) {
 	if err != nil {
 		return founder, err
 	}
-	fleet := state.Fleet{SwarmKey: s.SwarmKey}
+	fleet := state.Fleet{SwarmKey: s.SwarmKey, Axes: saved.Axes}
 	if fleet.SwarmKey == nil {
 		fleet.SwarmKey = saved.SwarmKey
 	}

@@ -46,6 +46,14 @@ func (n *Node) findHosts(ctx context.Context) (hosts []overlay.Match, err error)
 	return hosts, nil
 }
 
+// knownHosts are the other hosts whose addresses the folder had at the start.
+func (n *Node) knownHosts() []peer.AddrInfo {
+	s := n.settings
+	return slices.DeleteFunc(mergePeers(slices.Concat(s.bootstrap, s.book, s.hostsOf(s.SwarmKey))), func(p peer.AddrInfo) bool {
+		return p.ID == n.owner || !n.guard.IsHost(p.ID)
+	})
+}
+
 func (n *Node) rememberHosts(met []peer.AddrInfo) {
 	known := n.settings.hostsOf(n.settings.SwarmKey)
 	isNews := func(p peer.AddrInfo) bool {

@@ -5,6 +5,8 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/orthant/orthant/node/internal/authority"
@@ -147,14 +149,25 @@ func (n *Node) revoke(ctx context.Context, who string) (Revocation, error) {
 	if !n.hasAuthority() {
 		return Revocation{}, errNoAuthority
 	}
+	if n.role == roleVisitor {
+		// It may be connected only to the machine that is to go.
+		_, _ = n.findHosts(ctx)
+		_ = connectSome(ctx, n.mesh, n.knownHosts(), visitPeers, time.Second)
+	}
 	outcome, err := n.guard.Revoke(who)
 	if err != nil {
 		return Revocation{}, invalid(err)
 	}
 	done := Revocation{Revoked: newMembers(outcome.Members), Kept: newMembers(outcome.Survivors), Told: n.guard.Spread(ctx)}
-	if done.Told == 0 {
-		// It would otherwise be lost with this process.
-		err = n.guard.Save()
+	if done.Told > 0 {
+		return done, nil
 	}
-	return done, err
+	if err := n.guard.Save(); err != nil {
+		return done, fmt.Errorf("no other machine has heard of the revocation, and it cannot be stored here: %w", err)
+	}
+	isOtherHost := func(m authority.Member) bool { return m.IsHost() && m.Key != n.owner }
+	if n.role.transient() && slices.ContainsFunc(n.guard.Members(), isOtherHost) {
+		return done, unreachable(errors.New("the revocation is stored here, but no machine has heard of it; start this folder's peer with `orthant node`, or run this again when one is up"))
+	}
+	return done, nil
 }

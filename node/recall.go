@@ -201,6 +201,9 @@ func (s settings) recallVisit(own memory, visit state.Visit) Recalled {
 func (s settings) visiting(key SwarmKey, peers []peer.AddrInfo) Config {
 	config := s.Config
 	config.SwarmKey, config.Bootstrap, config.Join, config.keyKnown = key, nil, "", true
+	if needed, _ := s.needsRedeeming(); needed && slices.Equal(key, s.SwarmKey) {
+		config.Join = s.Join
+	}
 	for _, p := range peers {
 		p.Addrs = slices.DeleteFunc(slices.Clone(p.Addrs), func(addr ma.Multiaddr) bool { return !mesh.Dialable(addr) })
 		config.Bootstrap = append(config.Bootstrap, fullAddrs(p)...)

@@ -32,11 +32,13 @@ func (n *Node) recallFleet() error {
 	if !slices.Equal(s.SwarmKey, saved.SwarmKey) {
 		return nil // the rest belongs to another fleet
 	}
-	if len(s.bootstrap) == 0 {
+	given := len(s.bootstrap) > 0
+	if !given {
 		s.bootstrap = saved.Bootstrap
-		if s.Axes == nil {
-			s.Axes = saved.Axes
-		}
+	}
+	// A token with a secret names the very fleet that the folder is in. Other peers that are given may be of another.
+	if s.Axes == nil && (!given || s.invited.secret != nil) {
+		s.Axes = saved.Axes
 	}
 	if s.book, err = s.folder.Book(); err != nil {
 		s.keepBook = errors.Is(err, state.ErrLaterFormat)

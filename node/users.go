@@ -47,9 +47,7 @@ func (n *Node) catchUp(ctx context.Context) error {
 	if !n.hasAuthority() || n.role != rolePeer {
 		return nil
 	}
-	hosts := slices.DeleteFunc(mergePeers(slices.Concat(n.settings.bootstrap, n.settings.book)), func(p peer.AddrInfo) bool {
-		return p.ID == n.owner || !n.guard.IsHost(p.ID)
-	})
+	hosts := n.knownHosts()
 	if len(hosts) == 0 {
 		return nil
 	}
@@ -58,7 +56,7 @@ func (n *Node) catchUp(ctx context.Context) error {
 		return err
 	}
 	defer caller.Close()
-	silent := connectAny(ctx, caller, hosts)
+	silent := connectSome(ctx, caller, hosts, len(hosts), time.Second)
 	if err := n.checkStanding(); err != nil {
 		return err
 	}
@@ -94,9 +92,6 @@ func (n *Node) serveRegister(context.Context) error {
 			case <-n.ctx.Done():
 				return
 			}
-			if err := n.checkStanding(); err != nil {
-				signal(n.standing.failed, err)
-			}
 			// The second look finds what was let in just before the change.
 			for looks := 0; n.expel() || looks == 0; looks++ {
 				select {
@@ -111,8 +106,11 @@ func (n *Node) serveRegister(context.Context) error {
 	return nil
 }
 
-// expel ends the work of revoked members, and reports whether some may be left.
+// expel ends the work of revoked members, and this peer if it is one. It reports whether some may be left.
 func (n *Node) expel() (left bool) {
+	if err := n.checkStanding(); err != nil {
+		signal(n.standing.failed, err)
+	}
 	revoked := func(submitter peer.ID) bool { return n.guard.Member(submitter).RevokedBy != "" }
 	if n.tiers.worker != nil {
 		n.tiers.worker.Expel(revoked)

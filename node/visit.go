@@ -16,8 +16,12 @@ import (
 	"github.com/orthant/orthant/node/internal/state"
 )
 
-// dialPatience is how long a user waits to hear that a peer is out of reach.
-const dialPatience = 4 * time.Second
+const (
+	// dialPatience is how long a user waits to hear that a peer is out of reach.
+	dialPatience = 4 * time.Second
+	// secondOpinion is how long a command waits for a second member's revocations.
+	secondOpinion = 250 * time.Millisecond
+)
 
 // transientMesh has a throwaway identity, so that it cannot be taken for the
 // peer that runs on the same folder.
@@ -62,7 +66,9 @@ func (n *Node) preferConnected() {
 	s := &n.settings
 	var connected, others []peer.AddrInfo
 	for _, p := range s.bootstrap {
-		if n.mesh.Connected(p.ID) {
+		if n.hasAuthority() && n.guard.Member(p.ID).RevokedBy != "" {
+			continue
+		} else if n.mesh.Connected(p.ID) {
 			connected = append(connected, p)
 		} else {
 			others = append(others, p)
@@ -139,16 +145,21 @@ func (s settings) tryKey(ctx context.Context, key SwarmKey, peers []peer.AddrInf
 	if err != nil {
 		return entry{err: err}
 	}
-	if err := connectAny(ctx, visitor, peers); err != nil {
+	wanted := 1
+	if g, _ := s.guardOf(key); g != nil {
+		// The first to answer may have been revoked, and would not say so.
+		wanted = 2
+	}
+	if err := connectSome(ctx, visitor, peers, wanted, secondOpinion); err != nil {
 		visitor.Close()
 		return entry{err: err}
 	}
 	return entry{mesh: visitor, key: key}
 }
 
-// connectAny succeeds as soon as one of the peers answers. Otherwise it returns
-// the failure that says the most.
-func connectAny(ctx context.Context, from *mesh.Mesh, peers []peer.AddrInfo) error {
+// connectSome succeeds if one of the peers answers, and then waits a while for the rest of those wanted.
+// Otherwise it returns the failure that says the most.
+func connectSome(ctx context.Context, from *mesh.Mesh, peers []peer.AddrInfo, wanted int, patience time.Duration) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	results := make(chan error)
@@ -156,16 +167,17 @@ func connectAny(ctx context.Context, from *mesh.Mesh, peers []peer.AddrInfo) err
 		go func() { results <- from.Diagnose(ctx, p, dialPatience) }()
 	}
 	var failure error
-	connected := false
+	connected := 0
 	for range peers {
-		if err := <-results; err == nil {
-			connected = true
-			cancel()
-		} else {
+		if err := <-results; err != nil {
 			failure = moreTelling(failure, err)
+		} else if connected++; connected >= wanted {
+			cancel()
+		} else if connected == 1 {
+			time.AfterFunc(patience, cancel)
 		}
 	}
-	if connected {
+	if connected > 0 {
 		return nil
 	}
 	return failure

@@ -94,6 +94,7 @@ func (a *app) recallQuietly(job string) node.Recalled {
 func (a *app) transientConfig() (node.Config, error) {
 	c, err := a.nodeConfig()
 	c.Transient, c.HTTP, c.LAN, c.Relay, c.Listen, c.Announce = true, "", false, false, nil, nil
+	c.Socket = ""
 	return c, err
 }
 

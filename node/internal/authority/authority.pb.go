@@ -254,7 +254,7 @@ type Revocation struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	User    string                 `protobuf:"bytes,1,opt,name=user" json:"user,omitempty"`
 	Subject string                 `protobuf:"bytes,2,opt,name=subject" json:"subject,omitempty"`
-	// The IDs of the certificates that descend from those, and stay good.
+	// The IDs of the certificates and revocations that descend from those, and stay good.
 	Survivors     [][]byte `protobuf:"bytes,3,rep,name=survivors" json:"survivors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -79,17 +79,17 @@ func (m *member) admit(role Role, name string, seed int) *member {
 	return joined
 }
 
-func (m *member) hear(from *member) {
+func (m *member) hear(from *member) error {
 	source := FromAnyone
 	if m.Member(from.Self).IsHost() {
 		source = FromHost
 	}
-	_ = m.Add(source, from.Beyond(m.IDs())...) // what is refused shows in the standings
+	return m.Add(source, from.Beyond(m.IDs())...)
 }
 
 func (m *member) revoke(who string) Revoked {
 	m.tb.Helper()
-	outcome, err := m.Revoke(who, m.list.Awaits(who, noon), noon)
+	outcome, err := m.Revoke(who, m.list, noon)
 	must(m.tb, err)
 	return outcome
 }
@@ -122,7 +122,7 @@ func TestATokenSaysWhyItDoesNotWork(t *testing.T) {
 	_, err = admin.redeem(secret, 2, noon)
 	wantError(t, err, "spent")
 
-	open := admin.invite(Role_USER, "late", noon)
+	open := admin.invite(Role_USER, "late", noon.Add(time.Minute)) // the clock is then put back
 	admin.revoke("late")
 	_, err = admin.redeem(open, 3, noon)
 	wantError(t, err, "revoked")
@@ -130,6 +130,7 @@ func TestATokenSaysWhyItDoesNotWork(t *testing.T) {
 
 func TestNamesCannotBeConfused(t *testing.T) {
 	admin := founder(t)
+	admin.admit(Role_USER, strings.Repeat("x", MaxName), 4)
 	for _, name := range []string{"", "-x", "a b", "machine:lab", "a\x1b", "First", strings.Repeat("x", MaxName+1), admin.Self.String()} {
 		if _, err := admin.Invite(nil, Invitation{Role: Role_USER, Name: name}); err == nil {
 			t.Errorf("%q was taken as a name", name)
@@ -139,7 +140,7 @@ func TestNamesCannotBeConfused(t *testing.T) {
 	if got := []string{admin.Member(one.Self).User, admin.Member(two.Self).User, admin.Member(user.Self).User}; !slices.Equal(got, []string{"machine:lab-1", "machine:lab-1-2", "lab-1"}) {
 		t.Errorf("the users are %q", got)
 	}
-	_, err := admin.Revoke("lab-1", false, noon)
+	_, err := admin.Revoke("lab-1", nil, noon)
 	wantError(t, err, "user:lab-1 or machine:lab-1")
 	admin.revoke("user:lab-1")
 	admin.revoke("lab-1-2")
@@ -153,14 +154,14 @@ func TestARevokedUserLosesEveryDeviceUntilInvitedAgain(t *testing.T) {
 	machine := admin.admit(Role_MACHINE, "", 4)
 	_, login := newKey(t, 5)
 	must(t, machine.Vouch("user", login, noon.Add(time.Hour)))
-	admin.hear(machine)
+	must(t, admin.hear(machine))
 
 	// This admin's clock is behind the one that dated the certificates.
-	outcome, err := admin.Revoke("user", false, noon.Add(-time.Hour))
+	outcome, err := admin.Revoke("user", nil, noon.Add(-time.Hour))
 	if must(t, err); len(outcome.Members) != 3 {
 		t.Errorf("revoked %+v", outcome.Members)
 	}
-	machine.hear(admin)
+	must(t, machine.hear(admin))
 	machine.wantStanding(false, laptop, desktop)
 	machine.wantStanding(true, other)
 	wantError(t, machine.Vouch("user", login, noon.Add(2*time.Hour)), "revoked by first")
@@ -168,7 +169,7 @@ func TestARevokedUserLosesEveryDeviceUntilInvitedAgain(t *testing.T) {
 
 	_, err = admin.redeem(admin.invite(Role_USER, "user", noon), 1, noon)
 	must(t, err)
-	machine.hear(admin)
+	must(t, machine.hear(admin))
 	machine.wantStanding(true, laptop)
 	machine.wantStanding(false, desktop)
 	must(t, machine.Vouch("user", login, noon))
@@ -179,14 +180,17 @@ func TestARevokedUserLosesEveryDeviceUntilInvitedAgain(t *testing.T) {
 
 func TestARevokedAdminLeavesItsInviteesAndCanDoNoMore(t *testing.T) {
 	first := founder(t)
-	second, machine := first.admit(Role_ADMIN, "second", 1), first.admit(Role_MACHINE, "", 2)
-	second.hear(first)
-	_, err := first.Revoke("first", false, noon)
+	second, machine, stale := first.admit(Role_ADMIN, "second", 1), first.admit(Role_MACHINE, "", 2), first.admit(Role_MACHINE, "", 6)
+	earlier := first.admit(Role_USER, "earlier", 7)
+	first.revoke("earlier")
+	open := first.invite(Role_USER, "open", noon)
+	must(t, second.hear(first))
+	_, err := first.Revoke("first", nil, noon)
 	wantError(t, err, "another admin")
-	if outcome := second.revoke("first"); len(outcome.Members) != 1 || len(outcome.Survivors) != 2 {
+	if outcome := second.revoke("first"); len(outcome.Members) != 1 || len(outcome.Survivors) != 3 {
 		t.Errorf("got %+v", outcome)
 	}
-	machine.hear(second)
+	must(t, machine.hear(second))
 
 	// The first has not heard, and goes on. It chooses its own dates.
 	accomplice := first.admit(Role_ADMIN, "accomplice", 3)
@@ -195,12 +199,30 @@ func TestARevokedAdminLeavesItsInviteesAndCanDoNoMore(t *testing.T) {
 	accomplice.revoke("second")
 	first.revoke("second")
 	for _, from := range []*member{first, accomplice, self} {
-		machine.hear(from)
+		wantError(t, machine.hear(from), "revoked")
+	}
+	// A machine that was off believes the first, and passes it on.
+	must(t, stale.hear(first))
+	if err := machine.hear(stale); !errors.Is(err, ErrVoid) {
+		t.Errorf("got %v", err)
 	}
 	newcomer := second.admit(Role_USER, "newcomer", 5)
-	machine.hear(newcomer)
+	must(t, machine.hear(newcomer))
 	machine.wantStanding(true, second, machine, newcomer)
-	machine.wantStanding(false, first, accomplice, self)
+	machine.wantStanding(false, first, accomplice, self, earlier)
+
+	// A copy that hears of the first's revocation before the rest still takes what the first had revoked.
+	late := NewRegister(first.Fleet())
+	must(t, late.Add(FromAnyone, slices.Concat(second.Proof(first.Self), second.Proof(earlier.Self)[2:])...))
+	if len(late.againstUser["earlier"]) != 1 {
+		t.Error("an earlier revocation has been lost")
+	}
+
+	back, err := second.redeem(second.invite(Role_ADMIN, "first", noon), 0, noon)
+	must(t, err)
+	back.list = first.list
+	_, err = back.redeem(open, 8, noon)
+	wantError(t, err, "revoked by second")
 }
 
 func TestOnlyTheRightKeysCanSign(t *testing.T) {
@@ -211,6 +233,8 @@ func TestOnlyTheRightKeysCanSign(t *testing.T) {
 		return &Entry_Certificate{Certificate: &Certificate{Subject: string(stranger), Name: "first", Role: role}}
 	}
 	revocation := &Entry_Revocation{Revocation: &Revocation{User: "first"}}
+	padded := &Certificate{Subject: string(stranger), Name: "login", Role: Role_LOGIN}
+	padded.ProtoReflect().SetUnknown(bytes.Repeat([]byte{15 << 3, 1}, maxCertificateSize))
 	under := func(m *member) []byte { return m.certificateOf(m.Self).id[:] }
 	for name, c := range map[string]struct {
 		key   crypto.PrivKey
@@ -223,6 +247,7 @@ func TestOnlyTheRightKeysCanSign(t *testing.T) {
 		"a user who revokes":         {user.Key, &Entry{Under: under(user), Kind: revocation}},
 		"a machine that makes admin": {machine.Key, &Entry{Under: under(machine), Kind: certificate(Role_ADMIN)}},
 		"a machine that revokes":     {machine.Key, &Entry{Under: under(machine), Kind: revocation}},
+		"a padded login":             {machine.Key, &Entry{Under: under(machine), Kind: &Entry_Certificate{Certificate: padded}}},
 		"an entry of no kind":        {admin.Key, &Entry{Under: under(admin)}},
 	} {
 		sealed, err := seal(c.key, entryDomain, c.entry)
@@ -253,8 +278,7 @@ func TestRegistersAgreeAmongRandomFaults(t *testing.T) {
 		hosts, ended := []*member{first, witness}, map[*member]map[ID]bool{}
 		meet := func(a, b *member) {
 			if a.Member(b.Self).RevokedBy == "" && b.Member(a.Self).RevokedBy == "" {
-				a.hear(b)
-				b.hear(a)
+				_, _ = a.hear(b), b.hear(a) // what is refused is judged at the end
 			}
 		}
 		for step := range 40 {
@@ -272,7 +296,7 @@ func TestRegistersAgreeAmongRandomFaults(t *testing.T) {
 				}
 			default:
 				before := at.Members()
-				outcome, err := at.Revoke(name, false, now)
+				outcome, err := at.Revoke(name, nil, now)
 				for _, was := range before {
 					// A login apart, only the named user loses anything, whoever invited the others.
 					if lost := was.Check() == nil && at.Member(was.Key).Check() != nil; lost != (err == nil && was.User == name && was.Check() == nil) {
@@ -299,7 +323,19 @@ func TestRegistersAgreeAmongRandomFaults(t *testing.T) {
 			}
 		}
 		for _, host := range hosts {
-			if witness.Member(host.Self).IsHost() && (!bytes.Equal(host.Digest(), witness.Digest()) || !slices.Equal(host.Members(), witness.Members())) {
+			if !witness.Member(host.Self).IsHost() || !host.Member(witness.Self).IsHost() {
+				continue
+			}
+			// They may differ only in what an admin revoked while it was being revoked itself.
+			agree := true
+			for _, pair := range [][2]*member{{host, witness}, {witness, host}} {
+				for _, sealed := range pair[0].Beyond(pair[1].IDs()) {
+					if agree = false; !errors.Is(pair[1].Add(FromHost, sealed), ErrVoid) {
+						t.Errorf("seed %d: an entry that is not void has not been passed on", seed)
+					}
+				}
+			}
+			if agree != bytes.Equal(host.Digest(), witness.Digest()) || agree && !slices.Equal(host.Members(), witness.Members()) {
 				t.Errorf("seed %d: %s has\n%+v, and the witness\n%+v", seed, host.Member(host.Self).User, host.Members(), witness.Members())
 			}
 		}

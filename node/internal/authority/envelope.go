@@ -73,6 +73,9 @@ func openEntry(sealed []byte) (*entry, error) {
 		// Encoding it again drops whatever was added outside the signature.
 		e.sealed, err = envelope.Marshal()
 	}
+	if err == nil && (len(e.sealed) > maxRevocationSize || len(e.sealed) > maxCertificateSize && e.GetRevocation() == nil) {
+		err = errors.New("it is too large")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("a certificate or revocation is malformed: %w", err)
 	}

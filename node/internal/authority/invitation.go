@@ -38,8 +38,8 @@ func HashSecret(secret []byte) []byte {
 	return sum[:]
 }
 
-// Awaits reports whether a name can still be claimed.
-func (list Invitations) Awaits(name string, now time.Time) bool {
+// awaits reports whether a name can still be claimed.
+func (list Invitations) awaits(name string, now time.Time) bool {
 	return slices.ContainsFunc(list, func(inv Invitation) bool {
 		return inv.Name == name && name != "" && len(inv.UsedBy) < inv.Uses && now.Before(inv.Expires)
 	})
@@ -86,10 +86,14 @@ func (i Issuer) Spend(list Invitations, secret []byte, key peer.ID, wantedName s
 	if inv.Role == Role_MACHINE {
 		c.Name = i.freeMachineName(machineName(wantedName), known)
 	}
-	revoked := i.against(&entry{Entry: &Entry{UnixNanos: inv.Made.UnixNano(), Kind: &Entry_Certificate{Certificate: c}}})
+	// A token ends with a revocation of its bearer, or of its issuer, even if that has been let in again since.
+	var revoked []*entry
+	for _, party := range []*Certificate{c, i.certificateOf(i.Self).certificate()} {
+		revoked = append(revoked, i.against(&entry{Entry: &Entry{UnixNanos: inv.Made.UnixNano(), Kind: &Entry_Certificate{Certificate: party}}})...)
+	}
 	switch {
 	case len(revoked) > 0:
-		return nil, nil, fmt.Errorf("%s was revoked by %s after this token was made; %s", c.GetName(), revoked[0].issuer.user(), fix)
+		return nil, nil, fmt.Errorf("the token has been revoked by %s; %s", revoked[0].issuer.user(), fix)
 	case !again && len(inv.UsedBy) >= inv.Uses:
 		return nil, nil, errors.New("the token is spent: it has already been used; " + fix)
 	case !again && !now.Before(inv.Expires):

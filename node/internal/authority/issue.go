@@ -79,27 +79,33 @@ type Revoked struct {
 	Members, Survivors []Member
 }
 
-// Revoke removes a user, a machine or one key. Invited says whether a name has an invitation that is still open.
-func (i Issuer) Revoke(who string, invited bool, now time.Time) (Revoked, error) {
+// Revoke removes a user, a machine or one key. A name may be one that has only an invitation.
+func (i Issuer) Revoke(who string, list Invitations, now time.Time) (Revoked, error) {
 	if err := i.CheckAdmin("revoke"); err != nil {
 		return Revoked{}, err
 	}
-	revocation, targets, err := i.aim(who, invited)
+	revocation, targets, err := i.aim(who, list.awaits(who, now))
 	if err != nil {
 		return Revoked{}, err
 	}
 	if slices.Contains(targets, i.certificateOf(i.Self)) {
 		return Revoked{}, fmt.Errorf("%s is this state folder's own certificate, and a fleet needs an admin; have another admin revoke it", who)
 	}
-	// The date must cover each certificate, whatever the clock of its issuer said.
+	// The date must cover each certificate and invitation, whatever the clock that dated it said.
 	date := now.UnixNano()
 	for _, target := range targets {
 		date = max(date, target.GetUnixNanos())
 	}
+	for _, inv := range list {
+		date = max(date, inv.Made.UnixNano())
+	}
 	var outcome Revoked
 	for _, e := range i.entries {
-		if e.certificate() != nil && !e.isLogin() && !slices.Contains(targets, e) && i.revocationOf(e) == nil &&
-			slices.ContainsFunc(e.chain(), func(above *entry) bool { return slices.Contains(targets, above) }) {
+		switch {
+		case e.isLogin() || slices.Contains(targets, e) || !slices.ContainsFunc(e.chain(), func(above *entry) bool { return slices.Contains(targets, above) }):
+		case e.GetRevocation() != nil:
+			revocation.Survivors = append(revocation.Survivors, e.id[:])
+		case i.revocationOf(e) == nil:
 			revocation.Survivors = append(revocation.Survivors, e.id[:])
 			outcome.Survivors = append(outcome.Survivors, i.describe(e))
 		}

@@ -20,6 +20,9 @@ const (
 	MaxLogins = 5_000
 	// MaxDepth bounds a chain of admins who invited one another.
 	MaxDepth = 64
+	// maxCertificateSize is twice what one takes, so that a full register fits in a message. A revocation may list every entry.
+	maxCertificateSize = 600
+	maxRevocationSize  = 2 << 20
 )
 
 // A Register is one peer's copy of all that the fleet's admins and machines have signed.
@@ -53,17 +56,20 @@ type Source int
 const (
 	// FromAnyone brings only what is signed by a member in good standing, or has survived its revocation.
 	FromAnyone Source = iota
-	// FromHost may also bring what an admin signed before word of its revocation reached that host. Copies would otherwise never agree.
+	// FromHost may also bring the other certificates of a revoked issuer. They are worthless, but the two copies then agree.
 	FromHost
 	// FromDisk was checked when it was stored.
 	FromDisk
 )
 
+// ErrVoid is a revocation by an admin that has itself been revoked. A peer that has taken it disagrees with this one for good.
+var ErrVoid = errors.New("a revocation is void, since its signer had been revoked")
+
 // Add takes each entry that is new and sound, and returns why the first of the others was not.
 func (r *Register) Add(source Source, sealed ...[]byte) (refused error) {
-	// A bad disk may spoil a signature or two. More are an attack, and cost much to check.
-	const mostForged = 16
-	forged := 0
+	// A bad disk may spoil an entry or two. More are an attack, and cost much to check.
+	const mostSpoilt = 16
+	spoilt := 0
 	for _, one := range sealed {
 		e, err := openEntry(one)
 		if err == nil && r.byID[e.id] != nil {
@@ -75,8 +81,8 @@ func (r *Register) Add(source Source, sealed ...[]byte) (refused error) {
 		}
 		if refused = cmp.Or(refused, err); err == nil {
 			r.insert(e)
-		} else if errors.Is(err, errForged) {
-			if forged++; forged == mostForged {
+		} else if e == nil || errors.Is(err, errForged) {
+			if spoilt++; spoilt == mostSpoilt && source != FromDisk {
 				break
 			}
 		}
@@ -88,16 +94,14 @@ func (r *Register) check(e *entry, source Source) error {
 	if err := r.checkRight(e); err != nil || source == FromDisk {
 		return err
 	}
-	if err := e.checkSignature(); err != nil {
-		return err
+	switch {
+	case r.revokedAbove(e) == nil:
+	case e.GetRevocation() != nil:
+		return fmt.Errorf("%w: %s", ErrVoid, e.issuer.user())
+	case source == FromAnyone:
+		return fmt.Errorf("the certificate of its issuer, %s, has been revoked", e.issuer.user())
 	}
-	if source == FromAnyone && e.issuer != nil {
-		// A certificate is judged by its own chain, in which it may be a survivor.
-		if e.GetCertificate() != nil && r.revokedAbove(e) != nil || e.GetRevocation() != nil && r.revocationOf(e.issuer) != nil {
-			return fmt.Errorf("the certificate of its issuer, %s, has been revoked", e.issuer.user())
-		}
-	}
-	return nil
+	return e.checkSignature()
 }
 
 // checkRight says why the signer may not sign such an entry.

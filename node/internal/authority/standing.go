@@ -118,12 +118,12 @@ func (r *Register) against(certificate *entry) []*entry {
 	return slices.Concat(ofKey, ofUser)
 }
 
-// revokedAbove returns the revocation of an issuer that spared neither the certificate nor an issuer in between.
-func (r *Register) revokedAbove(certificate *entry) *entry {
-	for issuer := certificate.issuer; issuer != nil; issuer = issuer.issuer {
+// revokedAbove returns the revocation of an issuer that spared neither the entry nor an issuer in between.
+func (r *Register) revokedAbove(e *entry) *entry {
+	for issuer := e.issuer; issuer != nil; issuer = issuer.issuer {
 		for _, revocation := range r.against(issuer) {
 			spared := false
-			for below := certificate; below != issuer && !spared; below = below.issuer {
+			for below := e; below != issuer && !spared; below = below.issuer {
 				spared = slices.ContainsFunc(revocation.GetRevocation().GetSurvivors(), func(id []byte) bool { return IDFrom(id) == below.id })
 			}
 			if !spared {

@@ -37,6 +37,8 @@ type Guard struct {
 	saved   int
 	// inviting is held from reading the invitations until their certificate is made.
 	inviting sync.Mutex
+	// disagreed keeps a warning from coming with each handshake.
+	disagreed sync.Once
 
 	mu sync.Mutex
 	// mesh is the one that is served, if any.

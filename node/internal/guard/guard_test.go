@@ -168,7 +168,7 @@ func FuzzHandshake(f *testing.F) {
 		_, _ = admin.reconcile(struct {
 			io.Reader
 			io.Writer
-		}{bytes.NewReader(said), io.Discard}, authority.FromHost, dialled)
+		}{bytes.NewReader(said), io.Discard}, admin.issuer.Self, dialled)
 		if len(admin.Members()) != 1 {
 			t.Fatal("an update made a member")
 		}

@@ -19,9 +19,10 @@ import (
 const (
 	// maxCall bounds what a stranger can make a peer read and check: a certificate with its chain.
 	maxCall = 64 << 10
-	// maxUpdate holds a full register.
-	maxUpdate = 32 << 20
-	maxReason = 512
+	// maxUpdate holds a full register. Only a host may send that much, and others a list of its IDs or a few entries.
+	maxUpdate      = 32 << 20
+	maxSmallUpdate = 4 << 20
+	maxReason      = 512
 )
 
 var errOtherFleet = errors.New("the two peers belong to different fleets")
@@ -47,7 +48,7 @@ func (g *Guard) call(conn mesh.Handshake, ours *authority.Hello) error {
 		return err
 	}
 	theirs := &authority.Hello{}
-	if err := mesh.Receive(conn, theirs, maxUpdate); err != nil {
+	if err := mesh.Receive(conn, theirs, maxSmallUpdate); err != nil {
 		return err
 	}
 	if reason := theirs.GetRefusal(); reason != "" {
@@ -149,7 +150,7 @@ func (g *Guard) examine(key peer.ID, hello *authority.Hello) error {
 // settle brings two registers into agreement. Only then is the other peer's standing known.
 func (g *Guard) settle(conn mesh.Handshake, key peer.ID, told int, agree bool) (err error) {
 	if !agree {
-		if told, err = g.reconcile(conn, g.sourceOf(key), conn.Dialled); err != nil {
+		if told, err = g.reconcile(conn, key, conn.Dialled); err != nil {
 			return err
 		}
 	}
@@ -162,15 +163,27 @@ func (g *Guard) settle(conn mesh.Handshake, key peer.ID, told int, agree bool) (
 	return nil
 }
 
-func (g *Guard) sourceOf(bringer peer.ID) authority.Source {
+func (g *Guard) updateLimit(bringer peer.ID) int {
 	if g.IsHost(bringer) {
-		return authority.FromHost
+		return maxUpdate
 	}
-	return authority.FromAnyone
+	return maxSmallUpdate
+}
+
+// takeUpdate keeps what is sound in it.
+func (g *Guard) takeUpdate(bringer peer.ID, update *authority.Update) {
+	if !g.IsHost(bringer) {
+		_ = g.learn(authority.FromAnyone, update.GetEntries())
+	} else if err := g.learn(authority.FromHost, update.GetEntries()); errors.Is(err, authority.ErrVoid) {
+		g.disagreed.Do(func() {
+			g.config.Log.Warn("another machine goes by a revocation that this one does not", "user", g.UserOf(bringer), "cause", err,
+				"fix", "if it was meant, have an admin make it again; if not, revoke that machine")
+		})
+	}
 }
 
 // reconcile is three messages: what the caller has; what it lacks, and what the other has; and what the other lacks.
-func (g *Guard) reconcile(conn io.ReadWriter, source authority.Source, calls bool) (told int, err error) {
+func (g *Guard) reconcile(conn io.ReadWriter, with peer.ID, calls bool) (told int, err error) {
 	theirs := &authority.Update{}
 	send := func(have, lacking bool) error {
 		ours := &authority.Update{}
@@ -185,9 +198,9 @@ func (g *Guard) reconcile(conn io.ReadWriter, source authority.Source, calls boo
 		return mesh.Send(conn, ours)
 	}
 	receive := func() error {
-		err := mesh.Receive(conn, theirs, maxUpdate)
+		err := mesh.Receive(conn, theirs, g.updateLimit(with))
 		if err == nil {
-			_ = g.learn(source, theirs.GetEntries()) // one bad entry does not spoil the others
+			g.takeUpdate(with, theirs)
 		}
 		return err
 	}

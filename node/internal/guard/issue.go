@@ -57,9 +57,8 @@ func (g *Guard) redeem(hello *authority.Hello, key peer.ID) error {
 // Revoke removes a user, a machine or one key, here. Spread tells the others.
 func (g *Guard) Revoke(who string) (revoked authority.Revoked, err error) {
 	list, _ := g.config.Desk.Invitations() // a damaged list must not stand in the way
-	now := time.Now()
 	err = g.change(func(i authority.Issuer) (err error) {
-		revoked, err = i.Revoke(who, list.Awaits(who, now), now)
+		revoked, err = i.Revoke(who, list, time.Now())
 		return err
 	})
 	return revoked, err

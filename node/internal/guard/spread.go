@@ -57,8 +57,8 @@ func (g *Guard) Serve(m *mesh.Mesh, onChange func()) {
 
 func (g *Guard) hear(from peer.ID, s mesh.Stream) {
 	update := &authority.Update{}
-	if g.mesh.ReceiveOpening(s, update, maxUpdate, tellTimeout) == nil {
-		_ = g.learn(g.sourceOf(from), update.GetEntries()) // one bad entry does not spoil the others
+	if g.mesh.ReceiveOpening(s, update, g.updateLimit(from), tellTimeout) == nil {
+		g.takeUpdate(from, update)
 		_ = s.SetWriteDeadline(time.Now().Add(tellTimeout))
 		_ = mesh.Send(s, &authority.Update{})
 	}
