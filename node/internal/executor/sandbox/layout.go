@@ -26,6 +26,9 @@ type area struct {
 	path   string
 	access access
 	source string // the folder of a private area, or the target of a link
+	// holdsWork marks a hidden folder that is worth a mount even in a private one, where the folders
+	// on the way to the work folder would otherwise be made on disk and removed again. It needs no seal there.
+	holdsWork bool
 }
 
 // A layout is the file system as a command sees it. The deepest area that holds a path decides, and what none holds is read-only.
@@ -46,7 +49,7 @@ func arrange(areas []area) (l layout) {
 		hides := a.access == hiddenFolder || a.access == hiddenFile
 		switch {
 		case around == writable, around == link:
-		case hides && around != readOnly:
+		case hides && around != readOnly && (around != private || !a.holdsWork):
 		case (a.access == readOnly || a.access == link) && around == readOnly:
 		default:
 			l = append(l, a)
@@ -93,8 +96,8 @@ func (l layout) mounts() (options []string) {
 
 // seals returns the options that end the writing of hidden folders.
 func (l layout) seals() (options []string) {
-	for _, a := range l {
-		if a.access == hiddenFolder {
+	for i, a := range l {
+		if a.access == hiddenFolder && l[:i].at(a.path).access != private {
 			options = append(options, "--remount-ro", a.path)
 		}
 	}

@@ -110,7 +110,7 @@ func (s *Sandbox) layout(view confine.View) layout {
 	}
 	for _, path := range hidden {
 		if info, err := os.Lstat(path); err == nil && info.IsDir() {
-			areas = append(areas, area{path: path, access: hiddenFolder})
+			areas = append(areas, area{path: path, access: hiddenFolder, holdsWork: within(view.Work, path)})
 		} else if err == nil && !within(path, "/dev") && !within(path, "/proc") { // such as a key that was read from /dev/stdin
 			areas = append(areas, area{path: path, access: hiddenFile})
 		}
@@ -137,10 +137,14 @@ func (s *Sandbox) SharedAround(path string) (shared, below string, found bool) {
 
 // Wrap leaves the search of PATH to bubblewrap, so that it finds only what the command can see.
 func (s *Sandbox) Wrap(view confine.View, args []string) (confine.Line, error) {
-	l := s.layout(view)
-	options := append(slices.Clone(isolation), l.mounts()...)
 	// Bubblewrap cannot make a folder to mount on behind a link.
 	work := resolve(view.Work)
+	dir := work
+	if view.Dir != view.Work {
+		dir = resolve(view.Dir)
+	}
+	l := s.layout(confine.View{Work: work, Temp: view.Temp, Home: view.Home})
+	options := append(slices.Clone(isolation), l.mounts()...)
 	options = append(options, "--bind", work, work)
 	for _, m := range view.Mounts {
 		options = append(options, "--ro-bind", m.Source, work+strings.TrimPrefix(m.Target, view.Work))
@@ -159,7 +163,7 @@ func (s *Sandbox) Wrap(view confine.View, args []string) (confine.Line, error) {
 		// Root owns the kernel's files there, and could change their modes. CUDA has to write some of its own.
 		options = append(options, "--remount-ro", "/proc")
 	}
-	options = append(append(options, l.seals()...), "--chdir", resolve(view.Dir))
+	options = append(append(options, l.seals()...), "--chdir", dir)
 	options = append(options, s.environment(view.Env, gpus)...)
 	return confine.Line{Program: s.program, Args: append([]string{"bwrap", "--"}, args...), Bubblewrap: options, Devices: devices}, nil
 }

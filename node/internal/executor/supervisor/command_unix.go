@@ -27,7 +27,7 @@ const (
 // command is one running command and all that it has started.
 type command struct {
 	pid     int
-	exitFD  int // readable once pid has ended; -1 where the system has no such thing
+	exitFD  int // readable once pid has ended, or after that its sandbox; -1 where the system has no such thing
 	outputs [2]output
 	notes   *bufio.Reader
 	buffer  []byte
@@ -168,6 +168,7 @@ func (c *command) reap() bool {
 		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, &used)
 		switch {
 		case errors.Is(err, syscall.ECHILD):
+			c.closeExitFD()
 			return straysLeft(c.pid)
 		case pid <= 0:
 			return true
@@ -178,16 +179,24 @@ func (c *command) reap() bool {
 	}
 }
 
+func (c *command) closeExitFD() {
+	if c.exitFD >= 0 {
+		syscall.Close(c.exitFD)
+		c.exitFD = -1
+	}
+}
+
 func (c *command) finish(status syscall.WaitStatus) {
 	if status.Signaled() {
 		c.reply.Signal = uint32(status.Signal())
 	} else {
 		c.reply.Code = uint32(status.ExitStatus())
 	}
-	if c.exitFD >= 0 {
-		syscall.Close(c.exitFD)
+	c.closeExitFD()
+	c.ended, c.changed = true, time.Now()
+	if c.bubblewrap != nil {
+		c.exitFD = c.bubblewrap.watchInit(c.buffer)
 	}
-	c.ended, c.exitFD, c.changed = true, -1, time.Now()
 	if c.reply.Code != 0 {
 		// A command that fails on a full disk is run again, and its files may be what fills that disk.
 		c.patience = 0

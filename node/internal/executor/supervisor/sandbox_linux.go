@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"bytes"
 	"cmp"
 	"os"
 	"runtime"
@@ -56,8 +55,7 @@ func (b *bubblewrap) close() {
 // settle corrects a reply that tells how bwrap ended, which is with a code whatever became of the command.
 func (b *bubblewrap) settle(reply *Reply, buffer []byte) {
 	const signalled, lastSignal = 128, 64
-	n, _ := unix.Pread(b.status, buffer, 0)
-	switch ran := bytes.Contains(buffer[:max(0, n)], []byte(`"exit-code"`)); {
+	switch ran := strings.Contains(b.readStatus(buffer), `"exit-code"`); {
 	case reply.Signal != 0:
 	case !ran && reply.Ending == Finished:
 		reply.Ending, reply.Started = NoSandbox, false
@@ -66,11 +64,30 @@ func (b *bubblewrap) settle(reply *Reply, buffer []byte) {
 	}
 }
 
+// watchInit returns a descriptor that is readable once the sandbox's init has ended, or -1. That is the last of its processes to end.
+func (b *bubblewrap) watchInit(buffer []byte) int {
+	_, rest, _ := strings.Cut(b.readStatus(buffer), `"child-pid": `)
+	number, _, _ := strings.Cut(rest, ",")
+	pid, err := strconv.Atoi(number)
+	// If bwrap has reaped it, the number may be another's, but then nothing is left to wait for.
+	if err == nil {
+		if fd, err := unix.PidfdOpen(pid, 0); err == nil {
+			return fd
+		}
+	}
+	return -1
+}
+
+func (b *bubblewrap) readStatus(buffer []byte) string {
+	n, _ := unix.Pread(b.status, buffer, 0)
+	return string(buffer[:max(0, n)])
+}
+
 // terminate asks the processes in the sandbox to end. It spares bwrap, which has to report how the command did.
 // It reports false if the command has yet to start, and would miss the signal: there are then only bwrap and the sandbox's init.
 func (b *bubblewrap) terminate(pid int, ended bool) (asked bool) {
 	all := tree()
-	if !ended && len(all) <= 2 {
+	if !ended && len(all) <= bubblewrapProcesses {
 		return false
 	}
 	signalEach(slices.DeleteFunc(all, func(p process) bool { return !ended && p.pid == pid }), syscall.SIGTERM, syscall.SIGCONT)

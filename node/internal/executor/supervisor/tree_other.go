@@ -34,7 +34,7 @@ func pipe(ends []int) error {
 }
 
 // memoryTogether is unknown here, which leaves the largest process as the peak.
-func memoryTogether(int64) int64 { return 0 }
+func memoryTogether(int64, int) int64 { return 0 }
 
 func watchExit(*syscall.SysProcAttr, *int) {}
 
@@ -73,6 +73,7 @@ type bubblewrap struct{}
 func newBubblewrap(*Request, cgroup.Group) (*bubblewrap, error) { return nil, syscall.ENOTSUP }
 
 func (*bubblewrap) files() []uintptr         { return nil }
+func (*bubblewrap) watchInit([]byte) int     { return -1 }
 func (*bubblewrap) close()                   {}
 func (*bubblewrap) settle(*Reply, []byte)    {}
 func (*bubblewrap) terminate(int, bool) bool { return false }

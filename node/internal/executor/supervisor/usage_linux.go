@@ -11,8 +11,10 @@ const maxrssUnit = 1024
 // memoryTogether returns the bytes that all descendants hold now, counting a
 // page that they share once. It returns 0 where a cheap look shows that the sum
 // would be no news: there is one process, or they cannot hold more than known.
-func memoryTogether(known int64) int64 {
+// The first few descendants may be wrappers, which are left out.
+func memoryTogether(known int64, wrappers int) int64 {
 	pids := descendants("self")
+	pids = pids[min(wrappers, len(pids)):]
 	if len(pids) < 2 || sumOver(pids, "status", "\nVmRSS:") <= known {
 		return 0
 	}

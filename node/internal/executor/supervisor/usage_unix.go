@@ -25,8 +25,9 @@ const (
 // that is reaped, but the memory of only the largest. So the sum over processes
 // that run side by side is sampled, which a short command never lives to see.
 type usage struct {
-	cpu     time.Duration
-	largest int64 // the peak of the largest single process
+	cpu      time.Duration
+	largest  int64 // the peak of the largest single process
+	wrappers int   // how many processes stand between the supervisor and the command
 
 	began    time.Time
 	sampleAt time.Time
@@ -62,10 +63,10 @@ func (u *usage) sample(now time.Time) {
 
 func (u *usage) addUp() {
 	known := u.together.Load()
-	if sum := memoryTogether(known); sum > known {
+	if sum := memoryTogether(known, u.wrappers); sum > known {
 		// A child that has yet to exec shows its parent's memory as its
 		// own, so a new peak counts only if it is seen twice.
-		u.together.Store(max(known, min(sum, memoryTogether(known))))
+		u.together.Store(max(known, min(sum, memoryTogether(known, u.wrappers))))
 	}
 }
 
