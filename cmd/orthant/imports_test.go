@@ -81,9 +81,12 @@ func TestAJobsDecisionsHaveNoGoroutineLockOrClock(t *testing.T) {
 			t.Fatalf("%s has no code", folder)
 		}
 		for _, file := range files {
-			parsed, err := parser.ParseFile(token.NewFileSet(), file, nil, 0)
+			parsed, err := parser.ParseFile(token.NewFileSet(), file, nil, parser.ParseComments)
 			if err != nil {
 				t.Fatal(err)
+			}
+			if ast.IsGenerated(parsed) {
+				continue // messages, which decide nothing
 			}
 			for node := range ast.Preorder(parsed) {
 				switch node := node.(type) {
