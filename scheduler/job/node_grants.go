@@ -38,6 +38,8 @@ type claim struct {
 	// offeredAt is when the manager last had offers to answer.
 	offeredAt time.Duration
 	toldAt    time.Duration
+	// unmet is the part of the demand that the node had to spare, and the host did not.
+	unmet share
 }
 
 // share is what one command takes of an attribute.
@@ -279,6 +281,11 @@ type lack struct {
 
 // lack finds what a claim lacks, if anything, and notes that it waits for that.
 func (s *survey) lack(c *claim) (lacks lack) {
+	// Ending every command would not help such a claim, so no slot stands idle for it.
+	if idle, measured := s.room[c.unmet.attribute]; measured && c.unmet.amount > idle+s.granted[c.unmet.attribute] {
+		return lack{attribute: c.unmet.attribute}
+	}
+	c.unmet = share{}
 	u := c.tenant.user
 	for _, need := range c.demand {
 		key := need.attribute
@@ -294,7 +301,7 @@ func (s *survey) lack(c *claim) (lacks lack) {
 		case heldBack:
 			lacks = lack{attribute: key, keptFor: first}
 		case measured && need.amount > idle:
-			lacks = lack{attribute: key}
+			lacks, c.unmet = lack{attribute: key}, need
 		}
 	}
 	if lacks.keptFor != nil && lacks.keptFor.tenant.user != u {

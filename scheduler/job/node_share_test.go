@@ -96,7 +96,7 @@ func (f *floor) runFor(d time.Duration) map[string]space.Amounts {
 			}
 			return r.ends == f.now
 		})
-		f.node.Flush(f.now, nil)
+		f.node.Flush(f.now, f.room)
 		f.fillAll()
 	}
 	return used
@@ -209,6 +209,20 @@ func TestALargeCommandIsNotStarvedByAStreamOfSmallOnes(t *testing.T) {
 		if f.runFor(10 * time.Second); large.started == 0 {
 			t.Errorf("seed %d: %v cores were not free in 10 s", seed, large.demand["cpu"])
 		}
+	}
+}
+
+func TestACommandThatTheHostHasNoRoomForHoldsNobodyBack(t *testing.T) {
+	f := newFloor(t, 1, space.Amounts{"cpu": 8, "mem": 64})
+	f.room = space.Amounts{"mem": 60}
+	whole := f.submit(batch{user: "first", demand: space.Amounts{"cpu": 8, "mem": 64}, lasts: time.Second})
+	f.submit(batch{user: "second", demand: cores(1), lasts: time.Second})
+	if had := f.runFor(time.Minute)["second"]["cpu"] / 60; had < 7.5 || f.busy[whole.session] != (job.Shortage{Attribute: "mem"}) {
+		t.Errorf("the second user had %.1f cores, and the first is told %+v", had, f.busy[whole.session])
+	}
+	f.room["mem"] = 64
+	if f.runFor(3 * time.Second); whole.started == 0 {
+		t.Error("it did not start once the host had room")
 	}
 }
 
