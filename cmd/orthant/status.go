@@ -198,7 +198,7 @@ func (a *app) printJobs(list node.FleetJobs, wholeFleet bool) error {
 	t := a.table(columns("JOB", "USER", "STATE", "SUBMITTED", "TIME", "SUBTASKS", "NAME")...)
 	for _, job := range jobs {
 		state := string(job.State)
-		if job.Via {
+		if strings.HasPrefix(job.Problem, "as last seen") {
 			state += " (last seen)"
 		}
 		t.Row(columns(job.ID, format.User(job.User), state, job.Submitted.Local().Format(time.DateTime),
