@@ -102,12 +102,13 @@ func (n *Node) offDutyFor(submitter overlay.ID) overlay.OffDuty {
 }
 
 // refusesJobs says why the peer takes no job that is handed to it, if it does not.
-func (n *Node) refusesJobs() error {
+// A drained one takes a job that will wait, since a user with no peer has nowhere else to leave it.
+func (n *Node) refusesJobs(queue bool) error {
 	switch {
 	case n.draining.Load():
 		return errors.New("it is shutting down: it is draining its commands, and takes no new job")
-	case n.duty.drained.Load():
-		return n.offDutyError()
+	case n.duty.drained.Load() && !queue:
+		return fmt.Errorf("it %s; with --queue it holds the job until a machine can run it", overlay.Drained.Explain(n.resources.described().whole.Name))
 	}
 	return nil
 }

@@ -82,16 +82,17 @@ func (n *Node) pickHost(ctx context.Context) (peer.AddrInfo, error) {
 		sum := sha256.Sum256([]byte(user + string(host.Contact.ID)))
 		return sum[:]
 	}
-	transience := func(host overlay.Match) int {
-		switch {
-		case host.OffDuty == overlay.Drained: // It refuses the job, and says why.
-			return 3
-		case base.WhenIdle(host.Machine): // It takes a job even while it is in use, and runs none of it then.
-			return 2
-		case n.guard.Member(peer.ID(host.Contact.ID)).Role == authority.Role_ADMIN: // It is often a laptop.
-			return 1
+	transience := func(host overlay.Match) (rank int) {
+		if host.OffDuty == overlay.Drained { // It takes only a job that will wait.
+			rank = 3
 		}
-		return 0
+		switch {
+		case base.WhenIdle(host.Machine): // It takes a job even while it is in use, and runs none of it then.
+			rank += 2
+		case n.guard.Member(peer.ID(host.Contact.ID)).Role == authority.Role_ADMIN: // It is often a laptop.
+			rank++
+		}
+		return rank
 	}
 	return membership.AddrInfo(slices.MinFunc(hosts, func(a, b overlay.Match) int {
 		return cmp.Or(cmp.Compare(transience(a), transience(b)), bytes.Compare(lot(a), lot(b)))

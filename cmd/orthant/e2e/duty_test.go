@@ -141,10 +141,18 @@ func TestInADepartmentOnlyAnAdminDrainsAndUsersJobsGoToADesktopLast(t *testing.T
 	d.admin.orthant("drain").exits(0)
 	job := submit(desktop)
 	user.waitsFor(job, "orthant resume server")
+	d.admin.orthant("drain", desktop.ID).exits(0)
+	user.orthant("run", "--", "true").exits(125, "drained", "--queue")
+	held := submit(server)
+	user.waitsFor(held, "orthant resume server")
+	if p := user.orthant("jobs").exits(0); strings.Contains(p.output(), "last seen") {
+		t.Error(p)
+	}
 
 	d.admin.peer.kill()
 	d.admin.orthant("resume", server.ID).exits(0)
 	user.orthant("wait", job).exits(0)
+	user.orthant("wait", held).exits(0)
 	submit(server)
 }
 

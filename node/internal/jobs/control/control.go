@@ -32,8 +32,8 @@ type Config struct {
 	TakesJobs bool
 	// AllowsMembers lets every peer that can connect see, cancel and retry the jobs here, as its commands could anyway.
 	AllowsMembers func() bool
-	// Refusal says why the peer takes no job that is handed to it for now, if it does not.
-	Refusal func() error
+	// Refusal says why the peer takes no job that is handed to it for now, if it does not. Queue is the job's.
+	Refusal func(queue bool) error
 	// OwnerKey signs the owner's jobs.
 	OwnerKey crypto.PrivKey
 	Owner    peer.ID

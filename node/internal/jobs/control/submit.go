@@ -28,7 +28,7 @@ func (s *server) draft(ctx context.Context, draft *wire.Draft, annex *wire.Annex
 		if requestManager, err = s.config.FindPeer(ctx, draft.GetVia()); err != nil {
 			return c.stillCut(err)
 		}
-		if err := s.config.Refusal(); err != nil && requestManager.ID == s.peer.Mesh.ID() {
+		if err := s.config.Refusal(draft.GetJob().GetQueue()); err != nil && requestManager.ID == s.peer.Mesh.ID() {
 			return s.refuse(err)
 		}
 	} else if s.config.PickHost != nil {
@@ -89,7 +89,7 @@ func (s *server) acceptHandedOn(ctx context.Context, signed *wire.Signed, annex 
 }
 
 func (s *server) admitHandedOn(signed *wire.Signed, annex *wire.Annex) (*spec.Job, error) {
-	if err := cmp.Or(s.peer.CheckTakes(s.user.ID), s.config.Refusal()); err != nil {
+	if err := s.peer.CheckTakes(s.user.ID); err != nil {
 		return nil, s.refuse(err)
 	}
 	j, err := s.peer.Admit(s.peer.Mesh.ID(), signed, annex)
@@ -98,6 +98,9 @@ func (s *server) admitHandedOn(signed *wire.Signed, annex *wire.Annex) (*spec.Jo
 	}
 	if j.Submitter != s.user.ID {
 		return nil, errOtherSubmitter
+	}
+	if err := s.config.Refusal(j.Queue); err != nil {
+		return nil, s.refuse(err)
 	}
 	return j, nil
 }
