@@ -158,7 +158,7 @@ func (w *Worker) describeShortage(t *tenant, why job.Shortage) string {
 		return errDiskFull.Error()
 	case why.Holder == t.Hash:
 		return fmt.Sprintf("its %s %s", why.Attribute, base.TakenByThisJob)
-	case why.OtherUser && w.peer.Users != nil:
+	case why.OtherUser && w.peer.KeepsApart():
 		// A job's name may be its command, which is not for other users to read.
 		return fmt.Sprintf("it is behind other users, who have their share of its %s", why.Attribute)
 	case why.OtherUser:
