@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -166,6 +167,21 @@ func TestCachedResultsAndProductsServeAllOfAUsersDevicesAndNobodyElse(t *testing
 		if [2]bool{got[0].Cached, got[1].Cached} != step.cached || got[0].Cached && got[0].Attempts > 0 {
 			t.Errorf("%s got %+v", step.who, got)
 		}
+	}
+}
+
+func TestNeitherPartOfAnIDNorTheDashboardShowsAnotherUsersJob(t *testing.T) {
+	t.Parallel()
+	n := startNeighbours(t)
+	id := wantDone(t, n.first, readingPrivate(t, n.machine.ID())).ID
+	status := func(prefix string) string {
+		return askAt(t, n.second, n.machine, &wire.Request{Job: prefix, Kind: &wire.Request_Status{}}).String()
+	}
+	if held, absent := status(id[:11]), status(absentJob[:11]); held != absent {
+		t.Errorf("the start of its ID gets %s, and any other %s", held, absent)
+	}
+	if _, err := n.machine.viewJob(t.Context(), url.Values{"id": {id}}); err == nil || len(must(n.machine.viewJobs(t.Context(), nil))(t)) > 0 {
+		t.Error("a machine with no sandbox shows it")
 	}
 }
 

@@ -15,7 +15,12 @@ import (
 // listedJobs is how many of the newest jobs the dashboard lists.
 const listedJobs = 50
 
-var errJobsHidden = invalidf("a peer with a sandbox shows no job here, since its commands can reach this port; use `orthant status`")
+var errJobsHidden = invalidf("a peer that keeps users apart shows no job here, since any of them can reach this port; use `orthant status`")
+
+// hidesJobs holds even where the sandbox is off or has failed, since users still hand jobs to such a peer, or once did.
+func (n *Node) hidesJobs() bool {
+	return n.wantsSandbox() || n.settings.Socket != "" || n.hasAuthority() && n.users().IsHost(n.owner)
+}
 
 func (n *Node) serveHTTP(context.Context) error {
 	if n.settings.HTTP == "" {
@@ -99,8 +104,14 @@ func countByState(all []JobStatus) (jobs, subtasks map[string]int) {
 	return jobs, subtasks
 }
 
-func (n *Node) viewPeer(ctx context.Context, _ url.Values) (Info, error) {
-	return n.info(ctx, struct{}{})
+type peerView struct {
+	Info
+	HidesJobs bool `json:"hides_jobs,omitempty"`
+}
+
+func (n *Node) viewPeer(ctx context.Context, _ url.Values) (peerView, error) {
+	info, err := n.info(ctx, struct{}{})
+	return peerView{info, n.hidesJobs()}, err
 }
 
 func (n *Node) viewFleet(ctx context.Context, _ url.Values) ([]dashboard.Point, error) {
@@ -137,7 +148,7 @@ func (n *Node) viewFind(ctx context.Context, query url.Values) (Answer, error) {
 }
 
 func (n *Node) viewJobs(ctx context.Context, _ url.Values) ([]JobStatus, error) {
-	if n.confinement.on {
+	if n.hidesJobs() {
 		return []JobStatus{}, nil // see errJobsHidden
 	}
 	jobs, err := n.Jobs(ctx)
@@ -146,7 +157,7 @@ func (n *Node) viewJobs(ctx context.Context, _ url.Values) ([]JobStatus, error) 
 }
 
 func (n *Node) viewJob(ctx context.Context, query url.Values) (dashboard.Timeline, error) {
-	if n.confinement.on {
+	if n.hidesJobs() {
 		return dashboard.Timeline{}, errJobsHidden
 	}
 	// Anyone who reaches the port may read this, so it shows no more of the fleet than this peer holds.

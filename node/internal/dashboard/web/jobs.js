@@ -9,7 +9,7 @@ const narrowest = 280;
 
 export function drawJobs(state, choose) {
   const { jobs, timeline } = state;
-  replace(byId("job-list"), jobs.length ? jobs.map((job) => jobButton(job, job.job === timeline?.job, choose)) : quiet(state.info?.labels?.sandbox ? "A peer with a sandbox shows no job here, since its commands can read this page." : "No job has been submitted to this peer."));
+  replace(byId("job-list"), jobs.length ? jobs.map((job) => jobButton(job, job.job === timeline?.job, choose)) : quiet(state.info?.hides_jobs ? "A peer that keeps users apart shows no job here, since any of them can read this page." : "No job has been submitted to this peer."));
   replace(byId("timeline"), timeline && chart(state, Math.max(narrowest, byId("timeline").clientWidth)));
 }
 
