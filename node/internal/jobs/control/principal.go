@@ -46,7 +46,10 @@ func (s *server) signer() Principal {
 	return s.owner()
 }
 
-var errOwnerOnly = errors.New("only its owner may ask that")
+var (
+	errOwnerOnly = errors.New("only its owner may ask that")
+	errPartOfID  = errors.New("another peer must give a job's whole ID")
+)
 
 // identify returns whom a caller acts for.
 func (s *server) identify(from peer.ID, asked *wire.Request) (Principal, error) {
@@ -75,6 +78,10 @@ func (s *server) identify(from peer.ID, asked *wire.Request) (Principal, error) 
 		return user, errOwnerOnly
 	}
 	if s.peer.Users != nil {
+		// Only a glance leaves out other users' jobs. Any other answer to part of an ID would show that they exist.
+		if _, glances := asked.GetKind().(*wire.Request_Glance); !glances && asked.GetJob() != "" && !spec.IDPattern.MatchString(asked.GetJob()) {
+			return user, errPartOfID
+		}
 		// Whatever work this peer takes now, it may hold jobs that the caller may see.
 		return user, s.peer.Users.Check(id)
 	}
