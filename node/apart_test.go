@@ -185,6 +185,19 @@ func TestNeitherPartOfAnIDNorTheDashboardShowsAnotherUsersJob(t *testing.T) {
 	}
 }
 
+func TestUsageNamesACertifiedMachineThatIsOff(t *testing.T) {
+	t.Parallel()
+	config := peerConfig(t, "admin", 0)
+	config.Sandbox = SandboxOff
+	must(Init(config, "admin"))(t)
+	admin, machine := startPeer(t, config), peerConfig(t, "off", 1)
+	machine.Sandbox, machine.Join = SandboxOff, must(admin.InviteMember(t.Context(), Invitation{Role: RoleMachine}))(t)
+	must(Join(t.Context(), machine))(t)
+	if used := must(admin.FleetUsage(t.Context(), 0))(t); used.Machines != 1 || used.Silent != 1 || len(used.Missing) != 1 || used.Missing[0].Name != "off" {
+		t.Errorf("got %+v", used)
+	}
+}
+
 func TestAUsersPeerGetsNoPartInAnotherUsersJob(t *testing.T) {
 	t.Parallel()
 	n := startNeighbours(t)

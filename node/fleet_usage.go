@@ -71,11 +71,24 @@ func (n *Node) startMeter() *usage.Meter {
 }
 
 func (n *Node) serveFleetUsage(local *base.Peer) {
-	asker := usage.Asker{Peer: local, OwnerKey: n.ownerKey, Trusts: n.trusts}
+	asker := usage.Asker{Peer: local, OwnerKey: n.ownerKey, Trusts: n.trusts, Expected: n.certifiedMachines}
 	serveToLogins(n, usageMethod, func(ctx context.Context, question usageQuestion) (FleetUsage, error) {
 		survey, err := asker.Ask(ctx, question.Since)
 		return newFleetUsage(survey, n.logins.nameOf), err
 	})
+}
+
+// certifiedMachines leaves out the admins, who need run no peer.
+func (n *Node) certifiedMachines() (machines []*wire.Peer) {
+	if !n.hasAuthority() {
+		return nil
+	}
+	for _, m := range n.guard.Members() {
+		if m.IsHost() && !m.IsAdmin() {
+			machines = append(machines, &wire.Peer{Id: string(m.Key), Name: m.Name})
+		}
+	}
+	return machines
 }
 
 func newFleetUsage(survey usage.Survey, nameOf func(user string) string) FleetUsage {

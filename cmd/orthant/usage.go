@@ -66,6 +66,10 @@ func (a *app) printUsage(used node.FleetUsage) error {
 		a.printf("no use is recorded on %s", format.Count(used.Machines, "machine"))
 		return nil
 	}
+	if used.Silent == 0 {
+		// A machine that has left the fleet is missed only by this count.
+		defer a.notef("as recorded on %s", format.Count(used.Machines, "machine"))
+	}
 	t := a.table("USER", "CPU SECONDS", "GPU SECONDS", "SUBTASKS")
 	for _, u := range used.Users {
 		t.Row(u.User, strconv.FormatFloat(u.CPUSeconds, 'f', 1, 64), strconv.FormatFloat(u.GPUSeconds, 'f', 1, 64), strconv.Itoa(u.Subtasks))

@@ -31,6 +31,7 @@ const (
 var (
 	errTooOld    = errors.New("its release keeps no record of usage; upgrade it")
 	errUntrusted = errors.New("it is not trusted, so it was not asked; name it with --trust, or start the peer that runs here with that")
+	errAbsent    = errors.New("it is off, or out of reach")
 	errNoAnswer  = fmt.Errorf("no answer in %v", patience)
 )
 
@@ -60,13 +61,15 @@ type Asker struct {
 	OwnerKey crypto.PrivKey
 	// Trusts reports whether a machine's word counts.
 	Trusts func(peer.ID) bool
+	// Expected lists the machines that are known to belong to the fleet, whether or not they are up.
+	Expected func() []*wire.Peer
 }
 
 // Survey is what the fleet's machines said.
 type Survey struct {
 	Totals   Totals
 	Answered int
-	// Missing are the machines that were found and are not in Totals, in order of name. Unfound is at least how many more there are.
+	// Missing are the machines that were found or expected and are not in Totals, in order of name. Unfound is at least how many more there are.
 	Missing []Missing
 	Unfound int
 }
@@ -84,8 +87,13 @@ func (a Asker) Ask(ctx context.Context, span time.Duration) (Survey, error) {
 		return Survey{}, err
 	}
 	survey := Survey{Totals: Totals{}}
+	for _, machine := range a.Expected() {
+		if !slices.ContainsFunc(found.Matches, func(m overlay.Match) bool { return string(m.Contact.ID) == machine.GetId() }) {
+			survey.Missing = append(survey.Missing, Missing{machine, errAbsent})
+		}
+	}
 	if !found.Complete {
-		survey.Unfound = max(found.Silent, 1)
+		survey.Unfound = max(0, max(found.Silent, 1)-len(survey.Missing))
 	}
 	var mu sync.Mutex
 	var asking sync.WaitGroup
