@@ -107,10 +107,12 @@ func TestEveryProcessInTheSandboxGetsItsGrace(t *testing.T) {
 	}
 }
 
+// spin uses 100 ms of CPU.
+const spin = `until read -r s </proc/self/stat; set -- $s; [ $((${14} + ${15})) -ge 10 ]; do :; done`
+
 func TestTheSandboxIsMeasuredAndEmptied(t *testing.T) {
 	t.Parallel()
 	r := newSandboxedRunner(t)
-	const spin = `until read -r s </proc/self/stat; set -- $s; [ $((${14} + ${15})) -ge 10 ]; do :; done`
 	w := prepare(t, r)
 	exit := r.Run(t.Context(), w, shell(`touch /tmp/file ~/file; (`+spin+`; touch done; exec setsid sleep 300) & `+fill(":")+`; until [ -e done ]; do sleep 0.05; done`))
 	if exit.Code != 0 || exit.CPU < 100*time.Millisecond || exit.PeakMem < 50e6 || exit.PeakMem > 75e6 {
@@ -121,6 +123,18 @@ func TestTheSandboxIsMeasuredAndEmptied(t *testing.T) {
 	}
 	if exit := r.Run(t.Context(), w, shell("test ! -e /tmp/file -a ! -e ~/file")); exit.Code != 0 {
 		t.Errorf("the next command finds its temporary files: %+v", exit)
+	}
+}
+
+func TestACommandThatIsKilledInTheSandboxIsMeasured(t *testing.T) {
+	t.Parallel()
+	r := newSandboxedRunner(t)
+	w, command := prepare(t, r), shell(`trap '' TERM; `+spin+`; `+fill("echo ready; sleep 300"))
+	command.Grace = time.Millisecond
+	stop := begin(t, r, w, command)
+	eventually(t, "it has used its time", func() bool { return text(w.StdoutPath()) != "" })
+	if exit := stop(); exit.Cause != Cancelled || exit.Code != 137 || exit.CPU < 100*time.Millisecond || exit.PeakMem < 50e6 {
+		t.Errorf("got %+v", exit)
 	}
 }
 

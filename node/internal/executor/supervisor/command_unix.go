@@ -40,7 +40,8 @@ type command struct {
 	group    cgroup.Group // empty if there is none
 	pause    pause
 	// bubblewrap is set if pid is bwrap, and the command is its grandchild.
-	bubblewrap *bubblewrap
+	bubblewrap      *bubblewrap
+	initSparedUntil time.Time
 	// container is set if pid is a container runtime. runtimeSpared is, once only its container has been killed.
 	container     Container
 	runtimeSpared bool
@@ -75,8 +76,19 @@ func (c *command) watch() {
 			}
 		}
 		c.escalate()
-		c.usage.sample(time.Now())
+		c.usage.sample(time.Now(), c.wrappers())
 	}
+}
+
+// wrappers counts the processes that stand between the supervisor and the command: bwrap until it ends, and its sandbox's init.
+func (c *command) wrappers() int {
+	switch {
+	case c.bubblewrap == nil:
+		return 0
+	case c.ended:
+		return 1
+	}
+	return 2
 }
 
 func (c *command) stalled() bool { return c.outputs[0].stalled() || c.outputs[1].stalled() }
@@ -227,9 +239,23 @@ func (c *command) escalate() {
 		}
 	case !c.killAt.IsZero() && !now.Before(c.killAt):
 		// Killing is repeated, for a process may fork between being listed and being hit.
-		killAll(c.pid, c.paused())
+		if !c.killInSandbox(now) {
+			killAll(c.pid, c.paused())
+		}
 		c.killAt = now.Add(min(longestNap, now.Sub(c.changed)/64))
 	}
+}
+
+// killInSandbox spares the sandbox's init for a while, and reports whether it found another to kill.
+// The kernel drops the CPU time and the peak memory of processes that die with their init.
+func (c *command) killInSandbox(now time.Time) bool {
+	if c.bubblewrap == nil || c.paused() {
+		return false
+	}
+	if c.initSparedUntil.IsZero() {
+		c.initSparedUntil = now.Add(Grace / 2)
+	}
+	return now.Before(c.initSparedUntil) && c.bubblewrap.signal(c.wrappers(), syscall.SIGKILL)
 }
 
 // abandon stops a command whose result nobody waits for, so it waits for no disk either.
@@ -266,8 +292,8 @@ func (c *command) stop(cause Ending, grace time.Duration) {
 		c.container.terminate()
 	case c.bubblewrap == nil:
 		signalAll(c.pid, syscall.SIGTERM, syscall.SIGCONT)
-	case !c.bubblewrap.terminate(c.pid, c.ended):
-		grace = 0
+	case !c.bubblewrap.signal(c.wrappers(), syscall.SIGTERM, syscall.SIGCONT):
+		grace = 0 // it is over, or has yet to start and would miss the signal
 	}
 	c.changed = time.Now()
 	c.termAt, c.killAt = time.Time{}, c.changed.Add(grace)

@@ -83,15 +83,12 @@ func (b *bubblewrap) readStatus(buffer []byte) string {
 	return string(buffer[:max(0, n)])
 }
 
-// terminate asks the processes in the sandbox to end. It spares bwrap, which has to report how the command did.
-// It reports false if the command has yet to start, and would miss the signal: there are then only bwrap and the sandbox's init.
-func (b *bubblewrap) terminate(pid int, ended bool) (asked bool) {
+// signal reaches the processes in the sandbox, and reports whether there are any. It spares the wrappers, which report on the command.
+func (*bubblewrap) signal(wrappers int, signals ...syscall.Signal) (found bool) {
 	all := tree()
-	if !ended && len(all) <= bubblewrapProcesses {
-		return false
-	}
-	signalEach(slices.DeleteFunc(all, func(p process) bool { return !ended && p.pid == pid }), syscall.SIGTERM, syscall.SIGCONT)
-	return true
+	inside := all[min(wrappers, len(all)):]
+	signalEach(inside, signals...)
+	return len(inside) > 0
 }
 
 // shed gives up what a command would inherit and bubblewrap cannot take away. It holds for good, on

@@ -12,9 +12,6 @@ import (
 	"github.com/orthant/orthant/node/internal/cgroup"
 )
 
-// bubblewrapProcesses are bwrap itself, and the init of its sandbox.
-const bubblewrapProcesses = 2
-
 // run returns when no process of the command is left.
 func run(request *Request, notes *bufio.Reader, buffer []byte) Reply {
 	c := &command{
@@ -62,7 +59,6 @@ func run(request *Request, notes *bufio.Reader, buffer []byte) Reply {
 			return Reply{Ending: NoSetUp, Errno: errno(err)}
 		}
 		defer c.bubblewrap.close()
-		c.usage.wrappers = bubblewrapProcesses
 		// If this process is killed, the peer finds the sandbox's processes through bwrap.
 		outliveSupervisor(attributes)
 	}

@@ -72,11 +72,11 @@ type bubblewrap struct{}
 
 func newBubblewrap(*Request, cgroup.Group) (*bubblewrap, error) { return nil, syscall.ENOTSUP }
 
-func (*bubblewrap) files() []uintptr         { return nil }
-func (*bubblewrap) watchInit([]byte) int     { return -1 }
-func (*bubblewrap) close()                   {}
-func (*bubblewrap) settle(*Reply, []byte)    {}
-func (*bubblewrap) terminate(int, bool) bool { return false }
+func (*bubblewrap) files() []uintptr                   { return nil }
+func (*bubblewrap) watchInit([]byte) int               { return -1 }
+func (*bubblewrap) close()                             {}
+func (*bubblewrap) settle(*Reply, []byte)              {}
+func (*bubblewrap) signal(int, ...syscall.Signal) bool { return false }
 
 // So do containers.
 func (Container) prepare() error { return syscall.ENOTSUP }

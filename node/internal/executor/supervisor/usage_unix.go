@@ -25,9 +25,8 @@ const (
 // that is reaped, but the memory of only the largest. So the sum over processes
 // that run side by side is sampled, which a short command never lives to see.
 type usage struct {
-	cpu      time.Duration
-	largest  int64 // the peak of the largest single process
-	wrappers int   // how many processes stand between the supervisor and the command
+	cpu     time.Duration
+	largest int64 // the peak of the largest single process
 
 	began    time.Time
 	sampleAt time.Time
@@ -47,7 +46,7 @@ func (u *usage) add(reaped *syscall.Rusage) {
 func (u *usage) peak() int64 { return max(u.largest, u.together.Load()) }
 
 // sample starts a measurement if one is due.
-func (u *usage) sample(now time.Time) {
+func (u *usage) sample(now time.Time, wrappers int) {
 	if now.Before(u.sampleAt) {
 		return
 	}
@@ -56,17 +55,17 @@ func (u *usage) sample(now time.Time) {
 		return
 	}
 	go func() {
-		time.Sleep(sampleRest * cpuTimeOf(u.addUp))
+		time.Sleep(sampleRest * cpuTimeOf(func() { u.addUp(wrappers) }))
 		u.resting.Store(false)
 	}()
 }
 
-func (u *usage) addUp() {
+func (u *usage) addUp(wrappers int) {
 	known := u.together.Load()
-	if sum := memoryTogether(known, u.wrappers); sum > known {
+	if sum := memoryTogether(known, wrappers); sum > known {
 		// A child that has yet to exec shows its parent's memory as its
 		// own, so a new peak counts only if it is seen twice.
-		u.together.Store(max(known, min(sum, memoryTogether(known, u.wrappers))))
+		u.together.Store(max(known, min(sum, memoryTogether(known, wrappers))))
 	}
 }
 
