@@ -60,6 +60,7 @@ func TestExitsInTheSandbox(t *testing.T) {
 	}{
 		{Command{Args: []string{"sh", "-c", `[ "$0,$A,${B-unset},$HOME" = "sh,--bind,,/x" ]`}, Env: []string{"A=--bind", "B=", "HOME=/x"}}, 0, Exited, ""},
 		{shell("cat; test ! -e /proc/self/fd/3 -a ! -e /proc/self/fd/4 && ! ls -l /proc/1/fd | grep memfd"), 0, Exited, ""},
+		{shell("! touch ../beside"), 0, Exited, ""},
 		{shell("trap '' TERM; kill 0"), 0, Exited, ""},
 		{shell("echo 'bwrap: execvp sh: No such file or directory' >&2; exit 1"), 1, Exited, "code 1"},
 		{shell("exit 255"), 255, Exited, "code 255"},

@@ -27,7 +27,7 @@ type area struct {
 	access access
 	source string // the folder of a private area, or the target of a link
 	// holdsWork marks a hidden folder that is worth a mount even in a private one, where the folders
-	// on the way to the work folder would otherwise be made on disk and removed again. It needs no seal there.
+	// on the way to the work folder would otherwise be made on disk and removed again.
 	holdsWork bool
 }
 
@@ -96,8 +96,8 @@ func (l layout) mounts() (options []string) {
 
 // seals returns the options that end the writing of hidden folders.
 func (l layout) seals() (options []string) {
-	for i, a := range l {
-		if a.access == hiddenFolder && l[:i].at(a.path).access != private {
+	for _, a := range l {
+		if a.access == hiddenFolder {
 			options = append(options, "--remount-ro", a.path)
 		}
 	}
