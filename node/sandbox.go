@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -58,11 +59,17 @@ func (n *Node) setUpSandbox(ctx context.Context) (err error) {
 		return invalidf("--socket: %w", err)
 	}
 	c := &n.confinement
-	if c.shared, c.hidden, err = n.settings.sandboxPaths(); err != nil || !n.wantsSandbox() {
+	if c.shared, c.hidden, err = n.settings.sandboxPaths(); err != nil {
 		return err
 	}
-	if err := sandbox.CheckShared(c.shared, c.hidden); err != nil {
-		return invalidf("--share: %w", err)
+	// Containers get the shared paths even with no sandbox.
+	if n.wantsSandbox() || n.role == rolePeer {
+		if err := sandbox.CheckShared(c.shared, c.hidden); err != nil {
+			return invalidf("--share: %w", err)
+		}
+	}
+	if !n.wantsSandbox() {
+		return nil
 	}
 	c.failure = executor.TrySandbox(ctx, executor.Config{
 		Dir: n.settings.folder.Path(workFolder), Home: commandsHome(n.settings.folder), Shared: c.shared, Hidden: c.hidden,
@@ -80,10 +87,20 @@ func (s settings) sandboxPaths() (shared, hidden []string, err error) {
 	if slices.Contains(s.Share, "") {
 		return nil, nil, invalidf("--share: the path is empty")
 	}
-	secrets := slices.DeleteFunc(append([]string{string(s.folder), s.Socket}, s.Hide...), func(path string) bool { return path == "" || path == NoSocket })
+	secrets := append([]string{string(s.folder)}, s.Hide...)
+	if s.Socket != NoSocket {
+		secrets = append(secrets, s.Socket)
+	}
+	// The work folders or the cache may be kept on another disk.
+	entries, _ := os.ReadDir(string(s.folder)) // a folder that is yet to be made has none
+	for _, entry := range entries {
+		if entry.Type() == fs.ModeSymlink {
+			secrets = append(secrets, s.folder.Path(entry.Name()))
+		}
+	}
 	shared, errShared := parseEach("shared path", s.Share, filepath.Abs)
-	hidden, errHidden := parseEach("hidden path", secrets, filepath.Abs)
-	return shared, hidden, errors.Join(errShared, errHidden)
+	hidden, errHidden := parseEach("hidden path", slices.DeleteFunc(secrets, func(path string) bool { return path == "" }), filepath.Abs)
+	return sandbox.Outermost(shared), hidden, errors.Join(errShared, errHidden)
 }
 
 // labels tell the fleet what became of the sandbox.

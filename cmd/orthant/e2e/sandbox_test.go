@@ -44,8 +44,12 @@ func newSite(t *testing.T, user *syscall.Credential, flags ...string) site {
 	s := site{&machine{tb: t, home: base + "/home", dir: base + "/top/state", program: base + "/orthant", user: user}, base + "/top"}
 	s.env = []string{"PATH=" + s.top + ":" + s.path("bin") + ":/usr/bin:/bin", "ORTHANT_CONFIG=" + s.at("peer.yaml"), "ORTHANT_NAME=secret"}
 	must(t, os.Link(program(t), s.program))
-	for _, dir := range []string{s.path(".ssh"), s.path("bin"), s.path("tree"), s.at("shared")} {
+	for _, dir := range []string{s.path(".ssh"), s.path("bin"), s.path("tree"), s.at("shared"), s.at("disk"), s.dir} {
 		must(t, os.MkdirAll(dir, 0o700))
+	}
+	if user != nil {
+		// This one's owner keeps the work folders on another disk.
+		must(t, os.Symlink(s.at("disk"), s.dir+"/work"))
 	}
 	for _, file := range []string{s.path(".ssh/key"), s.path("tree/leaf"), s.path("input"), s.at("public"), s.at("hidden"), base + "/neighbour"} {
 		write(t, file, "text\n")
@@ -117,6 +121,7 @@ func (s site) attempts(t *testing.T) (forbidden, allowed map[string]string) {
 		"signal the peer":               "kill -CONT " + peer,
 		"signal another command":        "kill -CONT " + other,
 		"write the state folder":        "touch " + s.dir + "/planted",
+		"write another work folder":     "touch " + otherWork + "/planted",
 		"write beside its work folder":  "touch ../planted",
 		"write elsewhere":               "touch " + s.at("planted"),
 		"write a program on PATH":       "touch " + s.path("bin/tool"),
@@ -253,6 +258,8 @@ func TestAPeerThatCannotConfineTakesNoWorkFromOthers(t *testing.T) {
 		t.Errorf("with no bwrap: %s", p)
 	}
 	m.orthant("doctor", "--sandbox").exits(1)
+	m.orthant("node", "--share", m.path("absent")).exits(2, "cannot share", "no such file")
+	m.orthant("node", "--sandbox", "--share", tools).exits(2, "the peer's PATH")
 	m.orthant("node", "--sandbox", "--share", m.home).exits(2, "commands must not reach "+m.dir)
 
 	writeProgram(t, filepath.Join(tools, "bwrap"), "echo '"+refusal+"' >&2; exit 1")

@@ -38,7 +38,7 @@ type Config struct {
 	// Sandbox confines the commands with bubblewrap. CardOf must then be set if there are GPUs.
 	Sandbox bool
 	CardOf  func(gpu string) sandbox.Card
-	// Shared and Hidden are those of each confined command's view.
+	// Shared and Hidden are those of each confined command's view. No shared path lies inside another.
 	Shared, Hidden []string
 	// Log may be nil.
 	Log *slog.Logger

@@ -162,10 +162,6 @@ func planFor(view confine.View, gpus []string) (p plan, err error) {
 		p.dir = workPlace
 	}
 	for _, path := range view.Shared {
-		// A command may have made a path inside another a link to anywhere.
-		if slices.ContainsFunc(view.Shared, func(other string) bool { rest, within := below(path, other); return within && rest != "" }) {
-			continue
-		}
 		if err := makePlace(view.Temp, path); err != nil {
 			return p, err
 		}

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -24,34 +25,58 @@ func resolve(path string) string {
 	return path
 }
 
+// reaches reports whether a command that may write a shared path can change what another path leads to.
+func reaches(shared, path string) bool {
+	shared = resolve(shared)
+	for ; !within(resolve(path), shared); path = filepath.Dir(path) {
+		if path == filepath.Dir(path) {
+			return false
+		}
+	}
+	return true
+}
+
+// Outermost drops each shared path that lies inside another, since a command may have made it a link to anywhere.
+func Outermost(shared []string) []string {
+	return slices.DeleteFunc(slices.Clone(shared), func(path string) bool {
+		return slices.ContainsFunc(shared, func(other string) bool { return other != path && reaches(other, filepath.Dir(path)) })
+	})
+}
+
 // CheckShared says why commands cannot be given some absolute paths to write, if they cannot.
 func CheckShared(shared, hidden []string) error {
 	for _, path := range shared {
-		resolved, err := filepath.EvalSymlinks(path)
-		if err != nil {
+		if err := checkShared(path, hidden); err != nil {
 			return fmt.Errorf("cannot share %s: %w", path, err)
-		}
-		for _, secret := range hidden {
-			// Hiding it inside would not do: one command could rename a folder above it, for the next to read it there.
-			if within(resolve(secret), resolved) || within(secret, path) || within(resolved, resolve(secret)) {
-				return fmt.Errorf("cannot share %s: commands must not reach %s; share a folder beside it", path, secret)
-			}
-		}
-		if slices.Contains([]string{"/", "/dev", "/run", "/tmp", "/var", "/var/tmp"}, resolved) || within(resolved, "/proc") || within(resolved, "/sys") {
-			return fmt.Errorf("cannot share %s: commands could leave the sandbox through it; share a folder of their own", path)
 		}
 	}
 	return nil
 }
 
-// sharedAreas passes over a path inside another, since a command may have made that a link to anywhere.
-func sharedAreas(shared []string) (areas []area) {
-	for _, path := range shared {
-		if !slices.ContainsFunc(shared, func(other string) bool { return other != path && within(path, other) }) {
-			areas = append(areas, show(path, writable)...)
+func checkShared(path string, hidden []string) error {
+	if _, err := os.Stat(path); err != nil {
+		return errors.Unwrap(err)
+	}
+	resolved := resolve(path)
+	for _, secret := range hidden {
+		// Hiding it inside would not do: one command could rename a folder above it, for the next to read it there.
+		if reaches(path, secret) || within(resolved, resolve(secret)) {
+			return fmt.Errorf("commands must not reach %s; share a folder beside it", secret)
 		}
 	}
-	return areas
+	if slices.Contains([]string{"/", "/dev", "/run", "/tmp", "/var", "/var/tmp"}, resolved) || within(resolved, "/proc") || within(resolved, "/sys") {
+		return errors.New("commands could leave the sandbox through it; share a folder of their own")
+	}
+	// The peer runs bwrap, getent and others from these, unconfined.
+	for _, dir := range searchedFolders() {
+		if reaches(path, dir) {
+			return fmt.Errorf("a command could plant a program for the peer in %s; share a folder beside it, or take that off the peer's PATH and LD_LIBRARY_PATH", dir)
+		}
+	}
+	if program, err := os.Executable(); err == nil && reaches(path, program) {
+		return fmt.Errorf("a command could replace the peer's program %s; share a folder beside it", program)
+	}
+	return nil
 }
 
 // show makes a path lead where it does on the machine.
@@ -123,13 +148,20 @@ func unreadableByOthers(top string) (paths []string) {
 	return paths
 }
 
+// searchedFolders are where the peer finds programs and their libraries.
+func searchedFolders() (dirs []string) {
+	for _, dir := range filepath.SplitList(os.Getenv("PATH") + ":" + os.Getenv("LD_LIBRARY_PATH")) {
+		if filepath.IsAbs(dir) {
+			dirs = append(dirs, filepath.Clean(dir))
+		}
+	}
+	return dirs
+}
+
 // installedPaths lists what the programs on the peer's PATH need, which may lie in a folder that is hidden.
 // The folder above a bin folder is left out unless it is an environment: ~/.local and ~/.cargo hold credentials.
 func installedPaths() (paths []string) {
-	for _, dir := range filepath.SplitList(os.Getenv("PATH") + ":" + os.Getenv("LD_LIBRARY_PATH")) {
-		if dir = filepath.Clean(dir); !filepath.IsAbs(dir) {
-			continue
-		}
+	for _, dir := range searchedFolders() {
 		paths = append(paths, dir)
 		if prefix := filepath.Dir(dir); filepath.Base(dir) == "bin" {
 			paths = append(paths, filepath.Join(prefix, "lib"), filepath.Join(prefix, "lib64"), filepath.Join(prefix, "libexec"))

@@ -43,7 +43,7 @@ var basicDevices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random"
 
 // Config describes a Sandbox.
 type Config struct {
-	// Shared and Hidden are those of every view, and have passed CheckShared.
+	// Shared and Hidden are those of every view, and have passed Outermost and CheckShared.
 	Shared, Hidden []string
 	// Home is the HOME that commands would inherit.
 	Home string
@@ -72,7 +72,10 @@ func New(config Config) (*Sandbox, error) {
 	if err != nil {
 		return nil, errNotInstalled
 	}
-	s := &Sandbox{config: config, program: program, home: spareHome, shown: sharedAreas(config.Shared)}
+	s := &Sandbox{config: config, program: program, home: spareHome}
+	for _, path := range config.Shared {
+		s.shown = append(s.shown, show(path, writable)...)
+	}
 	if isHome(config.Home) {
 		s.home = resolve(config.Home)
 	}
@@ -90,7 +93,7 @@ func New(config Config) (*Sandbox, error) {
 		opens := slices.ContainsFunc(closed, func(other string) bool { return within(other, resolved) })
 		secret := slices.ContainsFunc(config.Hidden, func(other string) bool { return within(resolved, resolve(other)) })
 		// A command may have made one in a shared path a link to anywhere.
-		shared := slices.ContainsFunc(config.Shared, func(other string) bool { return within(path, other) || within(path, resolve(other)) })
+		shared := slices.ContainsFunc(config.Shared, func(other string) bool { return reaches(other, path) })
 		if !opens && !secret && !shared {
 			s.shown = append(s.shown, show(path, readOnly)...)
 		}

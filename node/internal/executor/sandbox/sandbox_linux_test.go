@@ -61,11 +61,12 @@ func TestOnlyWhatProgramsNeedIsSeenOfTheHomeFolder(t *testing.T) {
 		makeFiles(t, home, map[string]string{name: ""})
 	}
 	// An earlier command has left links where a shared path and a folder on PATH are expected.
-	if err := errors.Join(os.Symlink("../.ssh", home+"/project/inner"), os.Symlink("../.ssh", home+"/project/tools")); err != nil {
+	if err := errors.Join(os.Symlink("../.ssh", home+"/project/inner"), os.Symlink("../.ssh", home+"/project/tools"), os.Symlink("project", home+"/alias")); err != nil {
 		t.Fatal(err)
 	}
 	t.Setenv("PATH", strings.ReplaceAll("~:~/bin:~/.local/bin:~/venv/bin:~/.cargo/bin:~/state/bin:~/project/tools", "~", home))
-	s, err := New(Config{Home: home, Hidden: []string{home + "/state", home + "/bin/swarm.key"}, Shared: []string{home + "/project", home + "/project/inner"}})
+	shared := Outermost([]string{home + "/alias", home + "/project/inner"})
+	s, err := New(Config{Home: home, Hidden: []string{home + "/state", home + "/bin/swarm.key"}, Shared: shared})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -78,12 +79,16 @@ func TestOnlyWhatProgramsNeedIsSeenOfTheHomeFolder(t *testing.T) {
 
 func TestPathsThatCannotBeShared(t *testing.T) {
 	top := t.TempDir()
-	makeFiles(t, top, map[string]string{"peer/state/work/file": "", "data/file": ""})
+	makeFiles(t, top, map[string]string{"peer/state/work/file": "", "data/file": "", "software/file": ""})
+	t.Setenv("PATH", top+"/software/absent/bin")
 	if err := os.Symlink("peer", top+"/link"); err != nil {
 		t.Fatal(err)
 	}
 	hidden := []string{top + "/peer/state"}
-	for _, path := range []string{top + "/peer", top + "/peer/state", top + "/peer/state/work", top + "/link", top + "/missing", "/", "/run", "/proc/sys"} {
+	program, _ := os.Executable()
+	for _, path := range []string{
+		top + "/peer", top + "/peer/state", top + "/peer/state/work", top + "/link", top + "/missing", "/", "/run", "/proc/sys", top + "/software", filepath.Dir(program),
+	} {
 		if CheckShared([]string{path}, hidden) == nil {
 			t.Errorf("%s can be shared", path)
 		}
