@@ -19,7 +19,7 @@ import (
 
 func TestADesktopIsTheLastKeeperAndADrainedKeeperIsReplaced(t *testing.T) {
 	t.Parallel()
-	p := startPool(t, 2, 2, 2)
+	p := startPool(t, 2, 2)
 	// It would otherwise be the first choice, being at another site.
 	for _, n := range p.peers {
 		config := n.settings.Config

@@ -42,7 +42,7 @@ func TestThePrintedLinesRestoreEverySetting(t *testing.T) {
 		Trust: []string{"a", "b"}, LogLevel: "debug", LogFormat: "json", Name: "no: #1", Set: []string{"cpu=8", `room="B, upstairs"`}, Label: []string{"cuda=12.10"},
 		Consumable: []string{"seats"}, Federation: "007", Allow: []string{"members"}, Listen: []string{"/ip6/::/tcp/1"}, Announce: []string{"/dns/a/tcp/1"},
 		LAN: true, Relay: true, HTTP: ":8080", Socket: "/run/peer.sock", CacheSize: "1GiB", KeepSize: "none", Bootstrap: []string{},
-		WhenIdle: "15m",
+		WhenIdle: "15m", Sandbox: new(false), Share: []string{"/scratch", "/data/a b"}, Hide: []string{"/srv/keys"},
 	}
 	for field, value := range reflect.ValueOf(all).Fields() {
 		if remembered := []string{"SwarmKey", "Join", "Axes"}; value.IsZero() && !slices.Contains(remembered, field.Name) {
