@@ -79,12 +79,12 @@ func TestWhatCannotBeWrittenOrReadLeavesAPeerSafe(t *testing.T) {
 
 func TestReconfigureTakesBackOverridesAndKeepsWhatIsFixed(t *testing.T) {
 	t.Parallel()
-	config := Config{Dir: t.TempDir(), Listen: []string{onLoopback}, Federation: "east"}
+	config := Config{Dir: t.TempDir(), Listen: []string{onLoopback}, Federation: "east", Sandbox: SandboxOn}
 	n := startPeer(t, config)
 	probed := must(n.Info(t.Context()))(t)
 
 	changed := config
-	must(0, changed.Machine.Set("name=other,cpu=4096,gpu=77,seats=2,os=plan9"))(t)
+	must(0, changed.Machine.Set("name=other,cpu=4096,gpu=77,seats=2,os=plan9,sandbox=no,sandbox_error=none"))(t)
 	changed.Consumable, changed.Trust = []string{"seats"}, []string{must(Identity(t.TempDir()))(t)}
 	if fixed := must(n.Reconfigure(t.Context(), changed))(t); !slices.Equal(fixed, []string{"name", "gpu"}) {
 		t.Errorf("these need a restart: %v", fixed)

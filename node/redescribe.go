@@ -44,6 +44,7 @@ func (n *Node) redescribed(config Config) (next description, fixed []string, err
 	}
 	next.override(config.Machine)
 	next.markWhenIdle(config)
+	next.override(space.Machine{Labels: n.confinement.labels()})
 
 	first := n.settings.Machine
 	if config.Machine.Name != first.Name {
