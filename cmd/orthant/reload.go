@@ -22,6 +22,8 @@ import (
 // liveSettings are the keys that a running peer can change. Any other needs a restart.
 var liveSettings = []string{"allow", "trust", "set", "label", "consumable", "when_idle", "cache_size", "keep_size", "log_level"}
 
+const settingsStay = "the peer's settings stay as they were"
+
 func newReloadCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "reload",
@@ -33,6 +35,13 @@ These take effect at once: ` + strings.Join(liveSettings, ", ") + `.
 Any other change is named, and waits for a restart.`,
 		Example: "  orthant reload",
 		Args:    cobra.NoArgs,
+		// The command reads the same file as its peer, and so finds most faults first.
+		PersistentPreRunE: func(cmd *cobra.Command, args []string) error {
+			if err := cmd.Root().PersistentPreRunE(cmd, args); err != nil {
+				return fmt.Errorf("%w\n%s", err, settingsStay)
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			peer, err := a.ownPeer(cmd.Context())
 			if err != nil {
@@ -102,7 +111,7 @@ func (r *reloader) reload(ctx context.Context, peer *node.Node) (node.Reloaded, 
 	reloaded, err := r.apply(ctx, peer)
 	if err != nil {
 		log.Error("cannot reload; the settings stay as they were", "cause", err)
-		return reloaded, badSettings{fmt.Errorf("%w\nthe peer's settings stay as they were", err)}
+		return reloaded, badSettings{fmt.Errorf("%w\n%s", err, settingsStay)}
 	}
 	log.Info("reloaded the settings", "event", "reloaded", "applied", strings.Join(reloaded.Applied, ","))
 	if len(reloaded.NeedRestart) > 0 {
