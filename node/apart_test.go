@@ -4,6 +4,7 @@ package node
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"io"
@@ -16,6 +17,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/keeper/post"
@@ -30,7 +32,7 @@ type neighbours struct {
 	admin, machine, first, firstToo, second *Node
 }
 
-func startNeighbours(t *testing.T) *neighbours {
+func startNeighbours(t testing.TB) *neighbours {
 	config := peerConfig(t, "admin", 0)
 	config.Sandbox = SandboxOff
 	must(Init(config, "admin"))(t)
@@ -293,4 +295,33 @@ func TestUnfinishedJobsKeepTheirInputsWhenAPeerBeginsAndStopsKeepingUsersApart(t
 	if status := must(p.peers[1].Wait(t.Context(), ids[1], WaitOptions{}))(t); status.State != Done {
 		t.Errorf("got %+v", status)
 	}
+}
+
+func FuzzANamedUsersRequests(f *testing.F) {
+	n, job := startNeighbours(f), unkept(script(0, "true"))
+	job.Name, job.Queue, job.Via, job.Tasks[0].Need = privateText, true, n.machine.ID(), "cpu=64"
+	id := must(n.first.Submit(f.Context(), job))(f)
+	for _, request := range []*wire.Request{
+		{Kind: &wire.Request_List{}}, {Kind: &wire.Request_ListFleet{}}, {Kind: &wire.Request_Glance{}}, {Kind: &wire.Request_TakeOver{}},
+		{Kind: &wire.Request_Cancel{}}, {Kind: &wire.Request_CancelSome{}}, {Kind: &wire.Request_Retry{}}, {Kind: &wire.Request_RetrySome{}},
+		{Kind: &wire.Request_Latest{}}, {Kind: &wire.Request_Follow{}}, {Kind: &wire.Request_Status{}, SettlesForCopy: true}, {Kind: &wire.Request_Preview{}},
+	} {
+		f.Add(uint8(0), must(proto.Marshal(request))(f))
+		f.Add(uint8(len(id)), must(proto.Marshal(request))(f))
+	}
+	f.Fuzz(func(t *testing.T, digits uint8, data []byte) {
+		request := &wire.Request{}
+		// Keepers would be dialled at made-up addresses, if a guard failed.
+		if proto.Unmarshal(data, request) != nil || len(request.GetKeepers()) > 0 || bytes.Contains(data, []byte(privateText)) {
+			t.Skip()
+		}
+		request.Job = cmp.Or(request.GetJob(), id[:min(int(digits), len(id))])
+		request.Delegation = must(spec.Delegate(n.second.ownerKey, n.second.mesh.ID(), n.machine.mesh.ID()))(t)
+		if answer, _ := io.ReadAll(speak(t, n.second, n.machine, wire.ControlProtocol, request)); bytes.Contains(answer, []byte(privateText)) {
+			t.Errorf("%v got %q", request, answer)
+		}
+		if s := must(n.machine.Status(t.Context(), id))(t); s.State != Queued {
+			t.Fatalf("after %v the first user's job is %s", request, s.State)
+		}
+	})
 }

@@ -84,7 +84,8 @@ func readAll(folder Folder) error {
 	_, fleetErr := folder.Fleet()
 	_, bookErr := folder.Book()
 	_, loginsErr := folder.Logins()
-	return errors.Join(keyErr, fleetErr, bookErr, loginsErr)
+	_, drainedErr := folder.Drained()
+	return errors.Join(keyErr, fleetErr, bookErr, loginsErr, drainedErr)
 }
 
 func FuzzStateFiles(f *testing.F) {
@@ -98,7 +99,7 @@ func FuzzStateFiles(f *testing.F) {
 	}
 	folder := Folder(f.TempDir())
 	f.Fuzz(func(t *testing.T, content []byte) {
-		for _, file := range append(files, loginsFile) {
+		for _, file := range append(files, loginsFile, drainedFile) {
 			if err := os.WriteFile(folder.Path(file), content, 0o600); err != nil {
 				t.Fatal(err)
 			}
