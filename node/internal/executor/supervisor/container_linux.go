@@ -40,14 +40,15 @@ func members() (all []member) {
 	return all
 }
 
+// commands leaves out a runtime's init, which has to reap the command for its CPU time to be counted.
+func (c Container) commands() []member {
+	return slices.DeleteFunc(members(), func(m member) bool { return m.first && c == InitFirst })
+}
+
 // terminate asks the command's processes to end. It spares the runtime's, which would pass on
 // the signal a second time, or stop serving the command's files and output during its grace.
 func (c Container) terminate() {
-	inside := members()
-	if c == InitFirst {
-		inside = slices.DeleteFunc(inside, func(m member) bool { return m.first })
-	}
-	switch {
+	switch inside := c.commands(); {
 	case len(inside) == 0:
 		// The command is over, or has yet to start and would miss the signal.
 		signalAll(0, syscall.SIGKILL)
@@ -62,8 +63,8 @@ func (c Container) terminate() {
 }
 
 // kill ends the container and not its runtime, and reports whether there was one to end.
-func (Container) kill() bool {
-	inside := members()
+func (c Container) kill() bool {
+	inside := c.commands()
 	for _, m := range inside {
 		signalEach([]process{m.process}, syscall.SIGKILL)
 	}
