@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"slices"
 
 	"github.com/orthant/orthant/node/internal/rpc"
 )
@@ -48,6 +49,12 @@ func (n *Node) Reconfigure(ctx context.Context, config Config) (fixed []string, 
 	}
 	if err := n.checkLists(next.startLists); err != nil {
 		return nil, err
+	}
+	// It takes a restart, which a bad one would then prevent.
+	if !slices.Equal(next.Share, n.settings.Share) {
+		if err := next.checkShared(); err != nil {
+			return nil, err
+		}
 	}
 	described, fixed, err := n.redescribed(config)
 	if err != nil {

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,12 +65,10 @@ func (n *Node) setUpSandbox(ctx context.Context) (err error) {
 	}
 	// Containers get the shared paths even with no sandbox.
 	if n.wantsSandbox() || n.role == rolePeer {
-		if err := sandbox.CheckShared(c.shared, c.hidden); err != nil {
-			return invalidf("--share: %w", err)
-		}
+		err = n.settings.checkShared()
 	}
-	if !n.wantsSandbox() {
-		return nil
+	if err != nil || !n.wantsSandbox() {
+		return err
 	}
 	c.failure = executor.TrySandbox(ctx, executor.Config{
 		Dir: n.settings.folder.Path(workFolder), Home: commandsHome(n.settings.folder), Shared: c.shared, Hidden: c.hidden,
@@ -101,6 +100,17 @@ func (s settings) sandboxPaths() (shared, hidden []string, err error) {
 	shared, errShared := parseEach("shared path", s.Share, filepath.Abs)
 	hidden, errHidden := parseEach("hidden path", slices.DeleteFunc(secrets, func(path string) bool { return path == "" }), filepath.Abs)
 	return sandbox.Outermost(shared), hidden, errors.Join(errShared, errHidden)
+}
+
+func (s settings) checkShared() error {
+	shared, hidden, err := s.sandboxPaths()
+	if err != nil {
+		return err
+	}
+	if err := sandbox.CheckShared(shared, hidden); err != nil {
+		return invalidf("--share: %w", err)
+	}
+	return nil
 }
 
 // labels tell the fleet what became of the sandbox.
@@ -161,10 +171,7 @@ func (s settings) runningLabels(ctx context.Context) space.Labels {
 
 func (s settings) trySandbox(ctx context.Context) error {
 	shared, hidden, err := s.sandboxPaths()
-	if err == nil {
-		err = sandbox.CheckShared(shared, hidden)
-	}
-	if err != nil {
+	if err = cmp.Or(err, s.checkShared()); err != nil {
 		return err
 	}
 	dir, err := os.MkdirTemp("", "orthant-doctor-")

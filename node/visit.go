@@ -66,11 +66,11 @@ func (n *Node) preferConnected() {
 	s := &n.settings
 	var connected, others []peer.AddrInfo
 	for _, p := range s.bootstrap {
-		if n.hasAuthority() && n.guard.Member(p.ID).RevokedBy != "" {
-			continue
-		} else if n.mesh.Connected(p.ID) {
+		switch {
+		case n.hasAuthority() && n.guard.Member(p.ID).RevokedBy != "":
+		case n.mesh.Connected(p.ID):
 			connected = append(connected, p)
-		} else {
+		default:
 			others = append(others, p)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -39,7 +40,11 @@ func (h *host) diagnosis(of *peer, flags ...string) node.Finding {
 	if json.Unmarshal([]byte(out), &report) != nil {
 		h.t.Fatalf("doctor printed %q, %v", out, err)
 	}
-	return report.Findings[len(report.Findings)-1]
+	about := slices.IndexFunc(report.Findings, func(f node.Finding) bool { return f.Subject == of.ID })
+	if about < 0 {
+		h.t.Fatalf("doctor says nothing of %s: %s", of.ID, out)
+	}
+	return report.Findings[about]
 }
 
 func TestDoctorIsNotMisledByASharedBridgeAddress(t *testing.T) {

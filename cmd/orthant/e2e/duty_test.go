@@ -198,6 +198,8 @@ func TestAReloadChangesSettingsAndLosesNoCommand(t *testing.T) {
 
 	write(t, file, "allow: nobody\nset: {cpu: 1}\n")
 	server.orthant("reload").exits(2, `"nobody"`, "stay as they were")
+	write(t, file, "share: "+server.path("missing")+"\n")
+	server.orthant("reload").exits(2, "cannot share", "stay as they were")
 	write(t, file, "alow: members\n")
 	server.orthant("reload", "--config", file).exits(2, "alow", "stay as they were")
 	peer.signal(syscall.SIGHUP)

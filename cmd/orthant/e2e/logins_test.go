@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,7 +16,7 @@ import (
 // openFolder is one that every login may enter, which those of t.TempDir are not.
 func openFolder(t *testing.T) string {
 	t.Helper()
-	folder, err := os.MkdirTemp("", "orthant-logins-")
+	folder, err := os.MkdirTemp("", "orthant-open-") //nolint:usetesting // see above
 	must(t, err)
 	t.Cleanup(func() { os.RemoveAll(folder) })
 	must(t, os.Chmod(folder, 0o755))
@@ -45,7 +46,7 @@ func newLogin(t *testing.T, name, socket string) *login {
 
 func (l *login) start(env []string, name string, args ...string) *process {
 	cmd := exec.Command(name, args...)
-	cmd.Dir, cmd.Env = l.folder, append(env, "PATH="+filepath.Dir(program(l.t))+":/usr/bin:/bin")
+	cmd.Dir, cmd.Env = l.folder, slices.Concat(env, []string{"PATH=" + filepath.Dir(program(l.t)) + ":/usr/bin:/bin"})
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &l.ids}
 	return launch(l.t, cmd)
 }

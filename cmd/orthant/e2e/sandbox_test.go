@@ -38,9 +38,7 @@ func (s site) at(name string) string { return filepath.Join(s.top, name) }
 
 // newSite starts the peer as a user; nil is the test's own. It inherits a descriptor, as under flock(1).
 func newSite(t *testing.T, user *syscall.Credential, flags ...string) site {
-	base, err := os.MkdirTemp("", "site")
-	must(t, err)
-	t.Cleanup(func() { os.RemoveAll(base) })
+	base := openFolder(t)
 	s := site{&machine{tb: t, home: base + "/home", dir: base + "/top/state", program: base + "/orthant", user: user}, base + "/top"}
 	s.env = []string{"PATH=" + s.top + ":" + s.path("bin") + ":/usr/bin:/bin", "ORTHANT_CONFIG=" + s.at("peer.yaml"), "ORTHANT_NAME=secret"}
 	must(t, os.Link(program(t), s.program))
@@ -331,9 +329,7 @@ func TestThePackagedUnitAllowsTheSandbox(t *testing.T) {
 		lacking(t, "be root")
 	}
 	// As under the unit: a user whose home is the state folder, and NoNewPrivileges.
-	dir, err := os.MkdirTemp("", "service")
-	must(t, err)
-	t.Cleanup(func() { os.RemoveAll(dir) })
+	dir := openFolder(t)
 	must(t, os.Chown(dir, 54321, 54321))
 	m := &machine{tb: t, home: dir, dir: dir, program: dir + "/orthant", user: &syscall.Credential{Uid: 54321, Gid: 54321}, env: unit["Environment"]}
 	must(t, os.Link(program(t), m.program))

@@ -118,7 +118,9 @@ func TestNothingThatALoginIsToldShowsWhatAnotherHasUploaded(t *testing.T) {
 	}
 	spoilt := bytes.Clone(b.upload)
 	spoilt[bytes.LastIndex(spoilt, make([]byte, 10))+5]++
-	b.submit(t, b.owners, spoilt)
+	if _, fault := b.submit(t, b.owners, spoilt); fault == nil {
+		t.Fatal("a spoilt upload was taken whole")
+	}
 	if missing, _ := b.submit(t, b.logins, bytes.Repeat([]byte{0xff}, 64)); missing.GetOffsets()[0] != 0 {
 		t.Errorf("after part of the owner's upload, the login is asked for %v", missing)
 	}
