@@ -14,7 +14,7 @@ import (
 )
 
 // openFolder is one that every login may enter, which those of t.TempDir are not.
-func openFolder(t *testing.T) string {
+func openFolder(t testing.TB) string {
 	t.Helper()
 	folder, err := os.MkdirTemp("", "orthant-open-") //nolint:usetesting // see above
 	must(t, err)

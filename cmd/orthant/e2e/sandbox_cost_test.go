@@ -14,14 +14,15 @@ import (
 )
 
 // bubblewrapLine returns the options that a peer gives bwrap, and makes the folders that they name.
-func bubblewrapLine(b *testing.B, m *machine) []string {
+func bubblewrapLine(b *testing.B, m *machine, path string) []string {
 	bwrap, err := exec.LookPath("bwrap")
 	if err != nil {
 		b.Skip("install bubblewrap")
 	}
-	tools, copied := b.TempDir(), scratch(b)
+	tools, copied := openFolder(b), m.path("line")
 	writeProgram(b, filepath.Join(tools, "bwrap"), "/bin/cat /proc/self/fd/3 > "+copied+"; exec "+bwrap+` "$@"`)
-	m.env = []string{"PATH=" + tools + ":" + os.Getenv("PATH")}
+	must(b, os.Chmod(filepath.Join(tools, "bwrap"), 0o755))
+	m.env = []string{"PATH=" + tools + ":" + path}
 	m.serve("--sandbox").orthant("run", "--", "true").exits(0)
 	m.peer.kill()
 	// The peer that is measured has the same PATH, and so the same line.
@@ -31,7 +32,7 @@ func bubblewrapLine(b *testing.B, m *machine) []string {
 	for i, option := range options {
 		if strings.HasPrefix(option, filepath.Join(m.dir, "work")) {
 			options[i] = own + strings.TrimPrefix(option, m.dir)
-			must(b, os.MkdirAll(options[i], 0o700))
+			launch(b, m.command("mkdir", "-p", options[i])).exits(0)
 		}
 	}
 	return slices.Concat([]string{bwrap}, options, []string{"--", "true"})
@@ -39,12 +40,22 @@ func bubblewrapLine(b *testing.B, m *machine) []string {
 
 // BenchmarkSandbox compares a batch on a peer with a sandbox, from submission to the last result, with xargs running the same bwrap line.
 func BenchmarkSandbox(b *testing.B) {
+	b.Run("service", func(b *testing.B) {
+		if os.Geteuid() != 0 {
+			b.Skip("be root")
+		}
+		compareWithXargs(b, newService, systemPath)
+	})
+	b.Run("login", func(b *testing.B) { compareWithXargs(b, newMachine, os.Getenv("PATH")) })
+}
+
+func compareWithXargs(b *testing.B, newHost func(testing.TB) *machine, path string) {
 	const count = 1000
-	m := newMachine(b)
-	line := bubblewrapLine(b, m)
+	m := newHost(b)
+	line := bubblewrapLine(b, m, path)
 	m.serve("--sandbox", "--set", "cpu=4")
 	// Part of bwrap's work is done by a process that it does not wait for. So xargs runs as a command, whose orphans are counted.
-	plain := newMachine(b).serve()
+	plain := newHost(b).serve()
 	xargs := append([]string{"--", "sh", "-c", fmt.Sprint("seq ", count, ` | xargs -P4 -n1 "$@"`), "sh"}, line...)
 	var cpu, wall, xargsCPU, xargsWall float64
 	for b.Loop() {

@@ -328,12 +328,21 @@ func TestThePackagedUnitAllowsTheSandbox(t *testing.T) {
 	if os.Geteuid() != 0 {
 		lacking(t, "be root")
 	}
-	// As under the unit: a user whose home is the state folder, and NoNewPrivileges.
-	dir := openFolder(t)
-	must(t, os.Chown(dir, 54321, 54321))
-	m := &machine{tb: t, home: dir, dir: dir, program: dir + "/orthant", user: &syscall.Credential{Uid: 54321, Gid: 54321}, env: unit["Environment"]}
-	must(t, os.Link(program(t), m.program))
+	m := newService(t)
+	m.env = append(m.env, unit["Environment"]...)
 	peer := launch(t, m.command("setpriv", "--no-new-privs", m.program, "node", "--sandbox"))
 	peer.says(&peer.stdout, "is up")
-	m.orthant("run", "--", "sh", "-c", "touch ~/file && ! cat "+dir+"/identity.key").exits(0)
+	m.orthant("run", "--", "sh", "-c", "touch ~/file && ! cat "+m.dir+"/identity.key").exits(0)
+}
+
+const systemPath = "/usr/local/bin:/usr/bin:/bin"
+
+// newService is a machine as the unit has it: an account of its own, whose home is the state folder. Only root can make one.
+func newService(tb testing.TB) *machine {
+	const id = 54321
+	dir := openFolder(tb)
+	must(tb, os.Chown(dir, id, id))
+	m := &machine{tb: tb, home: dir, dir: dir, program: dir + "/orthant", user: &syscall.Credential{Uid: id, Gid: id}, env: []string{"PATH=" + systemPath}}
+	must(tb, os.Link(program(tb), m.program))
+	return m
 }
