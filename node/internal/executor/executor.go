@@ -222,6 +222,9 @@ func (r *Runner) Run(ctx context.Context, w *Workspace, command Command) Exit {
 	var exit Exit
 	if len(request.Bubblewrap) > 0 {
 		exit = r.explainSandboxed(&unwrapped, reply, err)
+		if reply.Ending == supervisor.NoSandbox {
+			w.places = nil // an earlier command may have left a folder where a file or a link has to go
+		}
 	} else {
 		exit = explain(request, reply, err)
 	}

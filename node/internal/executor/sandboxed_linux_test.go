@@ -168,3 +168,44 @@ func TestASandboxIsPausedAndDiesWithItsSupervisor(t *testing.T) {
 	}
 	eventually(t, "none is left", func() bool { return !slices.ContainsFunc(pids, alive) })
 }
+
+func TestACommandFindsNothingOfAnEarlierOnesAndNoFolderOfAnotherUsers(t *testing.T) {
+	t.Parallel()
+	r := newSandboxedRunner(t)
+	// The work folders lie in /tmp, so the way to them is made in the command's own.
+	way := filepath.Dir(r.folders.dir)
+	runAs := func(user, script string) (homes []os.FileInfo) {
+		w, err := r.PrepareFor(user)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if exit := r.Run(t.Context(), w, shell(script)); exit.Code != 0 {
+			t.Errorf("%s: %+v: %s%s", user, exit, text(w.StdoutPath()), text(w.StderrPath()))
+		}
+		for _, name := range []string{"work", tempName, homeName} {
+			// While it is open, no new folder can get its number.
+			folder, err := os.Open(w.path(name))
+			if err != nil {
+				t.Fatal(err)
+			}
+			t.Cleanup(func() { folder.Close() })
+			info, _ := folder.Stat()
+			homes = append(homes, info)
+		}
+		if err := w.Remove(); err != nil {
+			t.Fatal(err)
+		}
+		return homes
+	}
+	places := `. ~ /tmp ` + way
+	first := runAs("first", `for dir in `+places+`; do if [ -w $dir ]; then mkdir $dir/left && touch $dir/left/file $dir/left-file || exit; fi; done`)
+	const findsNone = `; do ! ls -d $dir/left* || exit; done`
+	if again := runAs("first", `for dir in `+places+findsNone); !slices.EqualFunc(first, again, os.SameFile) {
+		t.Error("one user's folders were made anew")
+	}
+	for i, folder := range runAs("second", `for dir in `+places+findsNone) {
+		if os.SameFile(folder, first[i]) {
+			t.Errorf("another user was given the folder %s", folder.Name())
+		}
+	}
+}

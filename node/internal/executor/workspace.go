@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -30,9 +31,11 @@ const (
 type Workspace struct {
 	home     string
 	folders  *folders
+	user     string // may be empty
 	removed  bool
-	confined bool // its command was
-	soiled   bool // something of its command could not be removed
+	confined bool     // a command that ran in it was
+	places   []string // of that command's line
+	soiled   bool     // something of its command could not be removed
 }
 
 // Dir is the command's work folder, which starts empty.
@@ -46,18 +49,21 @@ func (w *Workspace) StderrPath() string { return w.path("stderr") }
 
 func (w *Workspace) path(name string) string { return w.home + string(filepath.Separator) + name }
 
-// Prepare makes a workspace.
-func (r *Runner) Prepare() (*Workspace, error) {
-	w, err := r.prepare()
+// Prepare makes a workspace for the peer's own use.
+func (r *Runner) Prepare() (*Workspace, error) { return r.PrepareFor("") }
+
+// PrepareFor makes a workspace. A folder keeps ACLs and other attributes, so one that a confined command has had goes to no other user.
+func (r *Runner) PrepareFor(user string) (*Workspace, error) {
+	w, err := r.prepare(user)
 	if errors.Is(err, syscall.EMFILE) {
 		retireIdle() // each holds a descriptor
-		return r.prepare()
+		return r.prepare(user)
 	}
 	return w, err
 }
 
-func (r *Runner) prepare() (*Workspace, error) {
-	w, spare, err := r.folders.next()
+func (r *Runner) prepare(user string) (*Workspace, error) {
+	w, spare, err := r.folders.next(user)
 	// The name is new, so the look that os.Rename takes at it would be wasted.
 	if err == nil && (spare == "" || syscall.Rename(spare, w.home) != nil) {
 		err = w.create()
@@ -88,24 +94,17 @@ func (w *Workspace) Remove() error {
 		return nil
 	}
 	w.removed = true
-	if !w.soiled && w.empty() && renew(w.StdoutPath()) && renew(w.StderrPath()) && w.folders.keep(w.home) {
-		return nil
+	if !w.soiled && vacate(w.Dir(), 0o700, nil) && renew(w.StdoutPath()) && renew(w.StderrPath()) {
+		return RemoveTree(w.folders.keep(w))
 	}
 	return RemoveTree(w.home)
 }
 
-// empty makes a confined command's folder anew, since the next command may be another user's, and a folder keeps ACLs and other attributes.
-func (w *Workspace) empty() bool {
-	if w.confined {
-		return RemoveTree(w.Dir()) == nil && os.Mkdir(w.Dir(), 0o700) == nil
-	}
-	return vacate(w.Dir())
-}
-
-// vacate empties a work folder, unless that has had many entries: on some file systems it would stay large and slow.
-func vacate(path string) bool {
-	const most = 32
-	if info, err := os.Lstat(path); err != nil || info.Mode() != fs.ModeDir|0o700 {
+// vacate empties a folder of all but the bare folders that lead to some places. It fails if the folder's
+// mode has been changed, or if it has had many entries: on some file systems it would stay large and slow.
+func vacate(path string, mode fs.FileMode, places []string) bool {
+	const most, placeMode = 32, 0o755
+	if info, err := os.Lstat(path); err != nil || info.Mode() != fs.ModeDir|mode {
 		return false
 	}
 	// Without O_NONBLOCK, Go spends four system calls on setting and clearing it.
@@ -120,7 +119,9 @@ func vacate(path string) bool {
 			return errors.Is(err, io.EOF)
 		}
 		for _, name := range names {
-			if os.RemoveAll(filepath.Join(path, name)) != nil {
+			entry := filepath.Join(path, name)
+			leads := slices.ContainsFunc(places, func(place string) bool { return strings.HasPrefix(place+separator, entry+separator) })
+			if kept := leads && vacate(entry, placeMode, places); !kept && os.RemoveAll(entry) != nil {
 				return false
 			}
 		}
@@ -160,11 +161,11 @@ type folders struct {
 	run   string // empty until first use
 	lock  *flock.Flock
 	count int
-	spare []string
+	spare []*Workspace
 }
 
 // next names a new workspace, and a spare one to make it from if there is any.
-func (f *folders) next() (w *Workspace, spare string, err error) {
+func (f *folders) next(user string) (w *Workspace, spare string, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.run == "" {
@@ -172,21 +173,25 @@ func (f *folders) next() (w *Workspace, spare string, err error) {
 			return nil, "", err
 		}
 	}
-	if n := len(f.spare); n > 0 {
-		spare, f.spare = f.spare[n-1], f.spare[:n-1]
-	}
 	f.count++
-	return &Workspace{home: filepath.Join(f.run, strconv.Itoa(f.count)), folders: f}, spare, nil
+	w = &Workspace{home: filepath.Join(f.run, strconv.Itoa(f.count)), folders: f, user: user}
+	for i, old := range slices.Backward(f.spare) {
+		if !old.confined || old.user == user {
+			w.confined, f.spare = old.confined, slices.Delete(f.spare, i, i+1)
+			return w, old.home, nil
+		}
+	}
+	return w, "", nil
 }
 
-func (f *folders) keep(home string) bool {
+// keep returns the folder of the spare that has to make room, or nothing.
+func (f *folders) keep(w *Workspace) (dropped string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if len(f.spare) == maxSpare {
-		return false
+	if f.spare = append(f.spare, w); len(f.spare) > maxSpare {
+		dropped, f.spare = f.spare[0].home, slices.Delete(f.spare, 0, 1)
 	}
-	f.spare = append(f.spare, home)
-	return true
+	return dropped
 }
 
 // claim makes and locks the run folder. The guard keeps a sweep from seeing it

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 
 	"github.com/orthant/orthant/node/internal/executor/confine"
 	"github.com/orthant/orthant/node/internal/executor/supervisor"
@@ -29,13 +30,13 @@ func (r *Runner) wrapperFor(command Command) confine.Wrapper {
 // Once that has ended, dropPrivate must be called, even after an error.
 func (r *Runner) wrap(wrapper confine.Wrapper, w *Workspace, request *supervisor.Request, gpus []string) error {
 	view := confine.View{
-		Work: w.Dir(), Temp: w.path(tempName), Home: w.path(homeName),
+		Work: w.Dir(), AllWork: filepath.Dir(w.home), Temp: w.path(tempName), Home: w.path(homeName),
 		Shared: r.shared, Hidden: r.hidden, GPUs: gpus, Dir: request.Dir, Env: request.Env,
 	}
 	for _, m := range request.Mounts {
 		view.Mounts = append(view.Mounts, confine.Mount(m))
 	}
-	if err := cmp.Or(os.Mkdir(view.Temp, 0o700), os.Mkdir(view.Home, 0o700)); err != nil {
+	if err := cmp.Or(os.MkdirAll(view.Temp, 0o700), os.MkdirAll(view.Home, 0o700)); err != nil {
 		return err
 	}
 	if request.Stdin != "" {
@@ -50,15 +51,21 @@ func (r *Runner) wrap(wrapper confine.Wrapper, w *Workspace, request *supervisor
 		return err
 	}
 	request.Program, request.Args, request.Env, request.Dir, request.Mounts = line.Program, line.Args, line.Env, "/", nil
-	request.Bubblewrap = line.Bubblewrap
+	request.Bubblewrap, w.places = line.Bubblewrap, line.Places
 	protectDevices(request, line.Devices)
 	return nil
 }
 
-// dropPrivate removes what wrap made. If it cannot, the workspace is not used again.
+// dropPrivate removes what the command left in its private folders. If it cannot, the workspace is not used again.
+// The bare folders stay for the same user's next command, since making them anew is a tenth of what a sandbox costs.
 func (w *Workspace) dropPrivate() {
 	w.confined = true
-	for _, name := range [...]string{tempName, homeName, stdinName, runtimeName} {
+	for _, name := range [...]string{tempName, homeName} {
+		if !vacate(w.path(name), 0o700, w.places) && RemoveTree(w.path(name)) != nil {
+			w.soiled = true
+		}
+	}
+	for _, name := range [...]string{stdinName, runtimeName} {
 		if RemoveTree(w.path(name)) != nil {
 			w.soiled = true
 		}

@@ -6,7 +6,9 @@ package confine
 type View struct {
 	// Work is the command's work folder, which it may write.
 	Work string
-	// Temp and Home are empty folders of its own, to be shown as /tmp and as its home folder.
+	// AllWork holds Work, and is the same for every command.
+	AllWork string
+	// Temp and Home are folders of its own, to be shown as /tmp and as its home folder. They hold at most the Places of an earlier line.
 	Temp, Home string
 	// Mounts lie inside Work.
 	Mounts []Mount
@@ -36,6 +38,8 @@ type Line struct {
 	Bubblewrap []string
 	// Devices are the machine's files in /dev that bwrap gives the command.
 	Devices []string
+	// Places are the folders in Temp and Home that Program makes for every command, to mount on.
+	Places []string
 }
 
 // A Wrapper is one way to confine commands.

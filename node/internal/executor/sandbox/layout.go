@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"cmp"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -66,6 +67,20 @@ func (l layout) at(path string) area {
 		}
 	}
 	return area{path: "/", access: readOnly}
+}
+
+// places returns the folders on disk that bubblewrap makes inside private areas, on the way to the other areas and to a further path.
+func (l layout) places(further string) (folders []string) {
+	for _, a := range append(slices.Clone(l), area{path: further}) {
+		around := l.at(filepath.Dir(a.path))
+		if a.access == link {
+			a.path = filepath.Dir(a.path)
+		}
+		if around.access == private {
+			folders = append(folders, around.source+strings.TrimPrefix(a.path, around.path))
+		}
+	}
+	return folders
 }
 
 // mounts returns the options of bubblewrap that make the areas. Hidden folders stay writable, for later mounts to be placed in.

@@ -168,7 +168,7 @@ func (s *Sandbox) Wrap(view confine.View, args []string) (confine.Line, error) {
 	}
 	options = append(append(options, l.seals()...), "--chdir", dir)
 	options = append(options, s.environment(view.Env, gpus)...)
-	return confine.Line{Program: s.program, Args: append([]string{"bwrap", "--"}, args...), Bubblewrap: options, Devices: devices}, nil
+	return confine.Line{Program: s.program, Args: append([]string{"bwrap", "--"}, args...), Bubblewrap: options, Devices: devices, Places: l.places(view.AllWork)}, nil
 }
 
 // environment points HOME and TMPDIR to the command's own folders, unless its job has chosen others.

@@ -173,7 +173,7 @@ func (w *Worker) prepare(t *tenant, a job.Attempt, run *attempt) (*executor.Work
 	if base.Now()-w.disk.lastFull() < recheckDiskFor && w.disk.full() {
 		return nil, errDiskFull
 	}
-	workspace, err := w.Runner.Prepare()
+	workspace, err := w.Runner.PrepareFor(string(t.Submitter))
 	if err != nil {
 		return nil, err
 	}
