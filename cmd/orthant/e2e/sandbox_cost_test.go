@@ -50,7 +50,8 @@ func BenchmarkSandbox(b *testing.B) {
 }
 
 func compareWithXargs(b *testing.B, newHost func(testing.TB) *machine, path string) {
-	const count = 1000
+	// Short batches in turn keep a change in the machine's speed from favouring either.
+	const count = 250
 	m := newHost(b)
 	line := bubblewrapLine(b, m, path)
 	m.serve("--sandbox", "--set", "cpu=4")
