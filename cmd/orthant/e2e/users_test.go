@@ -112,12 +112,12 @@ func TestUsersAreKeptApartAndTheAdminSeesAll(t *testing.T) {
 	if got := decode[previewed](first.orthant("run", "--dry-run", "--json", "--cache", "--array", "1-7", "--", "expr", "{}", "+", "1000").exits(0)); got.Tasks[0].Cached != 6 {
 		t.Errorf("a second run would find %+v", got)
 	}
-	d.machines[0].peer.kill()
-	d.machines[0].serve(d.machines[0].flags...)
-	second.orthant("run", "--queue", "--need", "name=one", "--", "true").exits(0)
 	if jobs := d.admin.usersJobs(); !slices.Contains(jobs, usersJob{job, "first", "done"}) {
 		t.Errorf("with its peer stopped, the admin sees %+v", jobs)
 	}
+	d.machines[0].peer.kill()
+	d.machines[0].serve(d.machines[0].flags...)
+	second.orthant("run", "--queue", "--need", "name=one", "--", "true").exits(0)
 }
 
 func TestARevokedUserIsOutEverywhere(t *testing.T) {
