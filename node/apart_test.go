@@ -203,7 +203,7 @@ func TestUsageNamesACertifiedMachineThatIsOff(t *testing.T) {
 func TestAUsersPeerGetsNoPartInAnotherUsersJob(t *testing.T) {
 	t.Parallel()
 	n := startNeighbours(t)
-	_, err := n.first.Submit(t.Context(), readingPrivate(t, "second"))
+	_, err := n.first.Submit(t.Context(), readingPrivate(t, n.second.Addrs()[0]))
 	wantFailure(t, err, ErrInvalid, "no machine of this fleet")
 
 	misled := signedJob(t, n.first, n.second, "true")
