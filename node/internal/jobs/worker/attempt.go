@@ -63,6 +63,7 @@ func (w *Worker) run(ctx context.Context, t *tenant, a job.Attempt, run *attempt
 		}
 		if run.result, run.unfetched = result, result.GetHasArchive(); run.unfetched {
 			t.unfetched++
+			t.archives++
 		}
 		t.running--
 		t.leaveInputs(run.inputs)

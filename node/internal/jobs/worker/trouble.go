@@ -131,11 +131,22 @@ func (w *Worker) crowded(t *tenant) bool {
 // reviewHold keeps a job from making results faster than they leave, which would fill this machine's disk too.
 func (w *Worker) reviewHold(t *tenant) {
 	if w.jobs[t.Hash] == t {
-		w.node.Hold(t.Hash, t.held || t.unfetched >= spareArchives+2*t.mostRunning)
+		// A pulled archive stays until the job's keepers have it, which can take many short commands' time.
+		cramped := t.archives >= spareArchives+4*t.mostRunning && w.disk.tight()
+		w.node.Hold(t.Hash, t.held || t.unfetched >= spareArchives+2*t.mostRunning || cramped)
 	}
 }
 
-// fetched notes that an archive has been pulled, or is no longer wanted.
+// dropArchive notes that an attempt's files are no longer wanted.
+func (w *Worker) dropArchive(t *tenant, run *attempt) {
+	if run.result.GetHasArchive() {
+		t.archives--
+		w.fetched(t, run)
+		w.reviewHold(t)
+	}
+}
+
+// fetched notes that an archive has been pulled.
 func (w *Worker) fetched(t *tenant, run *attempt) {
 	if run.unfetched {
 		run.unfetched = false

@@ -78,8 +78,8 @@ type tenant struct {
 	forest     forest
 	questions  []*question
 
-	// running counts the commands that have not ended, and unfetched the archives that have not been pulled.
-	running, mostRunning, unfetched int
+	// running counts the commands that have not ended, archives those that are still on disk, and unfetched those of them that have not been pulled.
+	running, mostRunning, archives, unfetched int
 	// held is set while the request manager cannot store results, and halting from its Halt until that is answered.
 	held, halting bool
 	// trouble is the last thing that kept this machine from running one of the job's commands.
@@ -251,7 +251,7 @@ func (w actions) Report(key job.Key, a job.Attempt, outcome job.Outcome) {
 func (w actions) Discard(key job.Key, a job.Attempt) {
 	run := w.jobs[key].attempts[a]
 	delete(w.jobs[key].attempts, a)
-	w.fetched(w.jobs[key], run)
+	w.dropArchive(w.jobs[key], run)
 	if run.result.GetHasArchive() || run.saver != nil {
 		w.group.Go(func() {
 			w.removeWorkspace(run)
