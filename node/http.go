@@ -19,7 +19,7 @@ var errJobsHidden = invalidf("a peer that keeps users apart shows no job here, s
 
 // hidesJobs holds even where the sandbox is off or has failed, since users still hand jobs to such a peer, or once did.
 func (n *Node) hidesJobs() bool {
-	return n.wantsSandbox() || n.settings.Socket != "" || n.hasAuthority() && n.users().IsHost(n.owner)
+	return n.setToKeepApart() || n.hasAuthority() && n.users().IsHost(n.owner)
 }
 
 func (n *Node) serveHTTP(context.Context) error {

@@ -44,7 +44,7 @@ func (n *Node) serveJobs(context.Context) error {
 			// It ends only with its context.
 			_ = n.watches.Appearances(ctx, watch.Query{Requirement: q.Requirement, Submitter: q.Submitter}, found)
 		},
-		Apart: n.settings.Socket != "" || n.wantsSandbox(), Owner: n.owner,
+		Apart: n.setToKeepApart(), Owner: n.owner,
 		Cache: files.OpenCache(n.settings.folder.Path(cacheFolder), cmp.Or(n.settings.CacheSize, defaultCacheSize)),
 	}
 	n.tiers.cache = local.Cache

@@ -52,7 +52,8 @@ func (n *Node) Reconfigure(ctx context.Context, config Config) (fixed []string, 
 	}
 	// It takes a restart, which a bad one would then prevent.
 	if !slices.Equal(next.Share, n.settings.Share) {
-		if err := next.checkShared(); err != nil {
+		shared, hidden, err := next.sandboxPaths()
+		if err = cmp.Or(err, checkShared(shared, hidden)); err != nil {
 			return nil, err
 		}
 	}

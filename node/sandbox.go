@@ -54,18 +54,19 @@ func (n *Node) wantsSandbox() bool {
 	return n.settings.Sandbox == SandboxOn && n.role != roleVisitor
 }
 
+// setToKeepApart reports whether the settings call for keeping users apart, even if the sandbox has failed.
+func (n *Node) setToKeepApart() bool { return n.settings.Socket != "" || n.wantsSandbox() }
+
 func (n *Node) setUpSandbox(ctx context.Context) (err error) {
 	// The socket calls for a sandbox, and is hidden by it.
 	if err := n.chooseSocket(); err != nil {
 		return invalidf("--socket: %w", err)
 	}
 	c := &n.confinement
-	if c.shared, c.hidden, err = n.settings.sandboxPaths(); err != nil {
-		return err
-	}
 	// Containers get the shared paths even with no sandbox.
-	if n.wantsSandbox() || n.role == rolePeer {
-		err = n.settings.checkShared()
+	used := n.wantsSandbox() || n.role == rolePeer
+	if c.shared, c.hidden, err = n.settings.sandboxPaths(); err == nil && used {
+		err = checkShared(c.shared, c.hidden)
 	}
 	if err != nil || !n.wantsSandbox() {
 		return err
@@ -102,11 +103,7 @@ func (s settings) sandboxPaths() (shared, hidden []string, err error) {
 	return sandbox.Outermost(shared), hidden, errors.Join(errShared, errHidden)
 }
 
-func (s settings) checkShared() error {
-	shared, hidden, err := s.sandboxPaths()
-	if err != nil {
-		return err
-	}
+func checkShared(shared, hidden []string) error {
 	if err := sandbox.CheckShared(shared, hidden); err != nil {
 		return invalidf("--share: %w", err)
 	}
@@ -171,7 +168,7 @@ func (s settings) runningLabels(ctx context.Context) space.Labels {
 
 func (s settings) trySandbox(ctx context.Context) error {
 	shared, hidden, err := s.sandboxPaths()
-	if err = cmp.Or(err, s.checkShared()); err != nil {
+	if err = cmp.Or(err, checkShared(shared, hidden)); err != nil {
 		return err
 	}
 	dir, err := os.MkdirTemp("", "orthant-doctor-")
