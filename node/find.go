@@ -36,12 +36,18 @@ type Query struct {
 	Greedy bool `json:"greedy,omitempty"`
 	// Trace records each ask in the answer.
 	Trace bool `json:"trace,omitempty"`
+	// Same names a label or an attribute of which the matches must share one value. The answer then has the Count
+	// such machines of least total waste, or none; with All, it has the largest such group.
+	Same string `json:"same,omitempty"`
 }
 
 // An Answer is the outcome of a [Query].
 type Answer struct {
 	// Matches has the best fit first.
 	Matches []Match `json:"matches"`
+	// Group describes the matches of a query with Same. If there are too few, Largest is the group that comes nearest.
+	Group   *MatchGroup `json:"group,omitempty"`
+	Largest *MatchGroup `json:"largest,omitempty"`
 	// Complete means that every part of the fleet that could have changed the
 	// answer was asked or ruled out.
 	Complete bool `json:"complete"`
@@ -75,6 +81,8 @@ type Match struct {
 	Waste int `json:"waste"`
 	// OffDuty is set if the peer takes no work for now. Nothing of it is free then.
 	OffDuty overlay.OffDuty `json:"off_duty,omitempty"`
+	// ShuttingDown is set if the peer is only finishing its commands, and takes no new work.
+	ShuttingDown bool `json:"shutting_down,omitempty"`
 }
 
 // A Hop is one ask of a lookup.
@@ -98,6 +106,9 @@ var findMethod = rpc.JSON[Query, Answer]("/orthant/local/find/1")
 // Find looks up the machines that meet a requirement. That nothing matches is
 // an answer, not an error.
 func (c *Client) Find(ctx context.Context, query Query) (Answer, error) {
+	if query.Same != "" {
+		return c.findSame(ctx, query)
+	}
 	return findMethod.Ask(ctx, c.open, query)
 }
 
@@ -195,7 +206,8 @@ func newMatch(match overlay.Match) Match {
 	m := match.Machine
 	return Match{
 		ID: idText(match.Contact.ID), Name: m.Name, Addrs: fullAddrs(membership.AddrInfo(match.Contact)),
-		Capacity: orEmpty(m.Capacity), Free: orEmpty(m.Free), Labels: orEmpty(m.Labels), Waste: match.Waste, OffDuty: match.OffDuty,
+		Capacity: orEmpty(m.Capacity), Free: orEmpty(m.Free), Labels: orEmpty(m.Labels), Waste: match.Waste,
+		OffDuty: match.OffDuty, ShuttingDown: match.Draining,
 	}
 }
 

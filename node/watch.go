@@ -80,7 +80,7 @@ func (n *Node) serveWatch(ctx context.Context, query Query, caller *rpc.Caller[C
 		if c.From != watch.Matching && c.To != watch.Matching {
 			return nil
 		}
-		c.OffDuty = "" // It is as of the lookup, which may be long ago.
+		c.OffDuty, c.Draining = "", false // They are as of the lookup, which may be long ago.
 		return errors.Join(caller.Reply(Change{c.To == watch.Matching, causeOf(c), newMatch(c.Match)}), caller.Flush())
 	})
 	if errors.Is(err, watch.ErrTooMany) {

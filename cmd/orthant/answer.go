@@ -20,35 +20,48 @@ func (a *app) printAnswer(query node.Query, answer node.Answer) error {
 		a.printf("")
 	}
 	if len(answer.Matches) > 0 {
-		if err := a.printMatches(query.Requirement, answer.Matches); err != nil {
+		if err := a.printMatches(keysShown(query), answer.Matches); err != nil {
 			return err
 		}
 	}
 	for _, match := range answer.Matches {
 		if match.OffDuty != "" {
 			a.notef("%s %s", format.Peer(match.Name, match.ID), match.OffDuty.Explain(match.Name))
+		} else if match.ShuttingDown {
+			a.notef("%s is shutting down, and takes no new work", format.Peer(match.Name, match.ID))
 		}
 	}
 	a.notef("%s", describeLookup(answer))
 	switch {
 	case query.Greedy:
 		a.notef("incomplete: the greedy route stops at the first peer with no nearer link")
-	case !answer.Complete && answer.Silent > 0:
-		a.notef("incomplete: no answer came from parts of the fleet that hold %s", format.Count(answer.Silent, "peer"))
 	case !answer.Complete:
-		a.notef("incomplete: this peer has not joined its fleet, or part of the fleet is still joining; see `orthant doctor`")
+		a.notef("incomplete: %s", whyIncomplete(answer.Silent))
 	}
 	return nil
 }
 
-func describeLookup(answer node.Answer) string {
-	return fmt.Sprintf("%s in a fleet of %d; asked %s in %s, %s", format.Count(len(answer.Matches), "match"), answer.Fleet,
-		format.Count(answer.Asked, "peer"), format.Count(answer.Rounds, "round"), format.Seconds(answer.Seconds))
+func whyIncomplete(silent int) string {
+	if silent > 0 {
+		return "no answer came from parts of the fleet that hold " + format.Count(silent, "peer")
+	}
+	return "this peer has not joined its fleet, or part of the fleet is still joining; see `orthant doctor`"
 }
 
-func (a *app) printMatches(requirement string, matches []node.Match) error {
-	keys := keysShown(requirement)
-	t := a.table(slices.Concat([]string{"NAME"}, strings.Fields(strings.ToUpper(strings.Join(keys, " "))), []string{"ID"})...)
+func describeLookup(answer node.Answer) string {
+	return fmt.Sprintf("%s in a fleet of %d; %s", format.Count(len(answer.Matches), "match"), answer.Fleet, describeCost(answer.Asked, answer.Rounds, answer.Seconds))
+}
+
+func describeCost(asked, rounds int, seconds float64) string {
+	return fmt.Sprintf("asked %s in %s, %s", format.Count(asked, "peer"), format.Count(rounds, "round"), format.Seconds(seconds))
+}
+
+func headings(keys []string) []string {
+	return strings.Fields(strings.ToUpper(strings.Join(keys, " ")))
+}
+
+func (a *app) printMatches(keys []string, matches []node.Match) error {
+	t := a.table(slices.Concat([]string{"NAME"}, headings(keys), []string{"ID"})...)
 	for _, match := range matches {
 		row := []string{match.Name}
 		for _, key := range keys {
@@ -59,27 +72,34 @@ func (a *app) printMatches(requirement string, matches []node.Match) error {
 	return t.Flush()
 }
 
-// keysShown are the usual attributes, and whatever else the requirement names.
-func keysShown(text string) []string {
+// keysShown are the usual attributes, and whatever else the query names.
+func keysShown(query node.Query) []string {
 	keys := []string{space.CPU, space.Mem, space.Disk, space.GPU}
-	requirement, _ := space.ParseRequirement(text, nil) // A vector of other axes adds no column.
-	for _, term := range requirement.Terms() {
-		if key := term.Key(); key != "name" && !slices.Contains(keys, key) {
+	show := func(key string) {
+		if key != "" && key != "name" && !slices.Contains(keys, key) {
 			keys = append(keys, key)
 		}
 	}
+	requirement, _ := space.ParseRequirement(query.Requirement, nil) // A vector of other axes adds no column.
+	for _, term := range requirement.Terms() {
+		show(term.Key())
+	}
+	show(strings.ToLower(query.Same))
 	return keys
 }
 
-// matchCell shows an attribute as "free/capacity" when part of it is in use.
 func matchCell(match node.Match, key string) string {
-	capacity, isAttribute := match.Capacity[key]
-	if !isAttribute && !space.Consumable(key) {
+	if _, isAttribute := match.Capacity[key]; !isAttribute && !space.Consumable(key) {
 		return cmp.Or(match.Labels[key], "-")
 	}
-	whole := space.FormatQuantity(key, capacity)
-	if free, consumable := match.Free[key]; consumable && space.FormatQuantity(key, free) != whole {
-		return space.FormatQuantity(key, free) + "/" + whole
+	return amountCell(key, match.Capacity, match.Free)
+}
+
+// amountCell shows an attribute as "free/capacity" when part of it is in use.
+func amountCell(key string, capacity, free space.Amounts) string {
+	whole := space.FormatQuantity(key, capacity[key])
+	if part, consumable := free[key]; consumable && space.FormatQuantity(key, part) != whole {
+		return space.FormatQuantity(key, part) + "/" + whole
 	}
 	return whole
 }

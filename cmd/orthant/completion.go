@@ -4,6 +4,9 @@ import (
 	"github.com/spf13/cobra"
 )
 
+// usualLabels are offered where a label is wanted.
+var usualLabels = []string{"site", "federation", "os", "arch", "gpu_model"}
+
 // completeFrom offers fixed values for a flag.
 func completeFrom(cmd *cobra.Command, flag string, values ...string) {
 	// It fails only for an unknown flag.

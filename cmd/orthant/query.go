@@ -30,6 +30,7 @@ cpu=8 means at least 8. Numbers also take >=, >, <=, <, ==, != and ranges like m
 Labels take =, !=, alternatives and globs. Quote a term that holds < > | * or !.`,
 		Example: `  orthant query cpu=8 mem=32GiB
   orthant query 'gpu>=2 gpu_model=V100*|A100*' --all
+  orthant query cpu=16 -n 8 --same site
   orthant query os=linux --trace
   orthant query gpu=1 --watch`,
 		ValidArgsFunction: completeKeys,
@@ -40,6 +41,9 @@ Labels take =, !=, alternatives and globs. Quote a term that holds < > | * or !.
 				return usageErrorf("--route %q is neither %s nor %s", route, routeFull, routeGreedy)
 			case query.Count < 1:
 				return usageErrorf("-n %d asks for nothing; use 1 or more, or --all", query.Count)
+			}
+			if err := checkLabelFlag(cmd, "same"); err != nil {
+				return err
 			}
 			if err := checkRequirement(query.Requirement); err != nil {
 				return usageError(err)
@@ -54,16 +58,26 @@ Labels take =, !=, alternatives and globs. Quote a term that holds < > | * or !.
 	flags := cmd.Flags()
 	flags.IntVarP(&query.Count, "count", "n", node.DefaultCount, "find the best `K` machines")
 	flags.BoolVar(&query.All, "all", false, "find every match")
+	flags.StringVar(&query.Same, "same", "", "find K machines that share one value of this `LABEL`; with --all, the largest such group")
 	flags.BoolVar(&query.ByCapacity, "capacity", false, "ignore load")
 	flags.StringVar(&route, "route", routeFull, "`ROUTE` greedy follows the orthant links alone, and may miss matches")
 	flags.BoolVar(&query.Trace, "trace", false, "show each peer asked, and the link that led to it")
 	flags.BoolVar(&watch, "watch", false, "list every match, then print machines as they come to match and cease to")
 	cmd.MarkFlagsMutuallyExclusive("count", "all")
-	for _, other := range []string{"count", "route", "trace"} {
+	for _, other := range []string{"count", "same", "route", "trace"} {
 		cmd.MarkFlagsMutuallyExclusive("watch", other)
 	}
 	completeFrom(cmd, "route", routeFull, routeGreedy)
+	completeFrom(cmd, "same", usualLabels...)
 	return cmd
+}
+
+// checkLabelFlag refuses what an unset shell variable leaves, which would otherwise mean no grouping.
+func checkLabelFlag(cmd *cobra.Command, name string) error {
+	if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == "" {
+		return usageErrorf("--%s needs the name of a label, like site", name)
+	}
+	return nil
 }
 
 // checkRequirement also knows what a shell leaves of an unquoted cpu>=8.
@@ -85,7 +99,7 @@ func (a *app) noteHints(text string) {
 }
 
 func (a *app) query(ctx context.Context, query node.Query) error {
-	answer, err := a.find(ctx, query)
+	answer, err := lookUp(ctx, a, (*node.Client).Find, query)
 	switch {
 	case a.json && errors.Is(err, node.ErrUnreachable):
 		return errors.Join(err, a.printJSON(node.Answer{Matches: []node.Match{}, Explanation: err.Error()}))
@@ -102,29 +116,33 @@ func (a *app) query(ctx context.Context, query node.Query) error {
 	return queryOutcome(query, answer)
 }
 
-func (a *app) find(ctx context.Context, query node.Query) (node.Answer, error) {
+// lookUp reaches the fleet for the sake of one question.
+func lookUp[Q, A any](ctx context.Context, a *app, ask func(*node.Client, context.Context, Q) (A, error), question Q) (answer A, err error) {
 	fleet, err := a.reach(ctx)
 	if err != nil {
-		return node.Answer{}, err
+		return answer, err
 	}
 	defer fleet.close()
 	a.noteIfAlone(fleet)
 	defer a.noteIfSlow("waiting for peers to answer")()
-	return fleet.Find(ctx, query)
+	return ask(fleet.Client, ctx, question)
 }
 
 func queryOutcome(query node.Query, answer node.Answer) error {
-	var explanation error
-	if answer.Explanation != "" {
-		explanation = errors.New(answer.Explanation)
-	}
-	switch {
-	case !query.All && len(answer.Matches) >= query.Count:
+	if found := len(answer.Matches); !query.All && found >= query.Count || answer.Complete && found > 0 {
 		return nil
-	case !answer.Complete:
-		return &exitError{exitUnreachable, explanation}
-	case len(answer.Matches) == 0:
-		return &exitError{exitFailed, explanation}
 	}
-	return nil
+	return missError(answer.Complete, answer.Explanation)
+}
+
+// missError ends a lookup that found too little.
+func missError(complete bool, explanation string) error {
+	exit := &exitError{code: exitFailed}
+	if !complete {
+		exit.code = exitUnreachable
+	}
+	if explanation != "" {
+		exit.err = errors.New(explanation)
+	}
+	return exit
 }

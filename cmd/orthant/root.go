@@ -36,7 +36,7 @@ Each machine runs a peer. Ask for machines by what they have, and run commands o
 	addGroup(root, "Joining a fleet",
 		newNodeCommand(a), newKeygenCommand(a), newInviteCommand(a), newJoinCommand(a), newIDCommand(a), newDetectCommand(a), newDoctorCommand(a))
 	addGroup(root, "Sharing a fleet", newInitCommand(a), newMembersCommand(a), newRevokeCommand(a))
-	addGroup(root, "Finding machines", newQueryCommand(a), newLinksCommand(a))
+	addGroup(root, "Finding machines", newQueryCommand(a), newFleetCommand(a), newLinksCommand(a))
 	addGroup(root, "Running commands",
 		newRunCommand(a), newJobsCommand(a), newStatusCommand(a), newLogsCommand(a), newWaitCommand(a), newCancelCommand(a), newRetryCommand(a),
 		newTakeoverCommand(a), newUsageCommand(a))

@@ -20,7 +20,7 @@ func (a *app) watch(ctx context.Context, query node.Query) error {
 	defer fleet.close()
 	a.noteIfAlone(fleet)
 	a.notef("watching; + is a machine that matches from now on, - one that no longer does; Ctrl-C ends it")
-	keys := keysShown(query.Requirement)
+	keys := keysShown(query)
 	for change, err := range fleet.Watch(ctx, query) {
 		switch {
 		case err != nil:
