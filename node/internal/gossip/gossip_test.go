@@ -92,9 +92,6 @@ func TestMessagesPassThroughOtherMembers(t *testing.T) {
 		a.publish(t, "far")
 		select {
 		case <-c.heard:
-			if b.mesh.Host().ConnManager().IsProtected(c.mesh.ID(), "") {
-				t.Error("GossipSub has protected a member, and would leave it so after it had gone")
-			}
 			return
 		case <-time.After(100 * time.Millisecond):
 		}

@@ -3,7 +3,6 @@ package gossip
 import (
 	"context"
 
-	"github.com/libp2p/go-libp2p/core/connmgr"
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
@@ -32,10 +31,6 @@ func (v *view) introduce(id peer.ID) error {
 }
 
 func (v *view) EventBus() event.Bus { return v.bus }
-
-// ConnManager takes no marks. GossipSub protects the peers of its mesh, and never unprotects one
-// that disconnects. Members hold their connections with streams of their own.
-func (v *view) ConnManager() connmgr.ConnManager { return connmgr.NullConnMgr{} }
 
 func (v *view) Network() network.Network { return viewedNetwork{v.Host.Network()} }
 

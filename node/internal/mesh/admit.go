@@ -5,10 +5,8 @@ import (
 	"io"
 	"net"
 
-	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/core/sec"
 	"github.com/libp2p/go-libp2p/p2p/net/upgrader"
 	"github.com/libp2p/go-libp2p/p2p/security/noise"
@@ -33,14 +31,12 @@ type Denial struct{ Reason string }
 
 func (d *Denial) Error() string { return d.Reason }
 
-func security(admit Admitter) libp2p.Option {
+func newSecurity(key crypto.PrivKey, muxers []upgrader.StreamMuxer, admit Admitter) (sec.SecureTransport, error) {
 	if admit == nil {
-		return libp2p.Security(noise.ID, noise.New)
+		return noise.New(noise.ID, key, muxers)
 	}
-	return libp2p.Security(certifiedProtocol, func(id protocol.ID, key crypto.PrivKey, muxers []upgrader.StreamMuxer) (*admitting, error) {
-		inner, err := noise.New(id, key, muxers)
-		return &admitting{inner, admit}, err
-	})
+	inner, err := noise.New(certifiedProtocol, key, muxers)
+	return &admitting{inner, admit}, err
 }
 
 type admitting struct {

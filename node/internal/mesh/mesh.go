@@ -8,11 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"sync"
 	"time"
 
-	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/host"
@@ -20,11 +18,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/pnet"
 	"github.com/libp2p/go-libp2p/core/protocol"
-	"github.com/libp2p/go-libp2p/core/transport"
-	"github.com/libp2p/go-libp2p/p2p/muxer/yamux"
-	"github.com/libp2p/go-libp2p/p2p/net/connmgr"
-	"github.com/libp2p/go-libp2p/p2p/net/swarm"
-	quic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	ma "github.com/multiformats/go-multiaddr"
 	"golang.org/x/sync/semaphore"
@@ -56,7 +49,7 @@ type Config struct {
 // A Mesh is one peer's end of the network. Its methods may be called from any
 // goroutine.
 type Mesh struct {
-	host     host.Host
+	host     *assembledHost
 	config   Config
 	counters counters
 	refusals *refusals
@@ -119,72 +112,6 @@ func New(config Config) (*Mesh, error) {
 	}
 	return m, nil
 }
-
-func (m *Mesh) newHost() (host.Host, error) {
-	resources, err := newResourceManager(m.refusals)
-	if err != nil {
-		return nil, err
-	}
-	// The pool closes connections long before these marks. The manager is
-	// here as the record of what is protected.
-	manager, err := connmgr.NewConnManager(MaxConnections-2, MaxConnections-1)
-	if err != nil {
-		return nil, errors.Join(err, resources.Close())
-	}
-	muxer := *yamux.DefaultTransport
-	muxer.MaxStreamWindowSize = maxStreamWindow
-	var upgrader transport.Upgrader
-	options := []libp2p.Option{
-		libp2p.Identity(m.config.Key),
-		libp2p.UserAgent("orthant"),
-		libp2p.NoListenAddrs,
-		libp2p.DisableRelay(), // addCircuits takes its place
-		libp2p.Transport(func(u transport.Upgrader, r network.ResourceManager) (transport.Transport, error) {
-			upgrader = u
-			return m.newTCP(u, r)
-		}),
-		security(m.config.Admit),
-		libp2p.Muxer(yamux.ID, &muxer),
-		libp2p.ResourceManager(resources),
-		libp2p.ConnectionManager(manager),
-		libp2p.BandwidthReporter(&m.counters),
-		libp2p.SwarmOpts(swarm.WithDialRanker(rankAddrs)),
-		libp2p.AddrsFactory(m.identifyAddrs),
-		// A few dead peers must not make libp2p give up on UDP or IPv6.
-		libp2p.UDPBlackHoleSuccessCounter(nil),
-		libp2p.IPv6BlackHoleSuccessCounter(nil),
-		// Forcing it keeps AutoNAT out. DialBack finds the real answer.
-		libp2p.ForceReachabilityPrivate(),
-		libp2p.Ping(false),
-		libp2p.DisableMetrics(),
-	}
-	if m.config.Exposed {
-		options = append(options, libp2p.EnableHolePunching())
-	} else {
-		options = append(options, libp2p.DisableIdentifyAddressDiscovery())
-	}
-	if m.config.SwarmKey != nil {
-		options = append(options, libp2p.PrivateNetwork(m.config.SwarmKey))
-	} else {
-		quietQUIC()
-		options = append(options, libp2p.Transport(quic.NewTransport))
-	}
-	if m.config.Reaches != nil {
-		options = append(options, libp2p.ConnectionGater(gate(m.config.Reaches)))
-	}
-	h, err := libp2p.New(options...)
-	if err != nil {
-		return nil, err
-	}
-	if err := m.addCircuits(h, upgrader); err != nil {
-		return nil, errors.Join(err, h.Close())
-	}
-	return h, nil
-}
-
-// quietQUIC stops quic-go from printing, past our log, that it wants larger UDP
-// buffers. It has no other switch, and bulk data goes by TCP.
-var quietQUIC = sync.OnceFunc(func() { _ = os.Setenv("QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING", "true") })
 
 // ID returns the peer ID that others see.
 func (m *Mesh) ID() peer.ID { return m.host.ID() }

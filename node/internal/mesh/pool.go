@@ -23,8 +23,6 @@ const (
 	// grace spares a connection that has only just been used: its last bytes
 	// may still be on their way.
 	grace = time.Second
-	// holdTag marks held connections in libp2p's connection manager.
-	holdTag = "orthant"
 )
 
 // A Pool bounds the connections of one or more meshes, counting each end. It
@@ -104,16 +102,12 @@ func (m *Mesh) Hold(id peer.ID) (release func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	u := m.touch(id)
-	if u.holds++; u.holds == 1 {
-		m.host.ConnManager().Protect(id, holdTag)
-	}
+	u.holds++
 	return func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		u.used = time.Now()
-		if u.holds--; u.holds == 0 {
-			m.host.ConnManager().Unprotect(id, holdTag)
-		}
+		u.holds--
 	}
 }
 
@@ -159,12 +153,16 @@ func (m *Mesh) janitor() {
 	pool := m.config.Pool
 	ticker := time.NewTicker(pool.idle / 4)
 	defer ticker.Stop()
+	looks := time.NewTicker(lookEvery)
+	defer looks.Stop()
 	var warned time.Time
 	for {
 		select {
 		case <-m.ctx.Done():
 			return
 		case <-m.crowded:
+		case <-looks.C:
+			m.checkSilent(time.Now())
 		case cause := <-m.starved:
 			if time.Since(warned) >= quiet {
 				warned = time.Now()
@@ -224,11 +222,20 @@ func (m *Mesh) spareConns(unused time.Duration) []spareConn {
 	return spare
 }
 
+// close leaves a connection alone that has come to be needed since it was listed.
 func (s spareConn) close() {
-	carriesCircuit := slices.ContainsFunc(s.conn.GetStreams(), func(stream network.Stream) bool {
-		return stream.Protocol() == circuit.ProtoIDv2Hop || stream.Protocol() == circuit.ProtoIDv2Stop
-	})
-	if !carriesCircuit && !s.mesh.host.ConnManager().IsProtected(s.conn.RemotePeer(), "") {
+	if !s.mesh.needs(s.conn) {
 		_ = s.conn.CloseWithError(network.ConnGarbageCollected)
 	}
+}
+
+// needs reports whether a connection is held, or carries a circuit of a relay's.
+func (m *Mesh) needs(conn network.Conn) bool {
+	m.mu.Lock()
+	u := m.usage[conn.RemotePeer()]
+	held := u != nil && u.holds > 0
+	m.mu.Unlock()
+	return held || slices.ContainsFunc(conn.GetStreams(), func(stream network.Stream) bool {
+		return stream.Protocol() == circuit.ProtoIDv2Hop || stream.Protocol() == circuit.ProtoIDv2Stop
+	})
 }

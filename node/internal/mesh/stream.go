@@ -137,8 +137,8 @@ func negotiationError(p protocol.ID, err error) error {
 	return err
 }
 
-// newStream goes to the swarm and not the host, which would first wait a round
-// trip for the identify protocol.
+// newStream goes to the swarm and not the host, which would first run the
+// identify protocol.
 func (m *Mesh) newStream(ctx context.Context, to peer.AddrInfo, p protocol.ID) (network.Stream, error) {
 	conn, err := m.dial(ctx, to)
 	if err != nil {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/host"
-	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/transport"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
@@ -50,18 +49,22 @@ type tcpTransport struct {
 	mesh *Mesh
 }
 
-func (m *Mesh) newTCP(upgrader transport.Upgrader, resources network.ResourceManager) (_ transport.Transport, err error) {
+func (m *Mesh) addTCP(to *swarm.Swarm, upgrader transport.Upgrader) (err error) {
+	resources := to.ResourceManager()
 	m.prober, err = tcp.NewTCPTransport(upgrader, resources, nil, tcp.DisableReuseport(), tcp.WithConnectionTimeout(connectTimeout))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	var options []tcp.Option
 	if !m.config.Exposed {
 		// Dialling from the listening port serves only to punch holes.
 		options = append(options, tcp.DisableReuseport())
 	}
-	inner, err := tcp.NewTCPTransport(patientUpgrader{upgrader, m}, resources, nil, options...)
-	return tcpTransport{inner, m}, err
+	inner, err := tcp.NewTCPTransport(patientUpgrader{tuningUpgrader{upgrader}, m}, resources, nil, options...)
+	if err != nil {
+		return err
+	}
+	return to.AddTransport(tcpTransport{inner, m})
 }
 
 func (t tcpTransport) DialWithUpdates(ctx context.Context, addr ma.Multiaddr, id peer.ID, updates chan<- transport.DialUpdate) (transport.CapableConn, error) {
@@ -92,6 +95,7 @@ func (t circuitTransport) Dial(ctx context.Context, addr ma.Multiaddr, id peer.I
 	if text, err := addr.ValueForProtocol(ma.P_P2P); err == nil {
 		relay, _ := peer.Decode(text) // an address holds only valid IDs
 		t.mesh.clearBackoff(relay)
+		defer t.mesh.Hold(relay)() // so that a dead connection with it is found out
 	}
 	conn, err := t.Client.Dial(ctx, addr, id)
 	return conn, t.mesh.dialEnded(ctx, id, addr, err)
