@@ -144,18 +144,19 @@ func (r *round) play(ctx context.Context, agents []Agent) error {
 }
 
 func (r *round) announcement(lots []Lot) *Announcement {
-	a := &Announcement{Hall: r.hall, Round: r.round}
+	a, now := &Announcement{Hall: r.hall, Round: r.round}, time.Now()
 	for _, lot := range lots {
-		a.Subtasks, a.Work, a.Deadlines = append(a.Subtasks, uint32(lot.Subtask)), append(a.Work, lot.Work), append(a.Deadlines, lot.secondsLeft())
+		a.Subtasks, a.Work, a.Deadlines = append(a.Subtasks, uint32(lot.Subtask)), append(a.Work, lot.Work), append(a.Deadlines, lot.secondsLeft(now))
 	}
 	return a
 }
 
-func (l Lot) secondsLeft() float64 {
+// secondsLeft takes one time for all lots, so that equal deadlines stay equal.
+func (l Lot) secondsLeft(now time.Time) float64 {
 	if l.Due.IsZero() {
 		return math.Inf(1)
 	}
-	return time.Until(l.Due).Seconds()
+	return l.Due.Sub(now).Seconds()
 }
 
 func (r *round) gatherQuotes(ctx context.Context, seated []*delegate) {
@@ -179,9 +180,9 @@ func (r *round) decide() {
 			r.slots, ready = append(r.slots, b), append(ready, t)
 		}
 	}
-	lots := make([]tender.Lot, len(r.lots))
+	lots, now := make([]tender.Lot, len(r.lots)), time.Now()
 	for i, lot := range r.lots {
-		lots[i] = tender.Lot{Deadline: lot.secondsLeft(), Times: make([]float64, len(r.slots))}
+		lots[i] = tender.Lot{Deadline: lot.secondsLeft(now), Times: make([]float64, len(r.slots))}
 		for slot, b := range r.slots {
 			lots[i].Times[slot] = b.quote.Times[i]
 		}
