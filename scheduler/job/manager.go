@@ -1,6 +1,7 @@
 package job
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -35,6 +36,15 @@ type Order struct {
 	Release int
 	// Want is how many slots the node should keep on offer.
 	Want int
+
+	// Takes is empty, or has how long each of Start should run on this node.
+	Takes []time.Duration
+	// FillsGaps means that the manager answers an OfferGap.
+	FillsGaps bool
+	// Passable means that no slot need stand idle for the task, since other nodes keep room for all that waits.
+	Passable bool
+	// ToGo, unless it is 0, ranks the task among those of its job: the one with the longest to go is served first.
+	ToGo time.Duration
 }
 
 // ManagerConfig describes a task to its service manager.
@@ -44,6 +54,12 @@ type ManagerConfig struct {
 	InputBytes float64
 	// WorkIsGuessed means that Work is no estimate of the user's.
 	WorkIsGuessed bool
+	// Estimated means that Work is the user's estimate for every subtask, so that nodes can pack by it.
+	Estimated bool
+	// LongestFirst starts the longest work first, whatever the order of the plan.
+	LongestFirst bool
+	// Ranked means that nodes serve the job's tasks by how long each has to go, and not in turn.
+	Ranked bool
 	// Breadth is the fewest machines to look up, so that those which will be Near are among them.
 	Breadth int
 	// Shared means that the task has siblings, whose work an idle slot may take.
@@ -66,6 +82,10 @@ type Manager struct {
 	withdrawn map[int]bool
 	saidIdle  bool
 	near      map[int]nearness
+	// waitingWork is the sum over the attempts that wait. Only a Ranked task keeps it.
+	waitingWork float64
+	// roomIsKept is set while any node has a roomState.
+	roomIsKept bool
 	// now is the time of the latest Flush or offer.
 	now time.Duration
 	// tendered holds the attempts of the tender that is under way, if one is.
@@ -79,9 +99,11 @@ type candidate struct {
 	link  link
 	queue []Attempt
 	sent  []Attempt
-	// wanted is the last Want sent.
-	wanted int
-	heard  time.Duration
+	// wanted is the last Want sent, and toldToGo the last ToGo.
+	wanted   int
+	toldToGo time.Duration
+	heard    time.Duration
+	roomState
 	// stalled: the node is full or silent, so others may take from its queue.
 	stalled bool
 	// keepsUntil is when they may start to.
@@ -111,12 +133,18 @@ func NewManager(c ManagerConfig) *Manager {
 // Lend adds attempts to those that wait.
 func (m *Manager) Lend(attempts []Attempt) {
 	m.dropWithdrawn()
+	before := len(m.unplanned)
 	for _, a := range attempts {
-		if m.Tenders == nil && m.avoided[a.Subtask] != nil {
+		if m.tally(a, +1); m.Tenders == nil && m.avoided[a.Subtask] != nil {
 			m.picky = append(m.picky, a)
 		} else {
 			m.unplanned = append(m.unplanned, a)
 		}
+	}
+	if m.LongestFirst {
+		more := slices.Clone(m.unplanned[before:])
+		m.unplanned = m.unplanned[:before]
+		m.mergeUnplanned(more)
 	}
 	m.saidIdle = false
 	m.uncap()
@@ -150,6 +178,9 @@ func (m *Manager) Recall(count int) {
 		last := len(longest.queue) - 1
 		returned, longest.queue = append(returned, longest.queue[last]), longest.queue[:last]
 	}
+	for _, a := range returned {
+		m.tally(a, -1)
+	}
 	m.Actions.Return(returned)
 }
 
@@ -178,7 +209,7 @@ func (m *Manager) Unlinked(now time.Duration, id Peer) {
 	}
 	delete(m.byID, id)
 	m.nodes = slices.DeleteFunc(m.nodes, func(other *candidate) bool { return other == c })
-	m.unplanned = append(c.queue, m.unplanned...)
+	m.unplan(c)
 	m.shun(now, id)
 	m.Actions.Doubt(id, c.sent)
 }
@@ -209,9 +240,9 @@ func (m *Manager) Offered(now time.Duration, id Peer, slots int) {
 			break
 		}
 		order.Start = append(order.Start, a)
-		m.took(c, a.Subtask)
+		m.took(c, a)
 	}
-	c.heard, c.sent = now, append(c.sent, order.Start...)
+	c.heard, c.sent, c.roomState = now, append(c.sent, order.Start...), roomState{}
 	_, limited := m.limits[id]
 	if order.Release = max(0, slots-len(order.Start)); order.Release > 0 {
 		c.capped, c.stalled = limited, limited
@@ -225,8 +256,7 @@ func (m *Manager) Offered(now time.Duration, id Peer, slots int) {
 		// Stay in line, to learn when the node has room for a sibling's work.
 		order.Want = max(order.Want, 1)
 	}
-	c.wanted = order.Want
-	m.Actions.Order(id, order)
+	m.order(c, order)
 }
 
 // Waiting returns how many attempts have not been sent to a node.
@@ -255,6 +285,13 @@ func (m *Manager) Flush(now time.Duration) error {
 			c.stalled = true
 		}
 	}
+	if m.roomIsKept {
+		m.reviewRoom(now)
+	}
+	var toGo time.Duration
+	if m.Ranked {
+		toGo = m.toGo()
+	}
 	overflow := m.overflow()
 	unmet := overflow
 	for _, c := range m.nodes {
@@ -263,8 +300,10 @@ func (m *Manager) Flush(now time.Duration) error {
 		}
 		// A want is lowered only in answer to an offer, which spares a message to every node at each start.
 		if want := m.want(c, overflow); c.link == linked && want > c.wanted {
-			c.wanted, c.heard = want, now
-			m.Actions.Order(c.ID, Order{Want: want})
+			c.heard = now
+			m.order(c, Order{Want: want})
+		} else if c.wanted > 0 && (toGo > 2*c.toldToGo || toGo > 0 && 2*toGo < c.toldToGo) {
+			m.order(c, Order{Want: c.wanted})
 		}
 	}
 	unmet = max(unmet, 0) + m.stranded()
@@ -301,15 +340,28 @@ func (m *Manager) overflow() int {
 	return overflow
 }
 
-// take picks what an idle slot runs: what another node has failed, else the next of its
-// own queue, else the last of the longest stalled queue, else what has not been planned.
+// take picks what an idle slot runs: what another node has failed, else anything.
 func (m *Manager) take(c *candidate) (Attempt, bool) {
 	// No limit applies to the first: the fast nodes that it counts on may be the ones that failed.
-	if a, found := m.takePicky(c); found || m.barred(c) {
-		return a, found
+	if a, found := m.takePicky(c); found {
+		return a, true
 	}
-	limit, limited := m.limits[c.ID]
-	allowed := func(a Attempt) bool { return !limited || m.Work(a.Subtask) <= limit }
+	return m.takeAtMost(c, math.Inf(1))
+}
+
+// takeAtMost picks an attempt of at most some work: the next of the node's own queue, else
+// the last of the longest stalled queue, else what has not been planned.
+func (m *Manager) takeAtMost(c *candidate, most float64) (Attempt, bool) {
+	if limit, limited := m.limits[c.ID]; limited {
+		most = min(most, limit)
+	}
+	switch {
+	case m.barred(c):
+		return Attempt{}, false
+	case m.LongestFirst:
+		return m.takeLongest(c, most)
+	}
+	allowed := func(a Attempt) bool { return math.IsInf(most, 1) || m.Work(a.Subtask) <= most }
 	if a, found := takeFirst(&c.queue, allowed); found {
 		return a, true
 	}
@@ -321,20 +373,35 @@ func (m *Manager) take(c *candidate) (Attempt, bool) {
 	for !allowed(victim.queue[at]) {
 		at--
 	}
-	a := victim.queue[at]
-	victim.queue = slices.Delete(victim.queue, at, at+1)
-	return a, true
+	return takeAt(&victim.queue, at), true
 }
 
+// takeFirst looks through as many as a node's queue can hold, and so not through all that is unplanned.
 func takeFirst(queue *[]Attempt, allowed func(Attempt) bool) (Attempt, bool) {
-	at := slices.IndexFunc(*queue, allowed)
+	at := slices.IndexFunc((*queue)[:min(len(*queue), 2*window)], allowed)
 	if at < 0 {
 		return Attempt{}, false
 	}
+	return takeAt(queue, at), true
+}
+
+// takeAt moves whichever side of the queue is shorter.
+func takeAt(queue *[]Attempt, at int) Attempt {
 	a := (*queue)[at]
-	copy((*queue)[1:], (*queue)[:at])
-	*queue = (*queue)[1:]
-	return a, true
+	if at > len(*queue)/2 {
+		*queue = slices.Delete(*queue, at, at+1)
+	} else {
+		copy((*queue)[1:], (*queue)[:at])
+		*queue = (*queue)[1:]
+	}
+	return a
+}
+
+// tally adds an attempt to the waiting work, or takes it out.
+func (m *Manager) tally(a Attempt, sign float64) {
+	if m.Ranked {
+		m.waitingWork += sign * m.Work(a.Subtask)
+	}
 }
 
 func (m *Manager) longestQueue(eligible func(*candidate) bool) (longest *candidate) {
@@ -356,7 +423,12 @@ func (m *Manager) dropWithdrawn() {
 	if len(m.withdrawn) == 0 {
 		return
 	}
-	withdrawn := func(a Attempt) bool { return m.withdrawn[a.Subtask] }
+	withdrawn := func(a Attempt) bool {
+		if m.withdrawn[a.Subtask] {
+			m.tally(a, -1)
+		}
+		return m.withdrawn[a.Subtask]
+	}
 	m.unplanned, m.tendered = slices.DeleteFunc(m.unplanned, withdrawn), slices.DeleteFunc(m.tendered, withdrawn)
 	m.picky = slices.DeleteFunc(m.picky, withdrawn)
 	for _, c := range m.nodes {

@@ -58,7 +58,7 @@ func (m *Manager) knowsAll() bool { return m.Tenders != nil || m.foundAll && m.b
 func (m *Manager) unplanBarred() {
 	for _, c := range m.nodes {
 		if len(c.queue) > 0 && m.barred(c) {
-			m.unplanned, c.queue = append(c.queue, m.unplanned...), nil
+			m.unplan(c)
 		}
 	}
 }

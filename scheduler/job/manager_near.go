@@ -69,14 +69,15 @@ func (m *Manager) enqueue(c *candidate, a Attempt) {
 }
 
 // took follows a node's taking of a subtask. It keeps its queue for longer if, at its present pace, it will soon be through.
-func (m *Manager) took(c *candidate, subtask int) {
-	if near := m.near[subtask]; near.node == c.ID {
+func (m *Manager) took(c *candidate, a Attempt) {
+	m.tally(a, -1)
+	if near := m.near[a.Subtask]; near.node == c.ID {
 		c.pace, c.tookAt = (3*c.pace+min(m.now-c.tookAt, near.worth(c)))/4, m.now
 		if c.pace*time.Duration(len(c.queue)) <= 2*near.worth(c) {
 			c.keepsUntil = m.now + near.worth(c)
 		}
 	}
-	delete(m.near, subtask)
+	delete(m.near, a.Subtask)
 }
 
 // yields reports whether other nodes may take from a node's queue.

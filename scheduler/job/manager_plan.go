@@ -1,7 +1,9 @@
 package job
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/orthant/orthant/scheduler"
 )
@@ -41,8 +43,15 @@ func (m *Manager) plan() error {
 	if err != nil {
 		return fmt.Errorf("planning with %s: %w", m.Policy.Name(), err)
 	}
+	// A node has one queue for all its slots.
+	slices.SortStableFunc(plan.Assignments, func(a, b scheduler.Assignment) int { return cmp.Compare(a.Start, b.Start) })
 	for _, assignment := range plan.Assignments {
 		m.enqueue(columns[assignment.Node], batch[assignment.Subtask])
+	}
+	if m.LongestFirst {
+		for _, c := range m.nodes {
+			m.sortByLength(c.queue)
+		}
 	}
 	m.unplanned = m.unplanned[len(batch):]
 	m.uncap()

@@ -75,6 +75,8 @@ type Node struct {
 	flushed     time.Duration
 	// pauser is nil unless the node can pause commands; see PauseWith.
 	pauser PauseActions
+	// gaps is nil unless the node fills them; see FillGapsWith.
+	gaps GapActions
 	// idle has jobs that were forgotten with nothing begun.
 	idle map[Key]bool
 }
@@ -112,11 +114,14 @@ type tenant struct {
 
 type run struct {
 	// claim is nil once the command has exited.
-	claim   *claim
-	began   time.Duration
-	outcome Outcome
+	claim *claim
+	// ends is 0 if it has no estimate.
+	began, ends time.Duration
+	outcome     Outcome
 	// lapsed: it is being stopped for want of a lease. unwanted: nobody needs its result.
 	lapsed, unwanted bool
+	// passed has the claims that were ahead of it, and waited, when it began.
+	passed []*claim
 }
 
 // NewNode takes the capacity of each consumable attribute.
@@ -232,8 +237,9 @@ func (n *Node) Exited(key Key, a Attempt, outcome Outcome) {
 	j := n.jobs[key]
 	r := j.attempts[a]
 	r.claim.running--
+	r.claim.timed = slices.DeleteFunc(r.claim.timed, func(other *run) bool { return other == r })
 	delete(j.paused, a)
-	if r.claim, r.outcome = nil, outcome; r.lapsed && outcome != Succeeded {
+	if r.claim, r.passed, r.outcome = nil, nil, outcome; r.lapsed && outcome != Succeeded {
 		r.outcome = Lost
 	}
 	j.exited(n.flushed, r.began, a, r.outcome)

@@ -40,6 +40,7 @@ type claim struct {
 	toldAt    time.Duration
 	// unmet is the part of the demand that the node had to spare, and the host did not.
 	unmet share
+	packing
 }
 
 // share is what one command takes of an attribute.
@@ -120,11 +121,12 @@ func (n *Node) Order(now time.Duration, s Session, order Order) {
 		c.toldAt = never
 	}
 	j := n.jobs[s.Job]
-	for _, a := range order.Start {
+	for i, a := range order.Start {
 		switch {
 		case a.Number > j.started[a.Subtask]:
 			j.begin(a)
 			j.attempts[a] = &run{claim: c, began: now}
+			c.time(j.attempts[a], order, i)
 			c.running++
 			j.running++
 			j.pace.Started(now, a.Subtask)
@@ -134,6 +136,7 @@ func (n *Node) Order(now time.Duration, s Session, order Order) {
 			n.do.Report(s.Job, a, Lost)
 		}
 	}
+	c.heed(order)
 }
 
 // Granted returns what running commands and open offers hold.
@@ -182,7 +185,8 @@ func (n *Node) grant(now time.Duration, room space.Amounts) {
 	n.measure(now)
 	offers := map[*claim]int{}
 	for {
-		c := n.nextInLine(now, room)
+		n.rank(now)
+		c, within := n.nextInLine(now, room)
 		if c == nil {
 			break
 		}
@@ -191,9 +195,15 @@ func (n *Node) grant(now time.Duration, room space.Amounts) {
 		}
 		c.offered++
 		c.tenant.offered++
-		c.tenant.user.owed = false
-		offers[c]++
 		n.hold(c, 1)
+		if within != anyLength {
+			// A gap is no turn: the claim still waits for a slot that any of its subtasks could have.
+			c.gap = within
+			n.gaps.OfferGap(c.Session, lenient(within))
+			continue
+		}
+		c.tenant.user.owed, c.wait = false, wait{}
+		offers[c]++
 		n.sendBack(now, slices.Index(n.line, c))
 	}
 	for _, c := range n.line {
@@ -210,8 +220,10 @@ func (n *Node) sendBack(now time.Duration, at int) {
 	var siblings []*claim
 	for i, c := range n.line {
 		switch {
-		case c.Job != served.Job || i < at && c.wants(now):
+		case c.Job != served.Job:
 			staying = append(staying, c)
+		case i < at && c.wants(now):
+			staying, c.passed = append(staying, c), !c.passable
 		case c != served:
 			siblings = append(siblings, c)
 		}
@@ -219,13 +231,14 @@ func (n *Node) sendBack(now time.Duration, at int) {
 	n.line = append(append(staying, siblings...), served)
 }
 
-// nextInLine finds the first claim that fits. A claim may pass one that waits only if it
-// needs nothing that the other is short of, or if that one's user has used more. So a big command
-// waits only for commands that were ahead of it, and CPU work passes a queue for GPUs.
-func (n *Node) nextInLine(now time.Duration, room space.Amounts) *claim {
+// nextInLine finds the first claim that fits, and for how long. A claim may pass one that waits only if it needs
+// nothing that the other is short of, if it would not delay it, or if that one's user has used more. So a big
+// command waits only for commands that were ahead of it, and CPU work passes a queue for GPUs.
+func (n *Node) nextInLine(now time.Duration, room space.Amounts) (*claim, time.Duration) {
 	var at *survey
 	taken := n.slotsTaken()
-	for _, c := range n.inOrder(now) {
+	wanting := n.inOrder(now)
+	for i, c := range wanting {
 		why := Shortage{Restraint: n.restraint(now, c.tenant, taken)}
 		var lacks lack
 		if why.Restraint == 0 {
@@ -235,8 +248,10 @@ func (n *Node) nextInLine(now time.Duration, room space.Amounts) *claim {
 			if at == nil {
 				at = &survey{Node: n, granted: n.Granted(), room: room, awaitedBy: map[string]*claim{}}
 			}
-			if lacks = at.lack(c); lacks.attribute == "" {
-				return c
+			var within time.Duration
+			if lacks, within = at.lack(c); lacks.attribute == "" {
+				at.chose(c, wanting[i+1:])
+				return c, within
 			}
 		}
 		if c.offered == 0 && now-c.toldAt >= repeatBusy {
@@ -246,7 +261,7 @@ func (n *Node) nextInLine(now time.Duration, room space.Amounts) *claim {
 			n.do.Busy(c.Session, why)
 		}
 	}
-	return nil
+	return nil, 0
 }
 
 func (c *claim) wants(now time.Duration) bool {
@@ -263,8 +278,11 @@ type survey struct {
 	granted, room space.Amounts
 	// awaitedBy has, for each attribute, the claim so far that is short of it and holds back the most.
 	awaitedBy map[string]*claim
-	// holders remembers the answers of mainHolder.
+	// passed has the claims that the last one to be looked at would pass.
+	passed []*claim
+	// holders remembers the answers of mainHolder, and rooms those of roomFor.
 	holders map[askedBy]*claim
+	rooms   map[*claim]room
 }
 
 type askedBy struct {
@@ -279,13 +297,13 @@ type lack struct {
 	keptFor   *claim
 }
 
-// lack finds what a claim lacks, if anything, and notes that it waits for that.
-func (s *survey) lack(c *claim) (lacks lack) {
+// lack finds what a claim lacks, if anything, and notes that it waits for that. If it lacks nothing, its command may run for so long.
+func (s *survey) lack(c *claim) (lacks lack, within time.Duration) {
 	// Ending every command would not help such a claim, so no slot stands idle for it.
 	if idle, measured := s.room[c.unmet.attribute]; measured && c.unmet.amount > idle+s.granted[c.unmet.attribute] {
-		return lack{attribute: c.unmet.attribute}
+		return lack{attribute: c.unmet.attribute}, 0
 	}
-	c.unmet = share{}
+	c.unmet, s.passed, within = share{}, s.passed[:0], anyLength
 	u := c.tenant.user
 	for _, need := range c.demand {
 		key := need.attribute
@@ -294,20 +312,26 @@ func (s *survey) lack(c *claim) (lacks lack) {
 		heldBack := first != nil && first.tenant.user.holdsBack(u)
 		switch {
 		case s.granted[key]+need.amount > s.capacity[key]*(1+rounding):
-			if lacks = (lack{attribute: key, granted: true}); !heldBack {
+			if lacks = (lack{attribute: key, granted: true}); !heldBack && !c.passable {
 				s.awaitedBy[key] = c
 			}
 		case lacks.attribute != "":
-		case heldBack:
-			lacks = lack{attribute: key, keptFor: first}
-		case measured && need.amount > idle:
-			lacks, c.unmet = lack{attribute: key}, need
+		default:
+			if heldBack {
+				within = min(within, s.mayPass(c, first))
+			}
+			if within == 0 {
+				lacks = lack{attribute: key, keptFor: first}
+			} else if measured && need.amount > idle {
+				lacks, c.unmet = lack{attribute: key}, need
+			}
 		}
 	}
-	if lacks.keptFor != nil && lacks.keptFor.tenant.user != u {
-		lacks.keptFor.tenant.user.owed = true
+	if first := lacks.keptFor; first != nil {
+		s.tellOfRoom(first)
+		first.tenant.user.owed = first.tenant.user.owed || first.tenant.user != u
 	}
-	return lacks
+	return lacks, within
 }
 
 func (s *survey) explain(to *user, lacks lack) Shortage {

@@ -92,6 +92,10 @@ type RecordConfig struct {
 	MostOut func() int
 	// Skipped, if set, hears of each number that is passed over since a node may have begun it unheard.
 	Skipped func(Attempt)
+	// LongestFirst lends the longest subtasks first, where MostOut leaves no room for all.
+	LongestFirst bool
+	// Ranked is as in ManagerConfig. It gives the tasks with the longest subtasks a head start.
+	Ranked bool
 }
 
 // Record is the request manager's view of a job. It alone numbers attempts and records results.
@@ -118,6 +122,9 @@ type Record struct {
 	given map[groupOnNode]bool
 	// resumed is set if an earlier run gave out attempts, to nodes that may no longer be known.
 	resumed bool
+
+	headStart     headStart
+	headStartEnds time.Duration
 
 	blame         BlameActions
 	histories     map[int]*history
@@ -214,6 +221,12 @@ func NewRecord(now time.Duration, c RecordConfig) *Record {
 		r.enrol(now, node)
 		r.given[groupOnNode{EveryGroup, node}] = true
 	}
+	if c.LongestFirst && c.MostOut != nil {
+		slices.SortFunc(doubted, func(a, b int) int { return longerFirst(r.work, a, b) })
+	}
+	if c.Ranked {
+		r.beginHeadStart(now)
+	}
 	r.doubt(0, doubt{nodes: c.Nodes, subtasks: doubted})
 	return r
 }
@@ -281,6 +294,7 @@ func (r *Record) Flush(now time.Duration) {
 	r.limitSlowNodes(now)
 	r.flushed = now
 	r.reviewNodes(now)
+	r.reviewHeadStart(now)
 	for t := range r.tasks {
 		r.serve(now, t)
 	}

@@ -87,7 +87,7 @@ func (r *Record) serve(now time.Duration, t int) {
 		r.forgetManager(t)
 	case tk.manager == managing:
 		r.lend(t)
-		r.admit(t)
+		r.admit(now, t)
 		if tk.idle {
 			r.recallFor(now, t)
 		}
@@ -132,13 +132,17 @@ func (r *Record) lend(t int) {
 	}
 }
 
-func (r *Record) admit(t int) {
+func (r *Record) admit(now time.Duration, t int) {
 	if !r.tasks[t].admitting {
 		return
 	}
-	r.tasks[t].admitting = false
-	for _, id := range r.nodesWhere(func(m *member) bool { return m.linked && m.tasks[t] == wanted }) {
+	ready := r.nodesWhere(func(m *member) bool { return m.linked && m.tasks[t] == wanted })
+	count := len(ready)
+	ready = r.mayAdmit(t, ready)
+	r.tasks[t].admitting = len(ready) < count
+	for _, id := range ready {
 		r.nodes[id].tasks[t], r.given[groupOnNode{r.tasks[t].Group, id}] = admitted, true
+		r.nodes[id].usage(r.tasks[t].Group).admittedAt = now
 		r.epoch++
 		r.do.Admit(t, id, r.epoch)
 	}

@@ -22,6 +22,8 @@ type usage struct {
 	running int
 	peak    int
 	peakAt  time.Duration
+	// admittedAt is when the group's manager was last admitted to the node.
+	admittedAt time.Duration
 }
 
 func (m *member) usage(group int) *usage {

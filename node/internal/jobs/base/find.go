@@ -143,6 +143,7 @@ func ManagerConfig(j *spec.Job, task int, actions job.ManagerActions) job.Manage
 	config := job.ManagerConfig{
 		Policy: j.Policy, Work: j.Work, WorkIsGuessed: group.GetEstimateNanos() == 0, InputBytes: float64(group.InputBytes),
 		Shared: j.Tasks[task].Count < group.Count, Actions: actions,
+		Estimated: group.Estimated, LongestFirst: group.Varied && j.LongestFirst(), Ranked: j.Ranked(),
 	}
 	if group.Source != spec.NoGroup {
 		config.Breadth = 2 + 2*group.Count

@@ -204,6 +204,10 @@ func (t *task) order(ctx context.Context, n *node, address peer.AddrInfo, grant 
 			switch kind := message.GetKind().(type) {
 			case *wire.ToOrderer_Offer:
 				t.manager.Offered(base.Now(), id, int(kind.Offer))
+			case *wire.ToOrderer_GapNanos:
+				t.manager.OfferedGap(base.Now(), id, time.Duration(kind.GapNanos))
+			case *wire.ToOrderer_KeepsRoomNanos:
+				t.manager.KeepsRoom(base.Now(), id, time.Duration(kind.KeepsRoomNanos))
 			case *wire.ToOrderer_Busy:
 				n.busy = kind.Busy.About(n.Peer)
 				t.manager.Busy(id)
@@ -294,5 +298,5 @@ func (t actions) Order(id job.Peer, order job.Order) {
 	if order.Release > 0 || order.Want == 0 {
 		t.nodes[id].busy = nil
 	}
-	t.nodes[id].link.Send(&wire.Order{Start: wire.PackAttempts(order.Start), Release: uint32(order.Release), Want: uint32(order.Want)})
+	t.nodes[id].link.Send(wire.PackOrder(order))
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/scheduler/job"
+	"github.com/orthant/orthant/space"
 )
 
 // command is one start of a subtask.
@@ -39,6 +40,8 @@ func (c *command) String() string {
 	return fmt.Sprintf("%v on %s from %v to %v", c.Attempt, c.on.name, c.start, c.end)
 }
 
+func (w *world) width(subtask int) int { return int(w.job.GroupOf(subtask).Demand[space.CPU]) }
+
 func (n *nodeLife) Start(s job.Session, a job.Attempt) {
 	c := &command{Attempt: a, key: s.Job, on: n, start: n.now, printed: fmt.Sprint("command ", len(n.runs))}
 	n.wantFreshNumber(c)
@@ -48,8 +51,9 @@ func (n *nodeLife) Start(s job.Session, a job.Attempt) {
 	if n.maxRunning > 0 && len(n.world.running()) > n.maxRunning {
 		n.t.Fatalf("%v run at once, past the limit of %d", n.world.running(), n.maxRunning)
 	}
-	if n.running++; n.running > n.cores {
-		n.t.Fatalf("%s runs %d commands on %d cores", n.id, n.running, n.cores)
+	n.running++
+	if n.coresTaken += n.width(a.Subtask); n.coresTaken > n.cores {
+		n.t.Fatalf("%s runs commands of %d cores on %d", n.id, n.coresTaken, n.cores)
 	}
 	n.leases[s.Job].report(&wire.FromNode{Kind: &wire.FromNode_Started{Started: &wire.Start{Attempt: wire.PackAttempt(a), Task: uint32(s.Task)}}})
 	if n.broken != nil {
@@ -124,6 +128,7 @@ func (n *nodeLife) exit(c *command, outcome job.Outcome) {
 	if !c.over {
 		c.over, c.end, c.outcome = true, n.now, outcome
 		n.running--
+		n.coresTaken -= n.width(c.Subtask)
 		n.update(func() {
 			n.node.Exited(c.key, c.Attempt, outcome)
 			n.answerHalt(n.leases[c.key])

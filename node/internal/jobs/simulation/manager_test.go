@@ -104,6 +104,8 @@ func (m *serviceManager) report(message *wire.FromManager) {
 	m.up.toRequestManager(func() { m.up.session.Heard(message) })
 }
 
+func (m *serviceManager) demand() space.Amounts { return m.job.GroupOfTask(m.task).Demand }
+
 func (m *serviceManager) Lookup(count int) {
 	m.after(3*latency, func() {
 		var found []job.Machine
@@ -111,8 +113,8 @@ func (m *serviceManager) Lookup(count int) {
 		for _, i := range m.random.Perm(len(m.machines)) {
 			if at := m.machines[i]; at.life == nil || at.frozen || !m.converses(m.host, at) {
 				complete = false
-			} else if len(found) < count {
-				found = append(found, job.Machine{ID: at.id, Slots: at.cores, FreeSlots: at.cores, Speed: at.speed})
+			} else if slots := at.cores / int(m.demand()[space.CPU]); slots > 0 && len(found) < count {
+				found = append(found, job.Machine{ID: at.id, Slots: slots, FreeSlots: slots, Speed: at.speed})
 			}
 		}
 		m.update(func() { m.manager.Found(m.now, found, len(found) < count, complete) })
@@ -136,7 +138,9 @@ func (m *serviceManager) Idle() { m.report(&wire.FromManager{Kind: &wire.FromMan
 
 func (m *serviceManager) Order(id job.Peer, order job.Order) {
 	s := m.sessions[id]
-	s.send(func() { s.life.update(func() { s.life.node.Order(s.life.clock(), s.Session, order) }) })
+	s.send(func() {
+		s.life.update(func() { s.life.node.Order(s.life.clock(), s.Session, wire.PackOrder(order).Unpack()) })
+	})
 }
 
 func (m *serviceManager) open(id job.Peer, granted job.Session) {
@@ -156,7 +160,7 @@ func (m *serviceManager) open(id job.Peer, granted job.Session) {
 	}
 	s.send(func() {
 		s.life.update(func() {
-			if s.life.node.Open(s.Session, space.Amounts{space.CPU: 1}) != nil {
+			if s.life.node.Open(s.Session, m.demand()) != nil {
 				s.hangUp()
 				return
 			}

@@ -49,8 +49,8 @@ type nodeLife struct {
 	leases   map[job.Key]*nodeLine
 	sessions map[job.Session]*session
 	// held has each command until its result is dropped. Of those, running have not ended.
-	held    map[job.Attempt]*command
-	running int
+	held                map[job.Attempt]*command
+	running, coresTaken int
 	// greeter is the machine of the request manager that it last took a greeting from.
 	greeter *machine
 }
@@ -61,6 +61,7 @@ func (m *machine) boot() {
 	n.node, m.life = job.NewNode(space.Amounts{space.CPU: float64(m.cores)}, other), n
 	n.node.TakeCare(job.MaxSlots)
 	n.node.PauseWith(n)
+	n.node.FillGapsWith(n)
 	if m.rivalLasts > 0 {
 		other.arrive()
 	}
@@ -273,6 +274,16 @@ func (l *nodeLine) report(message *wire.FromNode) {
 func (n *nodeLife) Offer(id job.Session, slots int) {
 	s := n.sessions[id]
 	s.reply(func() { s.owner.manager.Offered(n.now, n.id, slots) })
+}
+
+func (n *nodeLife) OfferGap(id job.Session, within time.Duration) {
+	s := n.sessions[id]
+	s.reply(func() { s.owner.manager.OfferedGap(n.now, n.id, within) })
+}
+
+func (n *nodeLife) KeepsRoom(id job.Session, expected time.Duration) {
+	s := n.sessions[id]
+	s.reply(func() { s.owner.manager.KeepsRoom(n.now, n.id, expected) })
 }
 
 func (n *nodeLife) Busy(id job.Session, _ job.Shortage) {

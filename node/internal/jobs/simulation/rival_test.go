@@ -72,7 +72,7 @@ func (r *rival) Start(s job.Session, a job.Attempt) {
 	} else {
 		r.nodeLife.Start(s, a)
 	}
-	if r.holding+r.running > r.cores {
+	if r.holding+r.coresTaken > r.cores {
 		r.t.Fatalf("%s runs %d and %d commands on %d cores", r.id, r.holding, r.running, r.cores)
 	}
 }

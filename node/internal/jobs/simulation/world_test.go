@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -36,6 +37,9 @@ type world struct {
 	// groupSize is how many subtasks each task of a job file has. A flat batch is one group.
 	groupSize int
 	durable   bool
+	policy    string
+	// cutAnyway cuts a batch whose subtasks differ in length, as a job from the first release is.
+	cutAnyway bool
 	work      func(subtask int) float64
 	// takes, if set, is a subtask's true work, of which work is the estimate.
 	takes func(subtask int) float64
@@ -78,7 +82,7 @@ type world struct {
 // newWorld has a flat batch of one-second subtasks, and machines with these numbers of cores.
 func newWorld(t testing.TB, seed uint64, subtasks int, cores ...int) *world {
 	w := &world{
-		t: t, random: rand.New(rand.NewPCG(seed, 1)), subtasks: subtasks, groupSize: subtasks, durable: true, grants: map[uint64]bool{},
+		t: t, random: rand.New(rand.NewPCG(seed, 1)), subtasks: subtasks, groupSize: subtasks, durable: true, cutAnyway: seed%2 == 0, grants: map[uint64]bool{},
 		ofSubtask: map[int][]*command{}, stopTakes: latency,
 		work: func(int) float64 { return 1 }, fails: func(job.Attempt) bool { return false }, leavesFiles: func(int) bool { return false },
 	}
@@ -122,7 +126,7 @@ func (w *world) start() *world {
 
 // submit stores the job on the world's disk.
 func (w *world) submit(requestManager job.Peer, annex *wire.Annex) {
-	draft := &wire.Job{Id: "0123456789ab", RequestManager: string(requestManager), Policy: scheduler.DefaultPolicy, TrustsMembers: true}
+	draft := &wire.Job{Id: "0123456789ab", RequestManager: string(requestManager), Policy: cmp.Or(w.policy, scheduler.DefaultPolicy), TrustsMembers: true}
 	for s := range w.subtasks {
 		if s%w.groupSize == 0 {
 			draft.Tasks = append(draft.Tasks, &wire.Task{Command: []string{"work"}, Retries: int64(w.retries)})
@@ -131,6 +135,11 @@ func (w *world) submit(requestManager job.Peer, annex *wire.Annex) {
 		task.Items = append(task.Items, &wire.Item{Text: "item", EstimateNanos: int64(seconds(w.work(s)))})
 	}
 	w.draft, draft.Tasks, draft.MaxRunning = draft, append(draft.Tasks, w.tasks...), uint32(w.maxRunning)
+	if annex = cmp.Or(annex, &wire.Annex{}); w.cutAnyway && len(w.tasks) == 0 && len(draft.GetTasks()) == 1 {
+		for _, task := range job.Cut(w.subtasks, 0) {
+			annex.Cuts = append(annex.Cuts, &wire.Cut{First: uint32(task.First), Count: uint32(task.Count)})
+		}
+	}
 	err := spec.Complete(draft, nil)
 	if err == nil {
 		w.job, err = spec.Sign(ownerKey, draft, annex)

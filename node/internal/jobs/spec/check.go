@@ -169,6 +169,7 @@ func (g *Group) arrange(with attributes, room int, parse requirementParser) (err
 		// A requirement such as cpu<=8 names cpu without saying how much a command takes.
 		g.Demand[space.CPU] = 1
 	}
+	g.readEstimates()
 	return errors.Join(g.layOut(with), g.readImage(), checkCommands(g.Task), checkSettings(g.Task), checkFolder(g.Task), checkColumns(g.Task),
 		files.CheckGlobs(slices.Concat(g.GetOutputs(), g.GetRequired(), g.GetCheckpoints())))
 }

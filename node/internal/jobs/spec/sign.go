@@ -78,7 +78,11 @@ func Sign(submitter crypto.PrivKey, draft *wire.Job, annex *wire.Annex) (*Job, e
 	if err != nil {
 		return nil, err
 	}
-	return Open(signed, annex)
+	j, err := Open(signed, annex)
+	if err == nil && len(annex.GetCuts()) == 0 {
+		j.keepWholeIfVaried()
+	}
+	return j, err
 }
 
 // HandTo signs the job again, for another request manager.

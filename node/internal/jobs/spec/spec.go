@@ -59,6 +59,8 @@ type Group struct {
 	InputBytes                 int64
 	// OwnInputs is nil, or has what each subtask gets besides.
 	OwnInputs [][]files.Entry
+	// Estimated means that each subtask has an estimate, and Varied that their Work differs.
+	Estimated, Varied bool
 
 	// listed is the task that lists the items: this one, or the one that its for_each leads back to.
 	listed       *wire.Task
@@ -165,17 +167,6 @@ func (j *Job) Values(subtask int) []string { return j.GroupOf(subtask).row(subta
 
 // Columns names the values that each of the task's subtasks has.
 func (g *Group) Columns() []string { return g.listed.GetColumns() }
-
-// Work is a subtask's estimate in seconds, or 1.
-func (j *Job) Work(subtask int) float64 {
-	g := j.GroupOf(subtask)
-	for _, nanos := range [...]int64{g.item(subtask).GetEstimateNanos(), g.GetEstimateNanos()} {
-		if nanos > 0 {
-			return time.Duration(nanos).Seconds()
-		}
-	}
-	return 1
-}
 
 // Deadline is how long after submission a subtask must end, or 0.
 func (j *Job) Deadline(subtask int) time.Duration {

@@ -1234,10 +1234,15 @@ func (x *Outlook) GetStuck() bool {
 }
 
 type Order struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Start         *Attempts              `protobuf:"bytes,1,opt,name=start" json:"start,omitempty"`
-	Release       uint32                 `protobuf:"varint,2,opt,name=release" json:"release,omitempty"`
-	Want          uint32                 `protobuf:"varint,3,opt,name=want" json:"want,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Start   *Attempts              `protobuf:"bytes,1,opt,name=start" json:"start,omitempty"`
+	Release uint32                 `protobuf:"varint,2,opt,name=release" json:"release,omitempty"`
+	Want    uint32                 `protobuf:"varint,3,opt,name=want" json:"want,omitempty"`
+	// The rest lets the node pack its slots, and a node may ignore it. See job.Order.
+	TakesNanos    []int64 `protobuf:"varint,4,rep,packed,name=takes_nanos,json=takesNanos" json:"takes_nanos,omitempty"`
+	FillsGaps     bool    `protobuf:"varint,5,opt,name=fills_gaps,json=fillsGaps" json:"fills_gaps,omitempty"`
+	Passable      bool    `protobuf:"varint,6,opt,name=passable" json:"passable,omitempty"`
+	ToGoNanos     int64   `protobuf:"varint,7,opt,name=to_go_nanos,json=toGoNanos" json:"to_go_nanos,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1293,6 +1298,34 @@ func (x *Order) GetWant() uint32 {
 	return 0
 }
 
+func (x *Order) GetTakesNanos() []int64 {
+	if x != nil {
+		return x.TakesNanos
+	}
+	return nil
+}
+
+func (x *Order) GetFillsGaps() bool {
+	if x != nil {
+		return x.FillsGaps
+	}
+	return false
+}
+
+func (x *Order) GetPassable() bool {
+	if x != nil {
+		return x.Passable
+	}
+	return false
+}
+
+func (x *Order) GetToGoNanos() int64 {
+	if x != nil {
+		return x.ToGoNanos
+	}
+	return 0
+}
+
 type ToOrderer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -1300,6 +1333,8 @@ type ToOrderer struct {
 	//	*ToOrderer_Offer
 	//	*ToOrderer_Busy
 	//	*ToOrderer_HangUp
+	//	*ToOrderer_GapNanos
+	//	*ToOrderer_KeepsRoomNanos
 	Kind          isToOrderer_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1369,6 +1404,24 @@ func (x *ToOrderer) GetHangUp() *Waiting {
 	return nil
 }
 
+func (x *ToOrderer) GetGapNanos() int64 {
+	if x != nil {
+		if x, ok := x.Kind.(*ToOrderer_GapNanos); ok {
+			return x.GapNanos
+		}
+	}
+	return 0
+}
+
+func (x *ToOrderer) GetKeepsRoomNanos() int64 {
+	if x != nil {
+		if x, ok := x.Kind.(*ToOrderer_KeepsRoomNanos); ok {
+			return x.KeepsRoomNanos
+		}
+	}
+	return 0
+}
+
 type isToOrderer_Kind interface {
 	isToOrderer_Kind()
 }
@@ -1385,11 +1438,25 @@ type ToOrderer_HangUp struct {
 	HangUp *Waiting `protobuf:"bytes,3,opt,name=hang_up,json=hangUp,oneof"`
 }
 
+type ToOrderer_GapNanos struct {
+	// An offer of one slot, for a command that ends within this time. Only after an Order with fills_gaps.
+	GapNanos int64 `protobuf:"varint,4,opt,name=gap_nanos,json=gapNanos,oneof"`
+}
+
+type ToOrderer_KeepsRoomNanos struct {
+	// Slots stand idle for this task, and there should be enough in this time. 0 means that the node cannot tell.
+	KeepsRoomNanos int64 `protobuf:"varint,5,opt,name=keeps_room_nanos,json=keepsRoomNanos,oneof"`
+}
+
 func (*ToOrderer_Offer) isToOrderer_Kind() {}
 
 func (*ToOrderer_Busy) isToOrderer_Kind() {}
 
 func (*ToOrderer_HangUp) isToOrderer_Kind() {}
+
+func (*ToOrderer_GapNanos) isToOrderer_Kind() {}
+
+func (*ToOrderer_KeepsRoomNanos) isToOrderer_Kind() {}
 
 type Greeting struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3337,15 +3404,23 @@ const file_node_internal_jobs_wire_tiers_proto_rawDesc = "" +
 	"\x04sent\x18\x02 \x01(\v2\x19.orthant.jobs.v1.AttemptsR\x04sent\"S\n" +
 	"\aOutlook\x122\n" +
 	"\awaiting\x18\x01 \x01(\v2\x18.orthant.jobs.v1.WaitingR\awaiting\x12\x14\n" +
-	"\x05stuck\x18\x02 \x01(\bR\x05stuck\"f\n" +
+	"\x05stuck\x18\x02 \x01(\bR\x05stuck\"\xe2\x01\n" +
 	"\x05Order\x12/\n" +
 	"\x05start\x18\x01 \x01(\v2\x19.orthant.jobs.v1.AttemptsR\x05start\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\rR\arelease\x12\x12\n" +
-	"\x04want\x18\x03 \x01(\rR\x04want\"\x90\x01\n" +
+	"\x04want\x18\x03 \x01(\rR\x04want\x12\x1f\n" +
+	"\vtakes_nanos\x18\x04 \x03(\x03R\n" +
+	"takesNanos\x12\x1d\n" +
+	"\n" +
+	"fills_gaps\x18\x05 \x01(\bR\tfillsGaps\x12\x1a\n" +
+	"\bpassable\x18\x06 \x01(\bR\bpassable\x12\x1e\n" +
+	"\vto_go_nanos\x18\a \x01(\x03R\ttoGoNanos\"\xdb\x01\n" +
 	"\tToOrderer\x12\x16\n" +
 	"\x05offer\x18\x01 \x01(\rH\x00R\x05offer\x12.\n" +
 	"\x04busy\x18\x02 \x01(\v2\x18.orthant.jobs.v1.WaitingH\x00R\x04busy\x123\n" +
-	"\ahang_up\x18\x03 \x01(\v2\x18.orthant.jobs.v1.WaitingH\x00R\x06hangUpB\x06\n" +
+	"\ahang_up\x18\x03 \x01(\v2\x18.orthant.jobs.v1.WaitingH\x00R\x06hangUp\x12\x1d\n" +
+	"\tgap_nanos\x18\x04 \x01(\x03H\x00R\bgapNanos\x12*\n" +
+	"\x10keeps_room_nanos\x18\x05 \x01(\x03H\x00R\x0ekeepsRoomNanosB\x06\n" +
 	"\x04kind\"\xd2\x02\n" +
 	"\bGreeting\x12)\n" +
 	"\x03job\x18\x01 \x01(\v2\x17.orthant.jobs.v1.SignedR\x03job\x12\x14\n" +
@@ -3676,6 +3751,8 @@ func file_node_internal_jobs_wire_tiers_proto_init() {
 		(*ToOrderer_Offer)(nil),
 		(*ToOrderer_Busy)(nil),
 		(*ToOrderer_HangUp)(nil),
+		(*ToOrderer_GapNanos)(nil),
+		(*ToOrderer_KeepsRoomNanos)(nil),
 	}
 	file_node_internal_jobs_wire_tiers_proto_msgTypes[18].OneofWrappers = []any{
 		(*ToNode_Renew)(nil),

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
@@ -77,6 +78,30 @@ func PackAttempts(attempts []job.Attempt) *Attempts {
 		packed.Subtasks[i], packed.Numbers[i] = uint32(a.Subtask), uint32(a.Number)
 	}
 	return packed
+}
+
+// PackOrder encodes a manager's message to a node.
+func PackOrder(order job.Order) *Order {
+	packed := &Order{
+		Start: PackAttempts(order.Start), Release: uint32(order.Release), Want: uint32(order.Want),
+		FillsGaps: order.FillsGaps, Passable: order.Passable, ToGoNanos: int64(order.ToGo),
+	}
+	for _, takes := range order.Takes {
+		packed.TakesNanos = append(packed.TakesNanos, int64(takes))
+	}
+	return packed
+}
+
+// Unpack decodes a manager's message to a node.
+func (x *Order) Unpack() job.Order {
+	order := job.Order{
+		Start: x.GetStart().Unpack(), Release: int(x.GetRelease()), Want: int(x.GetWant()),
+		FillsGaps: x.GetFillsGaps(), Passable: x.GetPassable(), ToGo: time.Duration(x.GetToGoNanos()),
+	}
+	for _, nanos := range x.GetTakesNanos() {
+		order.Takes = append(order.Takes, time.Duration(nanos))
+	}
+	return order
 }
 
 // Unpack decodes a list of attempts.

@@ -212,7 +212,7 @@ func (w *Worker) serveManager(from peer.ID, s mesh.Stream) {
 	defer link.Cut()
 	group := t.GroupOfTask(grant.Task)
 	_ = wire.Listen(link, wire.MaxSmallMessage, 0, func(message *wire.Order, _ bool) {
-		order := job.Order{Start: message.GetStart().Unpack(), Release: int(message.GetRelease()), Want: int(message.GetWant())}
+		order := message.Unpack()
 		if slices.ContainsFunc(order.Start, func(a job.Attempt) bool { return !group.Holds(a.Subtask) }) {
 			link.Close()
 			return

@@ -104,6 +104,7 @@ func New(peer *base.Peer, config Config) *Worker {
 	w.disk.runner, w.trees = config.Runner, trees.New(config.Runner)
 	w.node.TakeCare(w.Runner.MaxCommands())
 	w.node.Refuse(config.Refusal)
+	w.node.FillGapsWith(actions{w})
 	if executor.CanPause {
 		w.node.PauseWith(actions{w})
 	}
@@ -192,6 +193,14 @@ type actions struct{ *Worker }
 
 func (w actions) Offer(s job.Session, slots int) {
 	w.sessions[s].link.Send(&wire.ToOrderer{Kind: &wire.ToOrderer_Offer{Offer: uint32(slots)}})
+}
+
+func (w actions) OfferGap(s job.Session, within time.Duration) {
+	w.sessions[s].link.Send(&wire.ToOrderer{Kind: &wire.ToOrderer_GapNanos{GapNanos: int64(within)}})
+}
+
+func (w actions) KeepsRoom(s job.Session, expected time.Duration) {
+	w.sessions[s].link.Send(&wire.ToOrderer{Kind: &wire.ToOrderer_KeepsRoomNanos{KeepsRoomNanos: int64(expected)}})
 }
 
 func (w actions) Busy(s job.Session, why job.Shortage) {

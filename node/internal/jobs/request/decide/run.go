@@ -75,7 +75,7 @@ func (m *Manager) startRun(signed *spec.Job) {
 	m.run, m.fleet = r, r.fleet
 	config := job.RecordConfig{
 		Tasks: signed.Tasks, Progress: make([]job.Progress, signed.Subtasks), Epoch: uint64(m.ledger.Header().GetRun()) << 32,
-		Work: signed.Work, Actions: r, Blame: r, Renewals: r.renewals, MayLend: r.mayLend,
+		Work: signed.Work, Actions: r, Blame: r, Renewals: r.renewals, MayLend: r.mayLend, LongestFirst: signed.LongestFirst(), Ranked: signed.Ranked(),
 		Skipped: func(a job.Attempt) { m.edit(a.Subtask).SetUnused(a.Number, true) },
 	}
 	if signed.Staged() || signed.HasProducts() {
