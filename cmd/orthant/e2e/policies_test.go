@@ -1,0 +1,169 @@
+//go:build linux
+
+package e2e
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/orthant/orthant/scheduler"
+)
+
+// Every policy plans these in its own way. The estimates and deadlines are in minutes, so real time counts for nothing beside them.
+// No speed is 1.5 times another, and only one estimate is 1.25 times another, or a live job would rightly leave the plan.
+var (
+	policyMHz       = []float64{3000, 3600, 4200}
+	policyEstimates = []float64{49, 42, 41, 43, 97, 51, 48}
+	policyDeadlines = []float64{120, 160, 150, 60, 90, 150, 150}
+)
+
+// queues has the items that each peer runs, in order.
+type queues [3][]int
+
+func plannedQueues(t *testing.T, name string) (planned queues) {
+	var times scheduler.Matrix
+	var deadlines []float64
+	for item, minutes := range policyEstimates {
+		var row []float64
+		for _, mhz := range policyMHz {
+			row = append(row, minutes*60/(mhz/3000))
+		}
+		times, deadlines = append(times, row), append(deadlines, policyDeadlines[item]*60)
+	}
+	policy, err := scheduler.ByName(name)
+	must(t, err)
+	plan, err := policy.Plan(times, scheduler.Options{Deadlines: deadlines})
+	must(t, err)
+	for _, a := range plan.Assignments {
+		planned[a.Node] = append(planned[a.Node], a.Subtask)
+	}
+	if name == "lbmm" || name == scheduler.DefaultPolicy {
+		for _, queue := range planned {
+			slices.SortFunc(queue, func(a, b int) int { return cmp.Compare(policyEstimates[b], policyEstimates[a]) })
+		}
+	}
+	return planned
+}
+
+// turnstiles runs commands that note their peer and item in a log, and then wait for a line in their peer's pipe.
+type turnstiles struct {
+	t       *testing.T
+	desk    *machine
+	log     string
+	pipes   []*os.File
+	command string
+}
+
+func newTurnstiles(t *testing.T, desk *machine) *turnstiles {
+	dir := t.TempDir()
+	s := &turnstiles{t: t, desk: desk, log: filepath.Join(dir, "log")}
+	s.command = fmt.Sprintf(`echo ${ORTHANT_PEER_NAME#p}:{} >> %s; read line < %s/$ORTHANT_PEER_NAME`, s.log, dir)
+	for peer := range policyMHz {
+		path := filepath.Join(dir, fmt.Sprint("p", peer))
+		must(t, syscall.Mkfifo(path, 0o600))
+		pipe, err := os.OpenFile(path, os.O_RDWR, 0)
+		must(t, err)
+		t.Cleanup(func() { pipe.Close() })
+		s.pipes = append(s.pipes, pipe)
+	}
+	return s
+}
+
+func (s *turnstiles) letThrough(peer, commands int) {
+	_, err := s.pipes[peer].WriteString(strings.Repeat("\n", commands))
+	must(s.t, err)
+}
+
+func (s *turnstiles) awaitStarts(count int) {
+	eventually(s.t, fmt.Sprint(count, " commands have started"), func() bool { return len(words(s.log)) >= count })
+}
+
+func (s *turnstiles) submit(policy string) (job string) {
+	text := fmt.Sprintf("keepers: 1\ncommand: [sh, -c, %q]\nitems:\n", s.command)
+	for item, minutes := range policyEstimates {
+		text += fmt.Sprintf("  - {item: %d, estimate: %vm, deadline: %vm}\n", item, minutes, policyDeadlines[item])
+	}
+	write(s.t, s.desk.path("job.yaml"), text)
+	return s.desk.detach("-f", "job.yaml", "--policy", policy)
+}
+
+// stepThrough has a job planned while another holds every slot, and then frees each peer's slot as often as the plan has work for it.
+// So no slot is ever idle with an empty queue, and which command comes next never depends on a race.
+func (s *turnstiles) stepThrough(policy string, planned queues) (job string) {
+	holder := s.desk.orthant("run", "--keepers", "1", "--array", "101-103", "--", "sh", "-c", s.command)
+	started := len(s.pipes)
+	s.awaitStarts(started)
+	job = s.submit(policy)
+	eventually(s.t, "the job is planned", func() bool {
+		return strings.Contains(s.desk.orthant("status", job, "--json").exits(0).output(), "is taken")
+	})
+	// The last peer has the one long item under LBMM, which any other would take from it.
+	for peer, queue := range slices.Backward(planned[:]) {
+		s.letThrough(peer, len(queue))
+		started += len(queue)
+		s.awaitStarts(started)
+	}
+	for peer := range s.pipes {
+		s.letThrough(peer, 1)
+	}
+	holder.exits(0)
+	return job
+}
+
+func (s *turnstiles) run(policy string, planned queues) (ran queues) {
+	var job string
+	if strings.HasPrefix(policy, "tender") {
+		// No idle slot takes another's contract, and one that is held makes no bid.
+		for peer := range s.pipes {
+			s.letThrough(peer, len(policyEstimates))
+		}
+		job = s.submit(policy)
+	} else {
+		job = s.stepThrough(policy, planned)
+	}
+	s.desk.orthant("wait", job).wait()
+	for _, start := range words(s.log) {
+		if fields := numbers(strings.Split(start, ":")); fields[1] < len(policyEstimates) {
+			ran[fields[0]] = append(ran[fields[0]], fields[1])
+		}
+	}
+	return ran
+}
+
+func TestEachPolicyRunsALiveJobWhereAndInTheOrderThatItPlans(t *testing.T) {
+	t.Parallel()
+	var sets []string
+	for peer, mhz := range policyMHz {
+		// A lookup lists the closest fit first, which settles the order of the plan's columns.
+		sets = append(sets, fmt.Sprintf("name=p%d,cpu=1,mem=%dGiB,mhz=%v", peer, 8<<peer, mhz))
+	}
+	desk := newFleet(t, sets...).peers[0]
+	policies, policyOf := []string{scheduler.DefaultPolicy}, map[string]string{}
+	for _, policy := range scheduler.Policies() {
+		plan := fmt.Sprint(plannedQueues(t, policy.Name()))
+		if other, seen := policyOf[plan]; seen {
+			t.Fatalf("%s and %s both plan %s, so this test cannot tell them apart", other, policy.Name(), plan)
+		}
+		policies, policyOf[plan] = append(policies, policy.Name()), policy.Name()
+	}
+	for _, policy := range policies {
+		planned := plannedQueues(t, policy)
+		// A manager plans without a peer that is slow to answer its first lookup, as one on a loaded host may be.
+		for try := 1; ; try++ {
+			ran := newTurnstiles(t, desk).run(policy, planned)
+			if fmt.Sprint(ran) == fmt.Sprint(planned) {
+				break
+			}
+			if t.Logf("%s ran %v, and plans %v", policy, ran, planned); try == 3 {
+				t.Fail()
+				break
+			}
+		}
+	}
+}
