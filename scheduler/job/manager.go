@@ -303,6 +303,7 @@ func (m *Manager) Flush(now time.Duration) error {
 			c.heard = now
 			m.order(c, Order{Want: want})
 		} else if c.wanted > 0 && (toGo > 2*c.toldToGo || toGo > 0 && 2*toGo < c.toldToGo) {
+			// The same goes for ToGo, until it is far out.
 			m.order(c, Order{Want: c.wanted})
 		}
 	}
@@ -340,7 +341,7 @@ func (m *Manager) overflow() int {
 	return overflow
 }
 
-// take picks what an idle slot runs: what another node has failed, else anything.
+// take picks what an idle slot runs: what another node has failed, else work of any length.
 func (m *Manager) take(c *candidate) (Attempt, bool) {
 	// No limit applies to the first: the fast nodes that it counts on may be the ones that failed.
 	if a, found := m.takePicky(c); found {

@@ -6,6 +6,9 @@ import (
 	"sort"
 )
 
+// clearlyLonger is the ratio of estimates that counts. For less, the plan and the turns stand.
+const clearlyLonger = 1.25
+
 // Under ManagerConfig.LongestFirst, each queue and the unplanned attempts are always in the order of longerFirst.
 
 func longerFirst(work func(subtask int) float64, a, b int) int {

@@ -6,8 +6,6 @@ import (
 )
 
 const (
-	// clearlyLonger is the ratio of lengths that earns a head start.
-	clearlyLonger = 1.25
 	// A head start lasts at most longestHeadStart, and at most headStartShare of the job's longest subtask.
 	longestHeadStart = time.Second
 	headStartShare   = 0.1
@@ -39,7 +37,8 @@ func (r *Record) reviewHeadStart(now time.Duration) {
 	}
 	r.headStart.on = map[Peer]float64{}
 	for t, tk := range r.tasks {
-		if tk.lent == 0 && (tk.manager == managing || len(tk.backlog) == 0) {
+		// Under MostOut, the tasks that are held back may have all the room.
+		if tk.lent == 0 && (len(tk.backlog) == 0 || tk.manager == managing && r.mostOut != nil) {
 			continue
 		}
 		work, enlisted := r.groups[tk.Group].mostWork, false

@@ -85,11 +85,12 @@ func (s *turnstiles) awaitStarts(count int) {
 }
 
 func (s *turnstiles) submit(policy string) (job string) {
-	text := fmt.Sprintf("keepers: 1\ncommand: [sh, -c, %q]\nitems:\n", s.command)
+	var text strings.Builder
+	fmt.Fprintf(&text, "keepers: 1\ncommand: [sh, -c, %q]\nitems:\n", s.command)
 	for item, minutes := range policyEstimates {
-		text += fmt.Sprintf("  - {item: %d, estimate: %vm, deadline: %vm}\n", item, minutes, policyDeadlines[item])
+		fmt.Fprintf(&text, "  - {item: %d, estimate: %vm, deadline: %vm}\n", item, minutes, policyDeadlines[item])
 	}
-	write(s.t, s.desk.path("job.yaml"), text)
+	write(s.t, s.desk.path("job.yaml"), text.String())
 	return s.desk.detach("-f", "job.yaml", "--policy", policy)
 }
 
