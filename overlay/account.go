@@ -6,16 +6,19 @@ import (
 	"github.com/orthant/orthant/space"
 )
 
-// account is a summary with the digest that stands for it on the wire. It is never changed.
+// account is all that is known of who is in a cell. It is never changed.
 type account struct {
 	space.Summary
-	digest uint32
+	// values is nil if the account, or a part of it, came by version 1.
+	values *valueSet
+	// digest stands for the summary on the wire. mark also covers the values, and is for version 2.
+	digest, mark uint32
 }
 
 // nobody is the account of a cell that is known to be empty.
-var nobody = newAccount(space.Summary{})
+var nobody = newAccount(space.Summary{}, nil)
 
-func newAccount(s space.Summary) *account {
+func newAccount(s space.Summary, values *valueSet) *account {
 	h := hash(0).word(uint64(s.Count)).word(s.Members).text(s.Attributes).text(s.LabelKeys)
 	for i := range s.Box.Least.Dimensions() {
 		h = h.word(s.Box.Least.Coordinate(i)).word(s.Box.Greatest.Coordinate(i))
@@ -33,8 +36,26 @@ func newAccount(s space.Summary) *account {
 		h = h.word(2)
 	}
 	// 0 stands for no row.
-	return &account{s, max(uint32(h), 1)}
+	a := &account{Summary: s, values: values, digest: max(uint32(h), 1)}
+	if a.mark = a.digest; values != nil {
+		a.mark = max(uint32(h.word(uint64(values.digest))), 1)
+	}
+	return a
 }
+
+// A peer of version 2 makes the low bits of its share of Members 1, so that those of
+// the sum count such peers. Version 1 passes the sum on, and sees only a hash in it.
+const versionBits = 24
+
+// accountOf describes one peer. Its share of Members covers its labels, which a full filter would hide.
+func accountOf(s space.Summary, labels space.Labels) *account {
+	values := valuesOf(labels)
+	s.Members = uint64(hash(s.Members).word(uint64(values.digest)))<<versionBits | 1
+	return newAccount(s, values)
+}
+
+// modern reports whether every peer of the cell speaks version 2.
+func (a *account) modern() bool { return (a.Members-uint64(a.Count))%(1<<versionBits) == 0 }
 
 func (a *account) merge(b *account) *account {
 	switch {
@@ -43,7 +64,7 @@ func (a *account) merge(b *account) *account {
 	case a.Count == 0:
 		return b
 	}
-	return newAccount(a.Merge(&b.Summary))
+	return newAccount(a.Merge(&b.Summary), a.values.union(b.values))
 }
 
 // freeKeys are the attributes whose greatest free amount a row keeps.

@@ -119,9 +119,9 @@ func (p *Peer) judgeMatch(match *wire.Match, describe bool, a *answer) (verdict,
 			a.offDuty = p.cfg.OffDuty(submitter)
 		}
 	}
-	free, classes := classesOf(need.Floor), make([]uint16, len(p.axes))
+	free, classes, labels := classesOf(need.Floor), make([]uint16, len(p.axes)), labelTermsOf(need)
 	return func(r *row) (float64, bool, bool) {
-		if !r.Admits(need) || match.GetListening() && !r.Listening {
+		if !r.Admits(need) || !r.mayCarry(labels) || match.GetListening() && !r.Listening {
 			return 0, false, false
 		}
 		for i := range classes {

@@ -47,10 +47,9 @@ func (p *Peer) serve(from ID, req *wire.Request, reply *wire.Reply) (err error) 
 	}
 	switch body := req.Body.(type) {
 	case *wire.Request_Exchange:
-		if sender == nil {
-			return malformed("an exchange with no sender")
-		}
-		return p.serveExchange(sender, body.Exchange, reply)
+		return p.serveExchange(sender, body.Exchange, false, reply)
+	case *wire.Request_ExchangeV2:
+		return p.serveExchange(sender, body.ExchangeV2, true, reply)
 	case *wire.Request_Ask:
 		reply.Answer, err = p.serveAsk(from, sender, body.Ask)
 	case *wire.Request_Table:

@@ -2,7 +2,6 @@ package overlay
 
 import (
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/orthant/orthant/overlay/internal/wire"
@@ -18,6 +17,9 @@ const (
 var (
 	errMoved = errors.New("the peer is no longer at that position")
 	errBusy  = errors.New("the peer is taking too many calls")
+	// These two are met by calling again.
+	errVersion1   = errors.New("the peer speaks only version 1")
+	errNoBaseline = errors.New("the peer does not have the baseline")
 )
 
 // call is what sets one exchange apart from a routine one.
@@ -27,18 +29,42 @@ type call struct {
 	leaving bool
 	// wanted are the depths that the callee has asked for in full.
 	wanted []uint32
+	// plain asks for version 1, and refusals counts the baselines that the callee did not have.
+	plain    bool
+	refusals int
 }
 
 // exchange swaps rows with a member. With errBusy, the result holds only leads.
 func (p *Peer) exchange(to *member, c call, done func(*exchange, error)) {
 	p.expire()
-	version, side := p.version, p.side(p.split(to))
-	req := &wire.Request{Sender: p.packSelf(to.Contact), Body: &wire.Request_Exchange{Exchange: p.offer(to, c)}}
+	version, request, base := p.version, p.offer(to, c), noBaseline
+	known := p.row(request.side.depth).acquaintance(to.ID)
+	req := &wire.Request{Sender: p.packSelf(to.Contact)}
+	if request.terse {
+		if c.refusals < len(baselines{}) {
+			base = known.newest()
+		}
+		request.Baseline = base.checksum
+		req.Body = &wire.Request_ExchangeV2{ExchangeV2: p.encodeChanges(request, reference{base.shared, base.ours}, to.Contact)}
+	} else {
+		req.Body = &wire.Request_Exchange{Exchange: p.encodeStamps(request, to.Contact)}
+	}
 	sentAt := p.now()
 	p.send(to.Contact, req, callTimeout, func(from *member, reply *wire.Reply, err error) {
 		var x *exchange
 		if err == nil {
-			x, err = p.readExchange(to, from, reply)
+			x, err = p.readExchange(to, from, reply, request, base)
+		}
+		switch {
+		case errors.Is(err, errVersion1):
+			c.plain = true
+			p.exchange(to, c, done)
+			return
+		case errors.Is(err, errNoBaseline):
+			known.baselines.drop(base)
+			c.refusals++
+			p.exchange(to, c, done)
+			return
 		}
 		if err != nil || !p.active() {
 			if err != nil && !errors.Is(err, errBusy) {
@@ -59,66 +85,16 @@ func (p *Peer) exchange(to *member, c call, done func(*exchange, error)) {
 			done(x, nil)
 			return
 		}
-		p.called(x, version, side)
+		p.called(request, x, version)
 		if len(x.Wanted) > 0 && c.wanted == nil {
-			p.exchange(from, call{wanted: x.Wanted}, done)
+			p.exchange(from, call{wanted: x.Wanted, plain: c.plain}, done)
 			return
 		}
 		done(x, nil)
 	})
 }
 
-// offer builds a request: a stamp for every row that the callee can use, and in
-// full only the rows that have changed since the two last spoke.
-func (p *Peer) offer(to *member, c call) *wire.Exchange {
-	depth, now := p.split(to), p.now()
-	view := p.row(depth)
-	known := view.partner(to.ID)
-	shared := p.rows[:p.find(depth)]
-	w := p.newExchange(len(shared))
-	w.Tentative, w.Leaving = w.Tentative || c.walking, c.leaving
-	for _, r := range shared {
-		if r.doubted {
-			continue
-		}
-		w.Stamps = appendStamp(w.Stamps, r.depth, now-r.born+transit(p.roundTrip), r.digest, r.free)
-		if known != nil && r.changed > known.told || slices.Contains(c.wanted, uint32(r.depth)) {
-			w.Rows = p.appendRow(w.Rows, r.depth, r.account, r.contacts, to.Contact)
-		}
-	}
-	if view != nil && !view.doubted {
-		w.View = view.digest
-	}
-	if known != nil && known.theirSide != view.digest {
-		w.Leads = p.packMembers(view.contacts, to.Contact)
-	}
-	if c.leaving { // the call goes into the deepest row, so nobody else is on this side
-		w.Stamps = appendStamp(w.Stamps, depth, 0, nobody.digest, freeClasses{})
-		w.Rows = p.appendRow(w.Rows, depth, nobody, nil, to.Contact)
-		return w
-	}
-	p.addSide(w, to, known == nil || known.ourSide != p.side(depth).digest || slices.Contains(c.wanted, uint32(depth)))
-	return w
-}
-
-func (p *Peer) newExchange(rows int) *wire.Exchange {
-	return &wire.Exchange{
-		Stamps:    make([]byte, 0, (rows+1)*stampSize),
-		Tentative: !p.joined || len(p.rows) == 0,
-		Session:   p.identity.session, UptimeSeconds: uint64(p.now() / time.Second),
-	}
-}
-
-func (p *Peer) addSide(w *wire.Exchange, to *member, inFull bool) {
-	depth := p.split(to)
-	side := p.side(depth)
-	w.Stamps = appendStamp(w.Stamps, depth, 0, side.digest, p.sideFree(depth))
-	if inFull {
-		w.Rows = p.appendRow(w.Rows, depth, side, p.sideContacts(depth, p.cfg.Rand), to.Contact)
-	}
-}
-
-func (p *Peer) readExchange(to, from *member, reply *wire.Reply) (*exchange, error) {
+func (p *Peer) readExchange(to, from *member, reply *wire.Reply, request *exchange, base *baseline) (x *exchange, err error) {
 	switch {
 	case from.point != to.point || reply.Refusal == wire.Refusal_REFUSAL_MOVED:
 		if from.point != to.point && p.active() {
@@ -135,10 +111,17 @@ func (p *Peer) readExchange(to, from *member, reply *wire.Reply) (*exchange, err
 			return nil, err
 		}
 		return &exchange{from: from, leads: leads}, errBusy
+	case reply.Refusal == wire.Refusal_REFUSAL_NO_BASELINE && base != noBaseline:
+		return nil, errNoBaseline
 	case reply.Refusal != wire.Refusal_REFUSAL_UNSPECIFIED || reply.Exchange.GetLeaving():
 		return nil, malformed("refusal %v", reply.Refusal)
+	case !request.terse:
+		x, err = p.decodeStamps(from, reply.Exchange)
+	case reply.Exchange == nil:
+		return nil, errVersion1
+	default:
+		x, err = p.decodeChanges(from, reply.Exchange, reference{request.toldRows(), base.theirs})
 	}
-	x, err := p.decodeExchange(from, reply.Exchange)
 	if err == nil && p.isDuplicate(from, x.Exchange) {
 		return nil, ErrDuplicate
 	}
@@ -148,11 +131,21 @@ func (p *Peer) readExchange(to, from *member, reply *wire.Reply) (*exchange, err
 	return x, err
 }
 
-func (p *Peer) serveExchange(from *member, w *wire.Exchange, reply *wire.Reply) error {
-	depth := p.split(from)
-	switch claimed := splitOf(w); {
+func (p *Peer) serveExchange(from *member, w *wire.Exchange, terse bool, reply *wire.Reply) (err error) {
+	if from == nil {
+		return malformed("an exchange with no sender")
+	}
+	depth, claimed := p.split(from), splitOf(w)
+	if terse {
+		claimed = splitOfChanges(w)
+	}
+	base := p.row(depth).acquaintance(from.ID).baseline(w.GetBaseline())
+	switch {
 	case claimed >= 0 && claimed != depth:
 		reply.Refusal = wire.Refusal_REFUSAL_MOVED
+		return nil
+	case base == nil:
+		reply.Refusal = wire.Refusal_REFUSAL_NO_BASELINE
 		return nil
 	case p.row(depth).partner(from.ID) == nil && !w.GetLeaving() && !p.admit():
 		reply.Refusal = wire.Refusal_REFUSAL_BUSY
@@ -160,7 +153,12 @@ func (p *Peer) serveExchange(from *member, w *wire.Exchange, reply *wire.Reply) 
 		return nil
 	}
 	p.expire()
-	x, err := p.decodeExchange(from, w)
+	var request *exchange
+	if terse {
+		request, err = p.decodeChanges(from, w, reference{base.shared, base.theirs})
+	} else {
+		request, err = p.decodeStamps(from, w)
+	}
 	if err != nil {
 		return err
 	}
@@ -168,12 +166,17 @@ func (p *Peer) serveExchange(from *member, w *wire.Exchange, reply *wire.Reply) 
 		reply.Refusal = wire.Refusal_REFUSAL_DUPLICATE
 		return nil
 	}
-	reply.Exchange = p.respond(x)
-	reply.Exchange.Contested = p.contested(from.ID)
-	reply.Exchange.Wanted = p.merge(x, 0)
+	x := p.respond(request)
+	x.Contested = p.contested(from.ID)
+	x.Wanted = p.merge(request, 0)
+	if terse {
+		reply.Exchange = p.encodeChanges(x, reference{request.toldRows(), base.ours}, from.Contact)
+	} else {
+		reply.Exchange = p.encodeStamps(x, from.Contact)
+	}
 	if !w.Tentative && !w.Leaving {
-		p.calledBy(x)
-		p.hear(x.leads...)
+		p.calledBy(request, x)
+		p.hear(request.leads...)
 	}
 	return nil
 }
@@ -187,106 +190,4 @@ func (p *Peer) admit() bool {
 	}
 	p.admitted = max(p.admitted, now) + strangerInterval
 	return true
-}
-
-// respond builds a reply, before the request is merged: the rows that the caller lacks or holds older.
-func (p *Peer) respond(x *exchange) *wire.Exchange {
-	depth, now, to := x.side.depth, p.now(), x.from.Contact
-	shared, theirs := p.rows[:p.find(depth)], x.shared
-	w := p.newExchange(len(shared))
-	for _, r := range shared {
-		for len(theirs) > 0 && theirs[0].depth < r.depth {
-			theirs = theirs[1:]
-		}
-		held := len(theirs) > 0 && theirs[0].depth == r.depth
-		if held && theirs[0].age <= now-r.born {
-			continue
-		}
-		w.Stamps = appendStamp(w.Stamps, r.depth, now-r.born, r.digest, r.free)
-		if !held || theirs[0].digest != r.digest {
-			w.Rows = p.appendRow(w.Rows, r.depth, r.account, r.contacts, to)
-		}
-	}
-	view := p.row(depth)
-	if view != nil && view.digest != x.side.digest {
-		w.Leads = p.packMembers(view.named(), to)
-	}
-	if x.Tentative && !p.calm() {
-		w.UnrestMilliseconds = uint32(min(p.unrest(), steadyUnrest*p.cfg.Period).Milliseconds())
-	}
-	w.Crowded = !x.Tentative && view.crowdedFor(x.from.ID)
-	p.addSide(w, x.from, w.Crowded || x.View != p.side(depth).digest)
-	return w
-}
-
-// merge takes what is newer, and returns the depths that were newer but did not come in full.
-func (p *Peer) merge(x *exchange, transit time.Duration) (wanted []uint32) {
-	now := p.now()
-	for i := range x.shared {
-		s := &x.shared[i]
-		born := now - s.age - transit
-		r := p.row(s.depth)
-		switch {
-		case born < now-rowLifetime*p.cfg.Period:
-		case r != nil && r.born >= born:
-			if r.doubted && s.body != nil && s.digest == r.digest {
-				p.put(s.depth, s.body, s.contacts)
-			}
-		case !p.take(s, born):
-			wanted = append(wanted, uint32(s.depth))
-		}
-	}
-	// A peer that is still finding its place would shrink a whole cell to what it has seen of it.
-	if r := p.row(x.side.depth); !x.Tentative || r == nil || r.Count <= 1 && !x.Leaving && p.vacated(r, x.from) || r.digest == x.side.digest {
-		if !p.take(&x.side, now) {
-			wanted = append(wanted, uint32(x.side.depth))
-		}
-	}
-	if x.Leaving {
-		p.lost(x.from)
-	} else {
-		p.met(x.from)
-	}
-	return wanted
-}
-
-// vacated reports whether a row of at most one peer describes nobody but m.
-func (p *Peer) vacated(r *row, m *member) bool { return r.Count == 0 || r.contacts[0].ID == m.ID }
-
-// take makes a stamp the row at its depth, if it is for what is held or came in full.
-func (p *Peer) take(s *stamp, born time.Duration) bool {
-	r := p.row(s.depth)
-	switch {
-	case s.body != nil:
-		if r = p.put(s.depth, s.body, s.contacts); r == nil {
-			return true // the table is full
-		}
-	case r == nil || r.digest != s.digest:
-		return false
-	}
-	r.born, r.free = born, s.free
-	return true
-}
-
-// met notes that m has itself spoken, which alone makes it fit to be a link or in the book.
-func (p *Peer) met(m *member) {
-	if r := p.row(p.split(m)); r != nil && r.Count > 0 {
-		r.spoke, r.failures = m, 0
-	}
-	p.link(m)
-	p.remember(m)
-}
-
-func (p *Peer) remember(m *member) {
-	if p.book.offer(m) {
-		p.emit(EventBookChanged, m.Contact, nil)
-	}
-}
-
-// lost notes a failed call. The row stays: it ages out unless another peer vouches for it.
-func (p *Peer) lost(m *member) {
-	p.unlink(m)
-	if r := p.row(p.split(m)); r != nil {
-		r.dropPartner(m.ID)
-	}
 }

@@ -68,8 +68,8 @@ func (p *Peer) isDuplicate(from *member, w *wire.Exchange) bool {
 	if younger.before(elder) {
 		elder, younger = younger, elder
 	}
-	// After a restart the earlier run is never heard of again.
-	if elder.session == younger.session || elder.spokeAt <= younger.startedAt+overlapMargin {
+	// After a restart the earlier run is never heard of again. If the starts were close, it may be either.
+	if elder.session == younger.session || elder.spokeAt <= younger.startedAt+overlapMargin || younger.spokeAt <= elder.startedAt+overlapMargin {
 		return false
 	}
 	// The elder need not be a partner, so the rows may vouch for it, though not for ever.

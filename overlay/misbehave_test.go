@@ -19,7 +19,7 @@ import (
 
 // forged builds the request with which a peer would greet another, claiming the given side.
 func forged(from, to *host, side space.Summary, contacts []*member, change func(*wire.Request, *wire.Exchange)) []byte {
-	depth, a := from.split(to.self), newAccount(side)
+	depth, a := from.split(to.self), newAccount(side, nil)
 	x := &wire.Exchange{Stamps: appendStamp(nil, depth, 0, a.digest, freeClasses{}), Rows: from.appendRow(nil, depth, a, contacts, to.contact)}
 	req := &wire.Request{Axes: from.axesText, Sender: from.packSelf(to.contact), Body: &wire.Request_Exchange{Exchange: x}}
 	if change != nil {
@@ -243,7 +243,7 @@ func TestLiesFadeOnceTheLiarHasGone(t *testing.T) {
 	for _, ghost := range invent(n, liar.self, 0) {
 		vast := space.Summarize(string(ghost.ID), nil, ghost.point, plainMachine("ghost", 1e6, 1e6))
 		vast.Count = maxCount
-		liar.put(liar.split(ghost), newAccount(vast), []*member{ghost}).born = liar.now() + time.Hour
+		liar.put(liar.split(ghost), newAccount(vast, nil), naming{contacts: []*member{ghost}}).born = liar.now() + time.Hour
 	}
 	n.run(2 * lifetime)
 	for _, h := range n.order[:12] {
@@ -327,7 +327,7 @@ func TestOneLiarCannotMakeAPeerStandAside(t *testing.T) {
 func TestRowLimit(t *testing.T) {
 	_, peer, other := castApart(t)
 	for depth := range maxRows + 1 {
-		if r := peer.put(depth, other.own, []*member{other.self}); (r != nil) != (depth < maxRows) {
+		if r := peer.put(depth, other.own, naming{contacts: []*member{other.self}}); (r != nil) != (depth < maxRows) {
 			t.Fatalf("row %d: %v", depth, r)
 		}
 	}

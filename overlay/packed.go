@@ -19,6 +19,16 @@ const (
 	flagListening
 )
 
+func flagsOf(s *space.Summary) (flags byte) {
+	if s.Overflow {
+		flags |= flagOverflow
+	}
+	if s.Listening {
+		flags |= flagListening
+	}
+	return flags
+}
+
 // reader takes little-endian fields off a packed value. Past the end it gives zeros, and sets short.
 type reader struct {
 	rest  []byte
@@ -39,6 +49,16 @@ func (r *reader) uint(size int) uint64 {
 	var word [8]byte
 	copy(word[:], r.take(size))
 	return le.Uint64(word[:])
+}
+
+func (r *reader) varint() uint64 {
+	value, size := binary.Uvarint(r.rest)
+	if size <= 0 {
+		r.rest, r.short = nil, true
+		return 0
+	}
+	r.rest = r.rest[size:]
+	return value
 }
 
 // counted reads a field that follows its length.
@@ -107,6 +127,9 @@ func (p *Peer) appendMembers(b []byte, members []*member, to Contact) []byte {
 }
 
 func (p *Peer) packMembers(members []*member, to Contact) []byte {
+	if len(members) == 0 {
+		return nil
+	}
 	return p.appendMembers(make([]byte, 0, typicalMember*len(members)), members, to)
 }
 
@@ -170,14 +193,21 @@ func unpackContacts(packed []byte, most int, box *space.Box, of *space.Point, de
 	if err != nil {
 		return nil, err
 	}
-	inside := len(contacts) > 0 && box.InSibling(of, depth)
+	if !box.InSibling(of, depth) {
+		return nil, malformed("the row at depth %d lies outside its cell", depth)
+	}
+	return contacts, checkContacts(contacts, of, depth)
+}
+
+func checkContacts(contacts []*member, of *space.Point, depth int) error {
+	inside := len(contacts) > 0
 	for _, m := range contacts {
 		inside = inside && of.Split(&m.point) == depth
 	}
 	if !inside {
-		return nil, malformed("the row at depth %d has no contact, or lies outside its cell", depth)
+		return malformed("the row at depth %d has no contact, or one outside its cell", depth)
 	}
-	return contacts, nil
+	return nil
 }
 
 func (p *Peer) appendRow(b []byte, depth int, a *account, contacts []*member, to Contact) []byte {
@@ -188,14 +218,8 @@ func (p *Peer) appendRow(b []byte, depth int, a *account, contacts []*member, to
 	if a.Count == 0 {
 		return b
 	}
-	start, flags := len(b), byte(0)
-	if a.Overflow {
-		flags |= flagOverflow
-	}
-	if a.Listening {
-		flags |= flagListening
-	}
-	b = le.AppendUint64(le.AppendUint32(append(b, flags), uint32(a.Count)), a.Members)
+	start := len(b)
+	b = le.AppendUint64(le.AppendUint32(append(b, flagsOf(&a.Summary)), uint32(a.Count)), a.Members)
 	b = appendBox(b, &a.Box)
 	for i := range a.Labels {
 		b = le.AppendUint64(le.AppendUint64(b, a.Labels[i]), a.Names[i])
@@ -235,7 +259,7 @@ func (p *Peer) unpackRow(depth int, packed []byte) (*account, []*member, error) 
 		return nil, nil, malformed("%w", err)
 	}
 	contacts, err := unpackContacts(r.rest, rowContacts, &s.Box, &p.self.point, depth)
-	return newAccount(s), contacts, err
+	return newAccount(s, nil), contacts, err
 }
 
 // shared spares a copy of text that is the usual one.

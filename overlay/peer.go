@@ -106,7 +106,7 @@ func (p *Peer) describeSelf(addrs []string) {
 	p.self = &member{p.cfg.Self, space.PointOf(id, p.axes, p.machine.Capacity)}
 	own := space.Summarize(id, addrs, p.self.point, p.machine)
 	own.Listening = p.listening
-	p.own = newAccount(own)
+	p.own = accountOf(own, p.machine.Labels)
 	p.forgetSides(len(p.rows))
 }
 

@@ -49,7 +49,7 @@ func (b *branch) fill(p *Peer) {
 		}
 		r := &row{depth: b.depth, free: other.free, born: p.now(), within: b.account}
 		r.describe(other.account)
-		r.linked = true
+		r.linked, r.namedFor = true, r.digest
 		for len(r.contacts) < min(rowContacts, len(other.peers)) {
 			if m := other.peers[p.cfg.Rand.IntN(len(other.peers))].self; !slices.Contains(r.contacts, m) {
 				r.contacts = append(r.contacts, m)

@@ -8,28 +8,14 @@ import (
 	"time"
 )
 
-const (
-	// maxPartners is how many peers of one cell may call a peer every period.
-	maxPartners = 4
-	// reserves is how many peers check on each peer of a quiet cell, in case its partners died with it.
-	reserves = 8
-)
-
-// partner is a peer with which calls are regular. Keeping to the same ones
-// spares connections, and lets a call carry only what has changed.
-type partner struct {
-	*member
-	// told is the version of the table that the partner has heard.
-	told uint64
-	// ourSide and theirSide are the digests that the two last gave each other.
-	ourSide, theirSide uint32
-	spokeAt            time.Duration
-	calling            bool
-}
+// reserves is how many peers check on each peer of a quiet cell, in case its partners died with it.
+const reserves = 8
 
 // probeState is how a row is kept fresh.
 type probeState struct {
 	partners []*partner
+	// lapsed is the last partner to which a call failed. If it was only a lost message, its baselines still serve.
+	lapsed *partner
 	// spoke is the last peer of the cell that spoke, to which a connection is likely open.
 	spoke *member
 	// shunned last said that it had partners enough.
@@ -40,13 +26,6 @@ type probeState struct {
 	told     uint64
 	probing  bool
 	failures int
-}
-
-// newsState paces the calls that pass on a change without waiting for the period.
-type newsState struct {
-	// The table has kept changing from unrestSince to changedAt.
-	unrestSince, changedAt time.Duration
-	due                    bool
 }
 
 // tick is one period of upkeep.
@@ -66,14 +45,29 @@ func (p *Peer) tick() {
 	}
 	now := p.now()
 	for _, r := range slices.Clone(p.rows) { // rows may expire during a probe
-		r.partners = slices.DeleteFunc(r.partners, func(q *partner) bool { return now-q.spokeAt > 3*p.cfg.Period })
-		if now >= r.calledUntil && p.probes(r, 1) || p.misses(r) {
+		r.dropSilentPartners(now - partnerLifetime*p.cfg.Period)
+		if now >= r.calledUntil && p.probes(r, 1) && !p.rests(r) || p.misses(r) {
 			p.probe(r)
 		}
 	}
 	if p.periods%min(1+p.fleet()/4, sweepInterval) == 0 {
 		p.sweep()
 	}
+}
+
+// rests reports whether a call into a cell can wait for another period, as nothing has changed and
+// no row is growing old. It never does where either side is small: only those calls notice a death.
+func (p *Peer) rests(r *row) bool {
+	if len(r.partners) == 0 || min(r.Count, p.count(r.depth)) <= rowContacts || !p.calm() || !p.modern() {
+		return false
+	}
+	now := p.now()
+	since := now - longestRest(p.cfg.Period)
+	q := slices.MaxFunc(r.partners, func(a, b *partner) int { return cmp.Compare(a.spokeAt, b.spokeAt) })
+	if q.spokeAt < since || q.told < p.version || q.newest().ours.free != p.sideFree(r.depth) {
+		return false
+	}
+	return !slices.ContainsFunc(p.rows[:p.find(r.depth+1)], func(r *row) bool { return r.Count > 0 && (r.born < since || r.lagging()) })
 }
 
 // misses reports whether it falls to this peer to check on a small cell that has gone quiet.
@@ -142,125 +136,4 @@ func (p *Peer) candidates(r *row) []*member {
 		candidates = append(slices.Delete(candidates, i, i+1), shunned)
 	}
 	return candidates
-}
-
-// named lists the peers of a row's cell to name to others: its contacts, and some that have spoken lately.
-func (r *row) named() []*member {
-	named := slices.Clip(r.contacts)
-	for _, q := range r.partners {
-		if !holdsID(named, q.ID) && len(named) <= rowContacts {
-			named = append(named, q.member)
-		}
-	}
-	return named
-}
-
-func (r *row) partner(id ID) *partner {
-	if r != nil {
-		for _, q := range r.partners {
-			if q.ID == id {
-				return q
-			}
-		}
-	}
-	return nil
-}
-
-func (r *row) crowdedFor(id ID) bool {
-	return r != nil && len(r.partners) >= maxPartners && r.partner(id) == nil
-}
-
-func (r *row) dropPartner(id ID) {
-	r.partners = slices.DeleteFunc(r.partners, func(q *partner) bool { return q.ID == id })
-}
-
-// spokeWith records an exchange with a partner, old or new.
-func (p *Peer) spokeWith(r *row, x *exchange, told uint64, ourSide *account) {
-	if r == nil || r.Count == 0 || r.crowdedFor(x.from.ID) {
-		return
-	}
-	q := r.partner(x.from.ID)
-	if q == nil {
-		q = new(partner)
-		r.partners = append(r.partners, q)
-	}
-	q.member, q.spokeAt, q.told = x.from, p.now(), max(q.told, told)
-	q.ourSide, q.theirSide = ourSide.digest, x.side.digest
-}
-
-func (p *Peer) called(x *exchange, told uint64, ourSide *account) {
-	if r := p.row(x.side.depth); r != nil && x.Crowded {
-		r.dropPartner(x.from.ID)
-		r.shunned = x.from.ID
-	} else {
-		p.spokeWith(r, x, told, ourSide)
-	}
-	p.hear(x.leads...)
-}
-
-func (p *Peer) calledBy(x *exchange) {
-	if r := p.row(x.side.depth); r != nil {
-		r.calledUntil = p.now() + p.cfg.Period
-		p.spokeWith(r, x, p.version, p.side(r.depth))
-	}
-}
-
-// stir notes that the table has changed.
-func (p *Peer) stir() {
-	now := p.now()
-	if p.version <= 1 || p.calm() {
-		p.news.unrestSince = now
-	}
-	p.news.changedAt = now
-	p.emit(EventTableChanged, Contact{}, nil)
-	p.planNews()
-	p.planRelink()
-}
-
-// calm reports whether the last run of changes is over.
-func (p *Peer) calm() bool { return p.now()-p.news.changedAt > 3*p.cfg.Period/2 }
-
-// unrest is the length of the last run of changes.
-func (p *Peer) unrest() time.Duration { return p.news.changedAt - p.news.unrestSince }
-
-func (p *Peer) newsDelay() time.Duration {
-	unrest := p.unrest()
-	if unrest < steadyUnrest*p.cfg.Period {
-		// The last news of a mass crash comes when its rows expire, and must not find the fleet slowed to the period.
-		unrest = min(unrest, unrestShare*p.cfg.Period/2)
-	}
-	return min(newsDelay(unrest, p.roundTrip, p.fleet()), p.cfg.Period)
-}
-
-func (p *Peer) planNews() {
-	if p.news.due || !p.joined || !p.active() {
-		return
-	}
-	if delay := p.newsDelay(); delay < p.cfg.Period {
-		p.news.due = true
-		p.after(p.jitter(delay), p.tellNews)
-	}
-}
-
-// tellNews calls every partner that has not heard the latest change.
-func (p *Peer) tellNews() {
-	if p.news.due = false; !p.active() {
-		return
-	}
-	p.expire()
-	for _, r := range slices.Clone(p.rows) {
-		if len(r.partners) == 0 && r.told < p.version && p.probes(r, 1) {
-			p.probe(r)
-		}
-		for _, q := range r.partners {
-			if q.told < p.version && !q.calling {
-				q.calling = true
-				p.exchange(q.member, call{}, func(_ *exchange, err error) {
-					if q.calling = false; err == nil && q.told < p.version {
-						p.planNews()
-					}
-				})
-			}
-		}
-	}
 }

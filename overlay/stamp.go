@@ -18,9 +18,13 @@ type stamp struct {
 	age    time.Duration
 	digest uint32
 	free   freeClasses
-	// body and contacts are set when the row came in full.
+	// On arrival, body and contacts are set only as far as the message gave them.
 	body     *account
 	contacts []*member
+	// lag is how long before the row was vouched for its contacts were named, if that was for an earlier account.
+	lag time.Duration
+	// For sending: inFull means that the receiver is thought to lack the body, and asked that it wants contacts.
+	inFull, asked bool
 }
 
 func appendStamp(to []byte, depth int, age time.Duration, digest uint32, free freeClasses) []byte {
@@ -38,14 +42,32 @@ func readStamp(b []byte) stamp {
 	}
 }
 
-// exchange is the other peer's half of a call, checked.
+// exchange is one half of a call: this peer's, yet to be encoded, or the other's, checked.
 type exchange struct {
 	*wire.Exchange
 	from *member
+	// terse means version 2.
+	terse bool
 	// shared are its rows shallower than the split, and side is what it says of itself.
 	shared []stamp
 	side   stamp
 	leads  []*member
+}
+
+// encodeStamps writes version 1.
+func (p *Peer) encodeStamps(x *exchange, to Contact) *wire.Exchange {
+	x.Stamps = make([]byte, 0, (len(x.shared)+1)*stampSize)
+	add := func(s *stamp) {
+		if x.Stamps = appendStamp(x.Stamps, s.depth, s.age, s.digest, s.free); s.inFull {
+			x.Rows = p.appendRow(x.Rows, s.depth, s.body, s.contacts, to)
+		}
+	}
+	for i := range x.shared {
+		add(&x.shared[i])
+	}
+	add(&x.side)
+	x.Leads = p.packMembers(x.leads, to)
+	return x.Exchange
 }
 
 // splitOf is the depth at which the sender takes the two keys to differ, or -1.
@@ -57,9 +79,9 @@ func splitOf(w *wire.Exchange) int {
 	return readStamp(w.Stamps[n-stampSize:]).depth
 }
 
-// decodeExchange checks the whole of a message before any of it is merged.
-func (p *Peer) decodeExchange(from *member, w *wire.Exchange) (*exchange, error) {
-	if splitOf(w) != p.split(from) || len(w.Wanted) > maxRows+1 {
+// decodeStamps checks the whole of a message of version 1 before any of it is merged.
+func (p *Peer) decodeStamps(from *member, w *wire.Exchange) (*exchange, error) {
+	if splitOf(w) != p.split(from) {
 		return nil, malformed("stamps that do not end at the split, or too many")
 	}
 	stamps, rows := make([]stamp, len(w.Stamps)/stampSize), reader{rest: w.Rows}
@@ -79,16 +101,23 @@ func (p *Peer) decodeExchange(from *member, w *wire.Exchange) (*exchange, error)
 		return nil, malformed("a row with no stamp, or one that is cut short")
 	}
 	x := &exchange{Exchange: w, from: from, shared: stamps[:len(stamps)-1], side: stamps[len(stamps)-1]}
-	if side := x.side.body; side != nil && !w.Leaving && !side.MayHold(string(from.ID), &from.point) {
-		return nil, malformed("a side that leaves out its sender")
+	return x, p.checkExchange(x)
+}
+
+// checkExchange checks what both versions have, and reads the leads.
+func (p *Peer) checkExchange(x *exchange) (err error) {
+	if max(len(x.Wanted), len(x.Unnamed)) > maxRows+1 {
+		return malformed("more depths are asked for than the limit of %d", maxRows+1)
 	}
-	var err error
-	x.leads, err = unpackMembers(w.Leads, len(p.axes), maxNamed)
-	return x, err
+	if side := x.side.body; side != nil && !x.Leaving && !side.MayHold(string(x.from.ID), &x.from.point) {
+		return malformed("a side that leaves out its sender")
+	}
+	x.leads, err = unpackMembers(x.Leads, len(p.axes), maxNamed)
+	return err
 }
 
 func (p *Peer) decodeBody(s *stamp, packed []byte, isSide bool) (err error) {
-	if r := p.row(s.depth); r != nil && !r.doubted && !isSide && (r.digest == s.digest || r.born >= p.now()-s.age) {
+	if r := p.row(s.depth); r != nil && !r.doubted && !r.lagging() && !isSide && (r.digest == s.digest || r.born >= p.now()-s.age) {
 		return nil // it would not be taken
 	}
 	if s.body, s.contacts, err = p.unpackRow(s.depth, packed); err == nil && s.body.digest != s.digest {

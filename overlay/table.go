@@ -2,7 +2,6 @@ package overlay
 
 import (
 	"math"
-	"math/rand/v2"
 	"slices"
 	"time"
 )
@@ -33,17 +32,17 @@ type row struct {
 	Count  int
 	digest uint32
 	*account
-	free     freeClasses
-	contacts []*member
+	free freeClasses
+	naming
 	// born is when a peer of the cell last vouched for the account.
 	born time.Duration
 	// changed and changedAt are the table's version and the time when the account was last replaced.
 	changed   uint64
 	changedAt time.Duration
-	// doubted asks for the row in full at the next chance, though its digest may be right.
-	doubted bool
 	// linked means that the cell, as now described, holds no better link.
 	linked bool
+	// dated means that some peer of the cell speaks only version 1.
+	dated bool
 	// within caches the account of the peer itself, this row and all deeper ones.
 	within *account
 
@@ -52,7 +51,7 @@ type row struct {
 
 func (r *row) describe(a *account) {
 	r.account, r.Count, r.digest = a, a.Count, a.digest
-	r.linked, r.failures = false, 0
+	r.linked, r.failures, r.dated = false, 0, !a.modern()
 }
 
 // find returns the index of the first row at least this deep.
@@ -107,6 +106,11 @@ func (t *table) count(depth int) int {
 	return n
 }
 
+// modern reports whether every peer of the fleet is known to speak version 2.
+func (t *table) modern() bool {
+	return t.own.modern() && !slices.ContainsFunc(t.rows, func(r *row) bool { return r.dated })
+}
+
 func (t *table) fleet() int { return t.count(-1) }
 
 func (t *table) sideFree(depth int) freeClasses {
@@ -115,36 +119,6 @@ func (t *table) sideFree(depth int) freeClasses {
 		free = free.merge(r.free)
 	}
 	return free
-}
-
-// sideContacts returns the peer itself and others of its side, drawn by count.
-func (t *table) sideContacts(depth int, rng *rand.Rand) []*member {
-	contacts := append(make([]*member, 0, rowContacts), t.self)
-	deeper, others := t.rows[t.find(depth+1):], t.count(depth)-1
-	add := func(m *member) {
-		if len(contacts) < rowContacts && !holdsID(contacts, m.ID) {
-			contacts = append(contacts, m)
-		}
-	}
-	for try := 0; try < 2*rowContacts && len(contacts) <= min(others, rowContacts-1); try++ {
-		x, i := rng.IntN(others), 0
-		for ; x >= deeper[i].Count; i++ {
-			x -= deeper[i].Count
-		}
-		r := deeper[i]
-		if j := rng.IntN(len(r.contacts) + len(r.partners)); j < len(r.contacts) {
-			add(r.contacts[j])
-		} else if q := r.partners[j-len(r.contacts)]; q.spokeAt >= r.changedAt { // or the change may be its death
-			add(q.member)
-		}
-	}
-	// A side of up to three must name them all, as nothing else may lead to them.
-	for _, r := range deeper {
-		for _, m := range r.contacts {
-			add(m)
-		}
-	}
-	return contacts
 }
 
 // mayKnow reports whether m could be one of the peers that the rows describe.
@@ -187,7 +161,7 @@ func (t *table) liveLinks() []*member {
 }
 
 // put replaces or adds the row at depth.
-func (p *Peer) put(depth int, a *account, contacts []*member) *row {
+func (p *Peer) put(depth int, a *account, named naming) *row {
 	i, r := p.find(depth), p.row(depth)
 	if r == nil {
 		if len(p.rows) == maxRows {
@@ -197,8 +171,9 @@ func (p *Peer) put(depth int, a *account, contacts []*member) *row {
 		p.rows = slices.Insert(p.rows, i, r)
 	}
 	p.adopting = false
-	r.contacts, r.doubted = contacts, false
-	if r.account == nil || r.digest != a.digest {
+	r.naming = named
+	// The same summary without its values is no news.
+	if r.account == nil || r.digest != a.digest || a.values != nil && r.mark != a.mark {
 		r.describe(a)
 		p.forgetSides(i + 1)
 		p.rowChanged(r)
@@ -225,7 +200,7 @@ func (p *Peer) rowChanged(r *row) {
 	p.version++
 	r.changed, r.changedAt = p.version, p.now()
 	if r.Count == 0 {
-		r.partners, r.spoke = nil, nil
+		r.partners, r.spoke, r.lapsed = nil, nil, nil
 	}
 	for _, link := range p.links {
 		if link != nil && p.split(link) == r.depth && !r.MayHold(string(link.ID), &link.point) {

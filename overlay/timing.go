@@ -11,6 +11,8 @@ const (
 	// rowLifetime and sweepInterval are in periods.
 	rowLifetime   = 6
 	sweepInterval = 8
+	// partnerLifetime, in periods, outlasts a rest and a failed call.
+	partnerLifetime = 5
 	// steadyUnrest is the number of periods of change after which news is no longer hurried.
 	steadyUnrest = 16
 	// unrestShare is how many times longer a run of changes is than the wait before its news.
@@ -23,6 +25,9 @@ const (
 	// firstRoundTrip is assumed until one has been measured.
 	firstRoundTrip = 20 * time.Millisecond
 )
+
+// longestRest is how long a large cell may go uncalled, and a row unvouched for, before calls are made every period.
+func longestRest(period time.Duration) time.Duration { return 5 * period / 2 }
 
 // hedgeDelay is how long a lookup waits for a peer before it also asks another.
 func hedgeDelay(roundTrip time.Duration) time.Duration {

@@ -10,6 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/orthant/orthant/overlay/internal/wire"
 	"github.com/orthant/orthant/space"
 )
 
@@ -107,7 +108,9 @@ func TestBootstrapPeerShedsAMassJoin(t *testing.T) {
 		n := newNetwork(t, 1)
 		first := n.start(n.mixedMachine())
 		shed := false
-		n.tap = func(_, to *host, _, reply []byte) { shed = shed || to == first && refusalOf(t, reply) != 0 }
+		n.tap = func(_, to *host, _, reply []byte) {
+			shed = shed || to == first && refusalOf(t, reply) == wire.Refusal_REFUSAL_BUSY
+		}
 		for range joiners {
 			n.start(n.mixedMachine())
 		}

@@ -16,6 +16,9 @@ const (
 	// meetingTries is how often an introduction is tried, since the local network names a peer only once.
 	meetingTries = 8
 	firstRetry   = 200 * time.Millisecond
+	// A calm fleet makes sharedSweeps walks from its books each period, and each peer one in longestCalmSweep periods at least.
+	sharedSweeps     = 4
+	longestCalmSweep = 128
 )
 
 // A walk goes from any peer toward the walker's own key: each peer called names
@@ -158,12 +161,15 @@ func (p *Peer) sweep() {
 	if p.walk.sweeping {
 		return
 	}
-	p.walk.sweeping = true
 	// The bootstrap peer gets about one call for each sweep, whatever the size of the fleet.
 	if p.cfg.Rand.IntN(p.fleet()) == 0 {
 		p.walkFrom(p.bootstrapPeers(), false, func(walkEnd) {})
 	}
-	p.walkFrom(p.book.turn(), false, func(walkEnd) { p.walk.sweeping = false })
+	// This walk needs a new connection, so a large, calm fleet shares a few each period. One that crosses a split ends the calm.
+	if !p.calm() || p.cfg.Rand.IntN(min(p.fleet(), sharedSweeps*longestCalmSweep)) < sharedSweeps*sweepInterval {
+		p.walk.sweeping = true
+		p.walkFrom(p.book.turn(), false, func(walkEnd) { p.walk.sweeping = false })
+	}
 }
 
 // hear keeps the peers that the rows show no sign of.

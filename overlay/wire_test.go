@@ -79,7 +79,7 @@ func TestRecordMessages(t *testing.T) {
 	ask := func(a *wire.Ask) *wire.Request { return &wire.Request{Body: &wire.Request_Ask{Ask: a}} }
 	requests := map[string]*wire.Request{
 		"hello":    {},
-		"exchange": {Body: &wire.Request_Exchange{Exchange: caller.offer(callee.self, call{walking: true})}},
+		"exchange": {Body: &wire.Request_Exchange{Exchange: caller.encodeStamps(caller.offer(callee.self, call{walking: true, plain: true}), callee.contact)}},
 		"match":    ask(&wire.Ask{Goal: &wire.Ask_Match{Match: &wire.Match{Requirement: "cpu>=4 mem>=8GiB"}}}),
 		"nearest":  ask(&wire.Ask{Goal: &wire.Ask_Nearest{Nearest: "cpu>=100"}}),
 		"reach":    ask(&wire.Ask{Goal: &wire.Ask_Reach{Reach: &wire.Reach{Distances: caller.reach()}}}),
@@ -125,7 +125,7 @@ func TestRecordedRepliesAreUnderstood(t *testing.T) {
 	caller.hello(replay(n, recorded(t, "hello.reply")).Contact, func(m *member, err error) {
 		got["hello"] = fmt.Sprint(m.point.Class(0), m.point.Coordinate(1), err)
 	})
-	caller.exchange(replay(n, recorded(t, "exchange.reply")), call{walking: true}, func(_ *exchange, err error) {
+	caller.exchange(replay(n, recorded(t, "exchange.reply")), call{walking: true, plain: true}, func(_ *exchange, err error) {
 		got["exchange"] = fmt.Sprint(caller.fleet(), " ", caller.Peer.side(-1).Attributes, err)
 	})
 	caller.FetchTable(replay(n, recorded(t, "table.reply")).Contact, func(table Table, err error) {

@@ -144,7 +144,7 @@ type Idle struct {
 	CallsPerPeriod Spread `json:"calls_per_period"`
 	// Partners is the number of peers that it talks to every period.
 	Partners Spread `json:"partners"`
-	// OldestRow is the age of its oldest row at the end. A row of 30 seconds is dropped.
+	// OldestRow is the greatest age of any of its rows, looked at once a period. A row of 30 seconds is dropped.
 	OldestRow Spread `json:"oldest_row_seconds"`
 }
 

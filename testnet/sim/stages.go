@@ -54,7 +54,13 @@ func (w *world) join(r *Report) {
 
 func (w *world) idle(r *Report) {
 	w.resetTraffic()
-	w.run(w.cfg.Idle)
+	oldest := make([]float64, len(w.hosts))
+	for left := w.cfg.Idle; left > 0 && w.err == nil; left -= overlay.DefaultPeriod {
+		w.run(min(left, overlay.DefaultPeriod))
+		for i, h := range w.hosts {
+			oldest[i] = max(oldest[i], oldestRow(h))
+		}
+	}
 	seconds := w.cfg.Idle.Seconds()
 	r.IdleBytesPerSecond = w.meanBytes() / seconds
 	r.Idle = &Idle{
@@ -63,7 +69,7 @@ func (w *world) idle(r *Report) {
 			return float64(h.callsMade+h.callsTaken) / seconds * overlay.DefaultPeriod.Seconds()
 		}),
 		Partners:  spreadOver(w.hosts, func(h *host) float64 { return float64(len(h.peer.Partners())) }),
-		OldestRow: spreadOver(w.hosts, oldestRow),
+		OldestRow: spreadOf(oldest),
 	}
 }
 

@@ -31,6 +31,8 @@ const (
 	Refusal_REFUSAL_BUSY  Refusal = 3
 	// An older peer with the caller's ID is still running.
 	Refusal_REFUSAL_DUPLICATE Refusal = 4
+	// The callee does not have the baseline of an exchange of version 2.
+	Refusal_REFUSAL_NO_BASELINE Refusal = 5
 )
 
 // Enum value maps for Refusal.
@@ -41,6 +43,7 @@ var (
 		2: "REFUSAL_MOVED",
 		3: "REFUSAL_BUSY",
 		4: "REFUSAL_DUPLICATE",
+		5: "REFUSAL_NO_BASELINE",
 	}
 	Refusal_value = map[string]int32{
 		"REFUSAL_UNSPECIFIED": 0,
@@ -48,6 +51,7 @@ var (
 		"REFUSAL_MOVED":       2,
 		"REFUSAL_BUSY":        3,
 		"REFUSAL_DUPLICATE":   4,
+		"REFUSAL_NO_BASELINE": 5,
 	}
 )
 
@@ -139,6 +143,7 @@ type Request struct {
 	//	*Request_Exchange
 	//	*Request_Ask
 	//	*Request_Table
+	//	*Request_ExchangeV2
 	Body          isRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -222,6 +227,15 @@ func (x *Request) GetTable() bool {
 	return false
 }
 
+func (x *Request) GetExchangeV2() *Exchange {
+	if x != nil {
+		if x, ok := x.Body.(*Request_ExchangeV2); ok {
+			return x.ExchangeV2
+		}
+	}
+	return nil
+}
+
 type isRequest_Body interface {
 	isRequest_Body()
 }
@@ -238,11 +252,18 @@ type Request_Table struct {
 	Table bool `protobuf:"varint,5,opt,name=table,proto3,oneof"`
 }
 
+type Request_ExchangeV2 struct {
+	// A peer with only version 1 takes this for a hello, and is then called again with an exchange.
+	ExchangeV2 *Exchange `protobuf:"bytes,6,opt,name=exchange_v2,json=exchangeV2,proto3,oneof"`
+}
+
 func (*Request_Exchange) isRequest_Body() {}
 
 func (*Request_Ask) isRequest_Body() {}
 
 func (*Request_Table) isRequest_Body() {}
+
+func (*Request_ExchangeV2) isRequest_Body() {}
 
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -364,7 +385,15 @@ type Exchange struct {
 	// In a reply to a tentative call: for how long the callee's rows have kept changing.
 	UnrestMilliseconds uint32 `protobuf:"varint,11,opt,name=unrest_milliseconds,json=unrestMilliseconds,proto3" json:"unrest_milliseconds,omitempty"`
 	// In a reply: the callee refuses a later peer with the caller's ID.
-	Contested     bool `protobuf:"varint,12,opt,name=contested,proto3" json:"contested,omitempty"`
+	Contested bool `protobuf:"varint,12,opt,name=contested,proto3" json:"contested,omitempty"`
+	// In a request, the checksum of what the two told each other in an earlier call, or 0 for nothing.
+	Baseline uint32 `protobuf:"fixed32,13,opt,name=baseline,proto3" json:"baseline,omitempty"`
+	// The depth d; the depths of shallower rows (rising), each followed by its change; then the change of the
+	// sender's side, whose contacts leave out the sender. A request's changes are to the baseline. In a reply
+	// the side's is too, and the others are to the request.
+	Changes []byte `protobuf:"bytes,14,opt,name=changes,proto3" json:"changes,omitempty"`
+	// The depths of the rows for which the sender wants fresh contacts.
+	Unnamed       []uint32 `protobuf:"varint,15,rep,packed,name=unnamed,proto3" json:"unnamed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -481,6 +510,27 @@ func (x *Exchange) GetContested() bool {
 		return x.Contested
 	}
 	return false
+}
+
+func (x *Exchange) GetBaseline() uint32 {
+	if x != nil {
+		return x.Baseline
+	}
+	return 0
+}
+
+func (x *Exchange) GetChanges() []byte {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *Exchange) GetUnnamed() []uint32 {
+	if x != nil {
+		return x.Unnamed
+	}
+	return nil
 }
 
 // Ask has the callee answer for itself, and divide the cell that it lies in.
@@ -1252,13 +1302,15 @@ var File_overlay_internal_wire_overlay_proto protoreflect.FileDescriptor
 
 const file_overlay_internal_wire_overlay_proto_rawDesc = "" +
 	"\n" +
-	"#overlay/internal/wire/overlay.proto\x12\x12orthant.overlay.v1\"\xbe\x01\n" +
+	"#overlay/internal/wire/overlay.proto\x12\x12orthant.overlay.v1\"\xff\x01\n" +
 	"\aRequest\x12\x12\n" +
 	"\x04axes\x18\x01 \x01(\tR\x04axes\x12\x16\n" +
 	"\x06sender\x18\x02 \x01(\fR\x06sender\x12:\n" +
 	"\bexchange\x18\x03 \x01(\v2\x1c.orthant.overlay.v1.ExchangeH\x00R\bexchange\x12+\n" +
 	"\x03ask\x18\x04 \x01(\v2\x17.orthant.overlay.v1.AskH\x00R\x03ask\x12\x16\n" +
-	"\x05table\x18\x05 \x01(\bH\x00R\x05tableB\x06\n" +
+	"\x05table\x18\x05 \x01(\bH\x00R\x05table\x12?\n" +
+	"\vexchange_v2\x18\x06 \x01(\v2\x1c.orthant.overlay.v1.ExchangeH\x00R\n" +
+	"exchangeV2B\x06\n" +
 	"\x04body\"\xa5\x02\n" +
 	"\x05Reply\x12\x12\n" +
 	"\x04axes\x18\x01 \x01(\tR\x04axes\x12\x16\n" +
@@ -1267,7 +1319,7 @@ const file_overlay_internal_wire_overlay_proto_rawDesc = "" +
 	"\bexchange\x18\x04 \x01(\v2\x1c.orthant.overlay.v1.ExchangeR\bexchange\x122\n" +
 	"\x06answer\x18\x05 \x01(\v2\x1a.orthant.overlay.v1.AnswerR\x06answer\x12/\n" +
 	"\x05table\x18\x06 \x01(\v2\x19.orthant.overlay.v1.TableR\x05table\x12\x1a\n" +
-	"\bguessing\x18\a \x01(\bR\bguessing\"\xda\x02\n" +
+	"\bguessing\x18\a \x01(\bR\bguessing\"\xaa\x03\n" +
 	"\bExchange\x12\x16\n" +
 	"\x06stamps\x18\x01 \x01(\fR\x06stamps\x12\x12\n" +
 	"\x04rows\x18\x02 \x01(\fR\x04rows\x12\x12\n" +
@@ -1281,7 +1333,10 @@ const file_overlay_internal_wire_overlay_proto_rawDesc = "" +
 	"\x0euptime_seconds\x18\n" +
 	" \x01(\x04R\ruptimeSeconds\x12/\n" +
 	"\x13unrest_milliseconds\x18\v \x01(\rR\x12unrestMilliseconds\x12\x1c\n" +
-	"\tcontested\x18\f \x01(\bR\tcontested\"\xd5\x01\n" +
+	"\tcontested\x18\f \x01(\bR\tcontested\x12\x1a\n" +
+	"\bbaseline\x18\r \x01(\aR\bbaseline\x12\x18\n" +
+	"\achanges\x18\x0e \x01(\fR\achanges\x12\x18\n" +
+	"\aunnamed\x18\x0f \x03(\rR\aunnamed\"\xd5\x01\n" +
 	"\x03Ask\x12\x12\n" +
 	"\x04bits\x18\x01 \x01(\rR\x04bits\x12\x1a\n" +
 	"\bdescribe\x18\x02 \x01(\bR\bdescribe\x121\n" +
@@ -1336,13 +1391,14 @@ const file_overlay_internal_wire_overlay_proto_rawDesc = "" +
 	"\x05depth\x18\x01 \x01(\rR\x05depth\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12)\n" +
 	"\x10age_milliseconds\x18\x03 \x01(\rR\x0fageMilliseconds\x12\x1a\n" +
-	"\bcontacts\x18\x04 \x01(\fR\bcontacts*v\n" +
+	"\bcontacts\x18\x04 \x01(\fR\bcontacts*\x8f\x01\n" +
 	"\aRefusal\x12\x17\n" +
 	"\x13REFUSAL_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12REFUSAL_OTHER_AXES\x10\x01\x12\x11\n" +
 	"\rREFUSAL_MOVED\x10\x02\x12\x10\n" +
 	"\fREFUSAL_BUSY\x10\x03\x12\x15\n" +
-	"\x11REFUSAL_DUPLICATE\x10\x04*N\n" +
+	"\x11REFUSAL_DUPLICATE\x10\x04\x12\x17\n" +
+	"\x13REFUSAL_NO_BASELINE\x10\x05*N\n" +
 	"\aOffDuty\x12\x18\n" +
 	"\x14OFF_DUTY_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10OFF_DUTY_DRAINED\x10\x01\x12\x13\n" +
@@ -1382,24 +1438,25 @@ var file_overlay_internal_wire_overlay_proto_goTypes = []any{
 var file_overlay_internal_wire_overlay_proto_depIdxs = []int32{
 	4,  // 0: orthant.overlay.v1.Request.exchange:type_name -> orthant.overlay.v1.Exchange
 	5,  // 1: orthant.overlay.v1.Request.ask:type_name -> orthant.overlay.v1.Ask
-	0,  // 2: orthant.overlay.v1.Reply.refusal:type_name -> orthant.overlay.v1.Refusal
-	4,  // 3: orthant.overlay.v1.Reply.exchange:type_name -> orthant.overlay.v1.Exchange
-	8,  // 4: orthant.overlay.v1.Reply.answer:type_name -> orthant.overlay.v1.Answer
-	13, // 5: orthant.overlay.v1.Reply.table:type_name -> orthant.overlay.v1.Table
-	6,  // 6: orthant.overlay.v1.Ask.match:type_name -> orthant.overlay.v1.Match
-	7,  // 7: orthant.overlay.v1.Ask.reach:type_name -> orthant.overlay.v1.Reach
-	10, // 8: orthant.overlay.v1.Answer.machine:type_name -> orthant.overlay.v1.Machine
-	9,  // 9: orthant.overlay.v1.Answer.cells:type_name -> orthant.overlay.v1.Cell
-	1,  // 10: orthant.overlay.v1.Answer.off_duty:type_name -> orthant.overlay.v1.OffDuty
-	11, // 11: orthant.overlay.v1.Machine.capacity:type_name -> orthant.overlay.v1.Amount
-	11, // 12: orthant.overlay.v1.Machine.free:type_name -> orthant.overlay.v1.Amount
-	12, // 13: orthant.overlay.v1.Machine.labels:type_name -> orthant.overlay.v1.Label
-	14, // 14: orthant.overlay.v1.Table.rows:type_name -> orthant.overlay.v1.TableRow
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	4,  // 2: orthant.overlay.v1.Request.exchange_v2:type_name -> orthant.overlay.v1.Exchange
+	0,  // 3: orthant.overlay.v1.Reply.refusal:type_name -> orthant.overlay.v1.Refusal
+	4,  // 4: orthant.overlay.v1.Reply.exchange:type_name -> orthant.overlay.v1.Exchange
+	8,  // 5: orthant.overlay.v1.Reply.answer:type_name -> orthant.overlay.v1.Answer
+	13, // 6: orthant.overlay.v1.Reply.table:type_name -> orthant.overlay.v1.Table
+	6,  // 7: orthant.overlay.v1.Ask.match:type_name -> orthant.overlay.v1.Match
+	7,  // 8: orthant.overlay.v1.Ask.reach:type_name -> orthant.overlay.v1.Reach
+	10, // 9: orthant.overlay.v1.Answer.machine:type_name -> orthant.overlay.v1.Machine
+	9,  // 10: orthant.overlay.v1.Answer.cells:type_name -> orthant.overlay.v1.Cell
+	1,  // 11: orthant.overlay.v1.Answer.off_duty:type_name -> orthant.overlay.v1.OffDuty
+	11, // 12: orthant.overlay.v1.Machine.capacity:type_name -> orthant.overlay.v1.Amount
+	11, // 13: orthant.overlay.v1.Machine.free:type_name -> orthant.overlay.v1.Amount
+	12, // 14: orthant.overlay.v1.Machine.labels:type_name -> orthant.overlay.v1.Label
+	14, // 15: orthant.overlay.v1.Table.rows:type_name -> orthant.overlay.v1.TableRow
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_overlay_internal_wire_overlay_proto_init() }
@@ -1411,6 +1468,7 @@ func file_overlay_internal_wire_overlay_proto_init() {
 		(*Request_Exchange)(nil),
 		(*Request_Ask)(nil),
 		(*Request_Table)(nil),
+		(*Request_ExchangeV2)(nil),
 	}
 	file_overlay_internal_wire_overlay_proto_msgTypes[3].OneofWrappers = []any{
 		(*Ask_Match)(nil),
