@@ -19,6 +19,14 @@ type account struct {
 var nobody = newAccount(space.Summary{}, nil)
 
 func newAccount(s space.Summary, values *valueSet) *account {
+	a := &account{Summary: s, values: values}
+	a.seal()
+	return a
+}
+
+// seal works out the digest and the mark.
+func (a *account) seal() {
+	s := &a.Summary
 	h := hash(0).word(uint64(s.Count)).word(s.Members).text(s.Attributes).text(s.LabelKeys)
 	for i := range s.Box.Least.Dimensions() {
 		h = h.word(s.Box.Least.Coordinate(i)).word(s.Box.Greatest.Coordinate(i))
@@ -36,11 +44,10 @@ func newAccount(s space.Summary, values *valueSet) *account {
 		h = h.word(2)
 	}
 	// 0 stands for no row.
-	a := &account{Summary: s, values: values, digest: max(uint32(h), 1)}
-	if a.mark = a.digest; values != nil {
-		a.mark = max(uint32(h.word(uint64(values.digest))), 1)
+	a.digest = max(uint32(h), 1)
+	if a.mark = a.digest; a.values != nil {
+		a.mark = max(uint32(h.word(uint64(a.values.digest))), 1)
 	}
-	return a
 }
 
 // A peer of version 2 makes the low bits of its share of Members 1, so that those of
@@ -57,14 +64,16 @@ func accountOf(s space.Summary, labels space.Labels) *account {
 // modern reports whether every peer of the cell speaks version 2.
 func (a *account) modern() bool { return (a.Members-uint64(a.Count))%(1<<versionBits) == 0 }
 
-func (a *account) merge(b *account) *account {
+func (a *account) merge(b *account, commons *Commons) *account {
 	switch {
 	case b.Count == 0:
 		return a
 	case a.Count == 0:
 		return b
 	}
-	return newAccount(a.Merge(&b.Summary), a.values.union(b.values))
+	sum := account{Summary: a.Merge(&b.Summary), values: a.values.union(b.values)}
+	sum.seal()
+	return commons.keep(&sum)
 }
 
 // freeKeys are the attributes whose greatest free amount a row keeps.

@@ -182,7 +182,7 @@ func (p *Peer) decodeAnswer(from *member, w *wire.Answer, bits int) (a *answer, 
 		return nil, malformed("no answer, or one of %d peers in %d cells", w.GetCount(), len(w.GetCells()))
 	}
 	a = &answer{from: from, joining: w.Joining, count: int(w.Count), digest: w.Digest, willing: w.Willing, keys: w.Keys}
-	if a.links, err = unpackMembers(w.Links, len(p.axes), len(p.links)); err != nil {
+	if a.links, err = p.unpackMembers(w.Links, len(p.links)); err != nil {
 		return nil, err
 	}
 	if w.Machine != nil {
@@ -201,7 +201,7 @@ func (p *Peer) decodeAnswer(from *member, w *wire.Answer, bits int) (a *answer, 
 			return nil, malformed("a cell of %d peers at depth %d", wc.Count, wc.Depth)
 		}
 		c.box = (&reader{rest: wc.Box}).box(len(p.axes))
-		if c.contacts, err = unpackContacts(wc.Contacts, maxNamed, &c.box, &from.point, c.bits-1); err != nil {
+		if c.contacts, err = p.unpackContacts(wc.Contacts, maxNamed, &c.box, &from.point, c.bits-1); err != nil {
 			return nil, err
 		}
 		a.cells, bits = append(a.cells, c), c.bits

@@ -8,6 +8,8 @@ type baseline struct {
 	// shared are in order of depth.
 	shared       []told
 	ours, theirs told
+	// self and partner are the two as they described themselves.
+	self, partner *member
 	// checksum is the same at both ends, and never 0.
 	checksum uint32
 }
@@ -18,6 +20,9 @@ type told struct {
 	depth uint16
 	free  freeClasses
 }
+
+// usualRows is room for most tables.
+const usualRows = 48
 
 var noBaseline = new(baseline)
 
@@ -40,33 +45,28 @@ func at(shared []told, depth int) told {
 	return told{}
 }
 
-// toldRows lists the shared rows of x that are more than a mark.
-func (x *exchange) toldRows() []told {
-	rows := make([]told, 0, len(x.shared))
-	for i := range x.shared {
-		if s := &x.shared[i]; s.body != nil {
-			rows = append(rows, s.told())
-		}
-	}
-	return rows
-}
-
 // baselineAfter is the caller's baseline: its request, less what the callee could not use, with the reply laid over it.
+// There is none unless both sides were understood, since only they tell apart two peers with one ID.
 func baselineAfter(request, reply *exchange) *baseline {
 	wanted := func(depth int) bool { return slices.Contains(reply.Wanted, uint32(depth)) }
-	b := &baseline{shared: request.toldRows(), theirs: reply.side.told()}
-	if !wanted(request.side.depth) {
-		b.ours = request.side.told()
+	if wanted(request.side.depth) || request.side.body == nil || reply.side.body == nil {
+		return nil
 	}
-	b.shared = slices.DeleteFunc(b.shared, func(t told) bool { return wanted(int(t.depth)) })
-	for i := range reply.shared {
-		t := reply.shared[i].told()
-		if j, held := slices.BinarySearchFunc(b.shared, t, func(a, b told) int { return int(a.depth) - int(b.depth) }); held {
-			b.shared[j] = t
-		} else {
-			b.shared = slices.Insert(b.shared, j, t)
+	b := &baseline{ours: request.side.told(), theirs: reply.side.told(), self: request.from, partner: reply.from}
+	shared, answers := make([]told, 0, usualRows), reply.shared
+	for i := range request.shared {
+		s, answered := &request.shared[i], false
+		for ; len(answers) > 0 && answers[0].depth <= s.depth; answers = answers[1:] {
+			shared, answered = append(shared, answers[0].told()), answers[0].depth == s.depth
+		}
+		if !answered && !wanted(s.depth) {
+			shared = append(shared, s.told())
 		}
 	}
+	for i := range answers {
+		shared = append(shared, answers[i].told())
+	}
+	b.shared = slices.Clone(shared)
 	sum := b.ours.hash() + b.theirs.hash()
 	for _, t := range b.shared {
 		sum += t.hash()
@@ -77,7 +77,9 @@ func baselineAfter(request, reply *exchange) *baseline {
 
 // reversed makes a new baseline the callee's.
 func (b *baseline) reversed() *baseline {
-	b.ours, b.theirs = b.theirs, b.ours
+	if b != nil {
+		b.ours, b.theirs, b.self, b.partner = b.theirs, b.ours, b.partner, b.self
+	}
 	return b
 }
 
@@ -86,7 +88,7 @@ func (b *baseline) reversed() *baseline {
 type baselines [2]*baseline
 
 func (bs *baselines) add(b *baseline) {
-	if bs[0] == nil || bs[0].checksum != b.checksum {
+	if b != nil && (bs[0] == nil || bs[0].checksum != b.checksum) {
 		bs[0], bs[1] = b, bs[0]
 	}
 }

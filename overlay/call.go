@@ -25,7 +25,7 @@ func (p *Peer) Handle(from ID, request []byte) ([]byte, error) {
 	switch {
 	case req.Body == nil:
 		reply.Axes, reply.Guessing = p.axesText, p.adopting && !p.joined
-	case req.Axes != p.axesText:
+	case req.Axes != p.axesText && req.GetExchangeV2().GetBaseline() == 0:
 		reply.Axes, reply.Refusal = p.axesText, wire.Refusal_REFUSAL_OTHER_AXES
 	default:
 		if err := p.serve(from, &req, reply); err != nil {
@@ -38,7 +38,7 @@ func (p *Peer) Handle(from ID, request []byte) ([]byte, error) {
 func (p *Peer) serve(from ID, req *wire.Request, reply *wire.Reply) (err error) {
 	var sender *member
 	if req.Sender != nil {
-		if sender, err = unpackSender(from, req.Sender, len(p.axes)); err != nil {
+		if sender, err = p.unpackSender(from, req.Sender); err != nil {
 			return err
 		}
 		if from == p.self.ID || sender.point == p.self.point {
@@ -47,9 +47,9 @@ func (p *Peer) serve(from ID, req *wire.Request, reply *wire.Reply) (err error) 
 	}
 	switch body := req.Body.(type) {
 	case *wire.Request_Exchange:
-		return p.serveExchange(sender, body.Exchange, false, reply)
+		return p.serveExchange(from, sender, body.Exchange, false, reply)
 	case *wire.Request_ExchangeV2:
-		return p.serveExchange(sender, body.ExchangeV2, true, reply)
+		return p.serveExchange(from, sender, body.ExchangeV2, true, reply)
 	case *wire.Request_Ask:
 		reply.Answer, err = p.serveAsk(from, sender, body.Ask)
 	case *wire.Request_Table:
@@ -60,7 +60,14 @@ func (p *Peer) serve(from ID, req *wire.Request, reply *wire.Reply) (err error) 
 
 // send makes one request. When err is nil, from is the peer that replied, as it now describes itself.
 func (p *Peer) send(to Contact, req *wire.Request, timeout time.Duration, done func(from *member, reply *wire.Reply, err error)) {
-	req.Axes = p.axesText
+	p.sendAfter(noBaseline, to, req, timeout, done)
+}
+
+// sendAfter is send between two peers that need not repeat what is in a baseline.
+func (p *Peer) sendAfter(base *baseline, to Contact, req *wire.Request, timeout time.Duration, done func(*member, *wire.Reply, error)) {
+	if base == noBaseline {
+		req.Axes = p.axesText
+	}
 	data, err := proto.Marshal(req)
 	if err != nil {
 		p.cfg.Clock.After(0, func() { done(nil, nil, err) })
@@ -72,13 +79,13 @@ func (p *Peer) send(to Contact, req *wire.Request, timeout time.Duration, done f
 		reply := new(wire.Reply)
 		if err == nil {
 			p.roundTrip += (min(p.now()-sentAt, timeout) - p.roundTrip) / 8
-			from, err = p.readReply(to, data, reply)
+			from, err = p.readReply(to, base.partner, data, reply)
 		}
 		done(from, reply, err)
 	})
 }
 
-func (p *Peer) readReply(to Contact, data []byte, reply *wire.Reply) (*member, error) {
+func (p *Peer) readReply(to Contact, usual *member, data []byte, reply *wire.Reply) (*member, error) {
 	if err := unmarshal(data, reply); err != nil {
 		return nil, err
 	}
@@ -89,9 +96,12 @@ func (p *Peer) readReply(to Contact, data []byte, reply *wire.Reply) (*member, e
 		}
 		return nil, &AxesError{Ours: p.Axes(), Theirs: theirs}
 	}
-	from, err := unpackSender(to.ID, reply.Sender, len(p.axes))
+	if reply.Sender == nil && usual != nil {
+		return usual, nil
+	}
+	from, err := p.unpackSender(to.ID, reply.Sender)
 	if err == nil && len(from.Addrs) == 0 {
-		from.Addrs = to.Addrs
+		from = &member{to, from.point}
 	}
 	return from, err
 }
@@ -120,7 +130,7 @@ func (p *Peer) hello(to Contact, done func(*member, error)) {
 			// The address that worked may be one that the peer does not know it has.
 			for _, addr := range to.Addrs {
 				if !slices.Contains(from.Addrs, addr) {
-					from.Addrs = append(from.Addrs, addr)
+					from = &member{Contact{from.ID, append(slices.Clip(from.Addrs), addr)}, from.point}
 				}
 			}
 		}

@@ -1,7 +1,7 @@
 package overlay
 
 import (
-	"cmp"
+	"bytes"
 	"encoding/binary"
 	"math"
 	"slices"
@@ -26,49 +26,61 @@ const (
 	withContacts = 16
 )
 
-// reference is what the stamps of one message are changes to.
-type reference struct {
-	shared []told
-	side   told
-}
+// usualChanges is room for most messages.
+const usualChanges = 8 << 10
 
 func ageUnits(age time.Duration) uint64 { return uint64((max(age, 0) + ageUnit - 1) / ageUnit) }
 
-func (p *Peer) encodeChanges(x *exchange, from reference, to Contact) *wire.Exchange {
-	b := binary.AppendUvarint(make([]byte, 0, typicalRow/2), uint64(x.side.depth))
+// encodeChanges writes version 2. A reply has the request, whose stamps it may repeat.
+func (p *Peer) encodeChanges(x *exchange, base *baseline, request []stamp, to Contact) *wire.Exchange {
+	b := binary.AppendUvarint(make([]byte, 0, usualChanges), uint64(x.side.depth))
 	last := -1
 	for i := range x.shared {
 		s := &x.shared[i]
-		old := at(from.shared, s.depth)
+		old, held := at(base.shared, s.depth), heldIn(request, base, s.depth)
 		// The receiver's own contacts serve a large cell for a while yet.
-		named := s.asked || s.inFull && (old.account == nil || old.mark != s.body.mark && min(old.Count, s.body.Count) <= smallCell)
-		b = p.appendChange(binary.AppendUvarint(b, uint64(s.depth-last)), s, old, named)
+		named := s.asked || s.inFull && (held.account == nil || held.mark != s.body.mark) && (old.account == nil || min(old.Count, s.body.Count) <= smallCell)
+		b = p.appendChange(binary.AppendUvarint(b, uint64(s.depth-last)), s, old, held, named)
 		if last = s.depth; named && s.body.Count > 0 {
 			b = p.appendContacts(b, s.contacts, s.lag, to)
 		}
 	}
 	s := &x.side
-	b = p.appendChange(append(b, 0), s, from.side, s.inFull)
+	b = p.appendChange(append(b, 0), s, base.ours, base.ours, s.inFull)
 	if s.inFull && s.body.Count > 0 {
 		b = p.appendContacts(b, s.contacts[1:], 0, to) // the first is the sender
 	}
-	x.Changes, x.Leads = b, p.packMembers(x.leads, to)
+	x.Changes, x.Leads = bytes.Clone(b), p.packMembers(x.leads, to)
 	return x.Exchange
 }
 
-func (p *Peer) appendChange(b []byte, s *stamp, old told, named bool) []byte {
+// heldIn is the latest word on a row that both ends have: in the request, if this is the reply, or else in the baseline.
+func heldIn(request []stamp, base *baseline, depth int) told {
+	if request == nil {
+		return at(base.shared, depth)
+	}
+	for i := range request {
+		if s := &request[i]; s.depth == depth && s.body != nil {
+			return s.told()
+		}
+	}
+	return told{}
+}
+
+// appendChange writes s as the same as held, or as a patch to old.
+func (p *Peer) appendChange(b []byte, s *stamp, old, held told, named bool) []byte {
 	flags := byte(asPatch)
 	switch {
 	case s.body.Count == 0:
 		flags, named = asEmpty, false
+	case held.account != nil && held.mark == s.body.mark:
+		flags = asTold
 	case old.account == nil && !named:
 		flags = asMark
 	case old.account == nil:
-		flags = asWhole
-	case old.mark == s.body.mark:
-		flags = asTold
+		flags, old.account = asWhole, nobody
 	}
-	if old.account == nil || s.free != old.free {
+	if s.free != old.free {
 		flags |= withFree
 	}
 	if named {
@@ -82,7 +94,10 @@ func (p *Peer) appendChange(b []byte, s *stamp, old told, named bool) []byte {
 	case asMark:
 		b = le.AppendUint32(b, s.body.mark)
 	case asPatch, asWhole:
-		b = appendPatch(b, cmp.Or(old.account, nobody), s.body, len(p.axes))
+		b = le.AppendUint16(le.AppendUint32(b, s.body.mark), 0)
+		start := len(b)
+		b = appendPatch(b, old.account, s.body, len(p.axes))
+		le.PutUint16(b[start-2:], uint16(len(b)-start))
 	}
 	return b
 }
@@ -105,8 +120,8 @@ func splitOfChanges(w *wire.Exchange) int {
 }
 
 // decodeChanges checks the whole of a message before any of it is merged.
-func (p *Peer) decodeChanges(from *member, w *wire.Exchange, ref reference) (x *exchange, err error) {
-	x = &exchange{Exchange: w, from: from, terse: true, shared: make([]stamp, 0, len(p.rows))}
+func (p *Peer) decodeChanges(from *member, w *wire.Exchange, base *baseline, request []stamp) (x *exchange, err error) {
+	x = newExchange(w, from, true)
 	r, split := reader{rest: w.GetChanges()}, p.split(from)
 	if x.side.depth = split; r.varint() != uint64(split) || r.short {
 		return nil, malformed("changes that do not begin with the split")
@@ -116,11 +131,11 @@ func (p *Peer) decodeChanges(from *member, w *wire.Exchange, ref reference) (x *
 			return nil, malformed("more changes than the limit of %d", maxRows)
 		}
 		x.shared = append(x.shared, stamp{depth: depth})
-		if err := p.decodeChange(&r, &x.shared[len(x.shared)-1], at(ref.shared, depth), nil); err != nil {
+		if err := p.decodeChange(&r, &x.shared[len(x.shared)-1], at(base.shared, depth), heldIn(request, base, depth), request != nil, nil); err != nil {
 			return nil, err
 		}
 	}
-	if err := p.decodeChange(&r, &x.side, ref.side, from); err != nil {
+	if err := p.decodeChange(&r, &x.side, base.theirs, base.theirs, true, from); err != nil {
 		return nil, err
 	}
 	if len(r.rest) > 0 {
@@ -133,45 +148,38 @@ func (r *reader) age() time.Duration {
 	return time.Duration(min(r.varint(), uint64(time.Hour/ageUnit))) * ageUnit
 }
 
-// decodeChange fills in s. The sender is given for its side, of which it is the first contact.
-// A mark that this peer's row does not have leaves s with no body.
-func (p *Peer) decodeChange(r *reader, s *stamp, old told, sender *member) (err error) {
+// decodeChange fills in s. The sender is given for its side, of which it is the first contact. s is left with no body
+// if only a mark came that this peer's row does not have, or if the body is not needed and the row is younger.
+func (p *Peer) decodeChange(r *reader, s *stamp, old, held told, needed bool, sender *member) (err error) {
 	flags, own := r.uint(1), p.row(s.depth)
 	if s.age, s.free = r.age(), old.free; flags&withFree != 0 {
 		copy(s.free[:], r.take(len(s.free)))
 	}
-	form, mark := flags&formMask, uint32(0)
-	if old.account == nil && (form == asTold || form == asPatch) {
-		return malformed("a change to a row at depth %d that was never told", s.depth)
-	}
-	switch form {
-	case asEmpty:
+	switch form := flags & formMask; {
+	case form == asEmpty:
 		s.body = nobody
-	case asMark:
-		mark = uint32(r.uint(4))
-	case asTold:
-		s.body = old.account
-	case asWhole:
-		old.account = nobody
-		fallthrough
-	case asPatch:
-		if s.body, err = r.patched(old.account, p.own, len(p.axes)); err != nil {
-			return err
+	case form == asTold && held.account != nil:
+		s.body = held.account
+	case form == asMark, form == asWhole, form == asPatch && old.account != nil:
+		mark, patch := uint32(r.uint(4)), []byte(nil)
+		if form != asMark {
+			patch = r.counted(2)
 		}
-		mark = s.body.mark
+		if form == asWhole {
+			old.account = nobody
+		}
+		if own != nil && own.mark == mark {
+			s.body = own.account
+		} else if form != asMark && (needed || own == nil || own.born <= p.now()-s.age) {
+			s.body, err = p.patched(old.account, patch, mark, s.depth)
+		}
 	default:
-		return malformed("a change of an unknown form")
-	}
-	if own != nil && mark != 0 && own.mark == mark {
-		s.body = own.account
+		err = malformed("a change at depth %d of an unknown form, or to a row that was never told", s.depth)
 	}
 	if s.body != nil {
 		s.digest = s.body.digest
-		if s.body.Count > 0 && (own == nil || s.body != own.account) && !s.body.Box.InSibling(&p.self.point, s.depth) {
-			return malformed("the row at depth %d lies outside its cell", s.depth)
-		}
 	}
-	if flags&withContacts != 0 {
+	if err == nil && flags&withContacts != 0 {
 		err = p.decodeContacts(r, s, sender)
 	}
 	if r.short {
@@ -181,11 +189,12 @@ func (p *Peer) decodeChange(r *reader, s *stamp, old told, sender *member) (err 
 }
 
 func (p *Peer) decodeContacts(r *reader, s *stamp, sender *member) (err error) {
-	if s.body == nil || s.body.Count == 0 {
-		return malformed("contacts with no row, at depth %d", s.depth)
-	}
 	s.lag = r.age()
-	if s.contacts, err = unpackMembers(r.counted(2), len(p.axes), rowContacts); err != nil {
+	packed := r.counted(2)
+	if s.body == nil || s.body.Count == 0 {
+		return nil
+	}
+	if s.contacts, err = p.unpackMembers(packed, rowContacts); err != nil {
 		return err
 	}
 	if sender != nil {

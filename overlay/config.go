@@ -60,8 +60,12 @@ type Config struct {
 	// ShareAddrs picks which of some peer's addresses are passed on to another, without changing addrs.
 	// Nil passes all. When with is the caller of Handle, only its ID is set.
 	ShareAddrs func(with Contact, addrs []string) []string
+	// Connected, if set, reports whether a call to a peer needs no new connection.
+	Connected func(ID) bool
 	// OnEvent, if set, hears of changes. It may read the peer, and must not drive it.
 	OnEvent func(Event)
+	// Commons, if set, saves memory among the peers of a simulation.
+	Commons *Commons
 }
 
 // EventKind says what an Event reports.

@@ -1,6 +1,7 @@
 package overlay
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -39,22 +40,27 @@ func (p *Peer) exchange(to *member, c call, done func(*exchange, error)) {
 	p.expire()
 	version, request, base := p.version, p.offer(to, c), noBaseline
 	known := p.row(request.side.depth).acquaintance(to.ID)
-	req := &wire.Request{Sender: p.packSelf(to.Contact)}
+	req := new(wire.Request)
 	if request.terse {
 		if c.refusals < len(baselines{}) {
 			base = known.newest()
 		}
 		request.Baseline = base.checksum
-		req.Body = &wire.Request_ExchangeV2{ExchangeV2: p.encodeChanges(request, reference{base.shared, base.ours}, to.Contact)}
+		req.Body = &wire.Request_ExchangeV2{ExchangeV2: p.encodeChanges(request, base, nil, to.Contact)}
 	} else {
 		req.Body = &wire.Request_Exchange{Exchange: p.encodeStamps(request, to.Contact)}
 	}
+	if base.self != p.self {
+		req.Sender = p.packSelf(to.Contact)
+	}
 	sentAt := p.now()
-	p.send(to.Contact, req, callTimeout, func(from *member, reply *wire.Reply, err error) {
+	p.sendAfter(base, to.Contact, req, callTimeout, func(from *member, reply *wire.Reply, err error) {
 		var x *exchange
 		if err == nil {
 			x, err = p.readExchange(to, from, reply, request, base)
 		}
+		defer request.release()
+		defer x.release()
 		switch {
 		case errors.Is(err, errVersion1):
 			c.plain = true
@@ -106,7 +112,7 @@ func (p *Peer) readExchange(to, from *member, reply *wire.Reply, request *exchan
 		p.refusedAsDuplicate(from)
 		return nil, ErrDuplicate
 	case reply.Refusal == wire.Refusal_REFUSAL_BUSY:
-		leads, err := unpackMembers(reply.Exchange.GetLeads(), len(p.axes), maxNamed)
+		leads, err := p.unpackMembers(reply.Exchange.GetLeads(), maxNamed)
 		if err != nil {
 			return nil, err
 		}
@@ -120,7 +126,7 @@ func (p *Peer) readExchange(to, from *member, reply *wire.Reply, request *exchan
 	case reply.Exchange == nil:
 		return nil, errVersion1
 	default:
-		x, err = p.decodeChanges(from, reply.Exchange, reference{request.toldRows(), base.theirs})
+		x, err = p.decodeChanges(from, reply.Exchange, base, request.shared)
 	}
 	if err == nil && p.isDuplicate(from, x.Exchange) {
 		return nil, ErrDuplicate
@@ -131,21 +137,21 @@ func (p *Peer) readExchange(to, from *member, reply *wire.Reply, request *exchan
 	return x, err
 }
 
-func (p *Peer) serveExchange(from *member, w *wire.Exchange, terse bool, reply *wire.Reply) (err error) {
-	if from == nil {
-		return malformed("an exchange with no sender")
-	}
-	depth, claimed := p.split(from), splitOf(w)
+// serveExchange has a nil sender if the request left it out.
+func (p *Peer) serveExchange(id ID, from *member, w *wire.Exchange, terse bool, reply *wire.Reply) (err error) {
+	depth, base := splitOf(w), noBaseline
 	if terse {
-		claimed = splitOfChanges(w)
+		depth = splitOfChanges(w)
+		if base = p.row(depth).acquaintance(id).baseline(w.GetBaseline()); base == nil {
+			reply.Refusal = wire.Refusal_REFUSAL_NO_BASELINE
+			return nil
+		}
 	}
-	base := p.row(depth).acquaintance(from.ID).baseline(w.GetBaseline())
-	switch {
-	case claimed >= 0 && claimed != depth:
+	switch from = cmp.Or(from, base.partner); {
+	case from == nil:
+		return malformed("an exchange with no sender")
+	case depth >= 0 && depth != p.split(from):
 		reply.Refusal = wire.Refusal_REFUSAL_MOVED
-		return nil
-	case base == nil:
-		reply.Refusal = wire.Refusal_REFUSAL_NO_BASELINE
 		return nil
 	case p.row(depth).partner(from.ID) == nil && !w.GetLeaving() && !p.admit():
 		reply.Refusal = wire.Refusal_REFUSAL_BUSY
@@ -155,7 +161,7 @@ func (p *Peer) serveExchange(from *member, w *wire.Exchange, terse bool, reply *
 	p.expire()
 	var request *exchange
 	if terse {
-		request, err = p.decodeChanges(from, w, reference{base.shared, base.theirs})
+		request, err = p.decodeChanges(from, w, base, nil)
 	} else {
 		request, err = p.decodeStamps(from, w)
 	}
@@ -167,10 +173,15 @@ func (p *Peer) serveExchange(from *member, w *wire.Exchange, terse bool, reply *
 		return nil
 	}
 	x := p.respond(request)
+	defer request.release()
+	defer x.release()
 	x.Contested = p.contested(from.ID)
 	x.Wanted = p.merge(request, 0)
+	if base.self == p.self {
+		reply.Sender = nil
+	}
 	if terse {
-		reply.Exchange = p.encodeChanges(x, reference{request.toldRows(), base.ours}, from.Contact)
+		reply.Exchange = p.encodeChanges(x, base, request.shared, from.Contact)
 	} else {
 		reply.Exchange = p.encodeStamps(x, from.Contact)
 	}

@@ -21,3 +21,16 @@ func TestACopyOfAFreshPeerIsToldSoon(t *testing.T) {
 		}
 	}
 }
+
+// Starts this close are put in order by chance, so the dead run may pass for the later one.
+func TestAnImmediateRestartIsNoDuplicate(t *testing.T) {
+	for seed := range uint64(8) {
+		n := newFleet(t, seed, 2)
+		old := n.order[1]
+		old.dead = true
+		n.start(old.machine, withID(old.contact.ID))
+		if n.run(lifetime); len(n.order[0].heard(EventDuplicate)) > 0 {
+			t.Errorf("seed %d: a restart was taken for a duplicate", seed)
+		}
+	}
+}

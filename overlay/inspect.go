@@ -71,14 +71,14 @@ func (p *Peer) decodeTable(from *member, w *wire.Table) (Table, error) {
 	if w == nil || len(w.Rows) > maxRows {
 		return Table{}, malformed("no table, or one of %d rows", len(w.GetRows()))
 	}
-	links, err := unpackMembers(w.Links, len(p.axes), len(p.links))
+	links, err := p.unpackMembers(w.Links, len(p.links))
 	if err != nil {
 		return Table{}, err
 	}
 	t := newTable(from, p, links)
 	t.Settled = w.Settled
 	for _, r := range w.Rows {
-		contacts, err := unpackMembers(r.Contacts, len(p.axes), rowContacts)
+		contacts, err := p.unpackMembers(r.Contacts, rowContacts)
 		if err != nil {
 			return Table{}, err
 		}

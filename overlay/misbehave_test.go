@@ -95,12 +95,12 @@ func TestAddressLimits(t *testing.T) {
 		{maxAddrs, 1, maxAddrs}, {maxAddrs + 1, 1, maxAddrs}, {2, maxAddrBytes / 2, 2}, {2, maxAddrBytes/2 + 1, 1},
 	} {
 		peer.SetAddrs(slices.Repeat([]string{strings.Repeat("a", c.size)}, c.count))
-		if m, err := unpackSender("ada", peer.packSelf(Contact{}), 4); err != nil || len(m.Addrs) != c.kept {
+		if m, err := peer.unpackSender("ada", peer.packSelf(Contact{})); err != nil || len(m.Addrs) != c.kept {
 			t.Errorf("%d addresses of %d bytes: %v, %v", c.count, c.size, m, err)
 		}
 	}
 	tooLong := appendText(append(make([]byte, 8), 1), strings.Repeat("a", maxAddrBytes+1))
-	if _, err := unpackSender("ada", tooLong, 4); !errors.Is(err, ErrMalformed) {
+	if _, err := peer.unpackSender("ada", tooLong); !errors.Is(err, ErrMalformed) {
 		t.Errorf("an address past the limit: %v", err)
 	}
 }

@@ -14,7 +14,7 @@ func (p *Peer) offer(to *member, c call) *exchange {
 	view := p.row(depth)
 	known := view.acquaintance(to.ID)
 	shared := p.rows[:p.find(depth)]
-	x := p.newExchange(depth, len(shared), !c.plain && p.modern())
+	x := p.begin(depth, !c.plain && p.modern())
 	x.Tentative, x.Leaving = x.Tentative || c.walking, c.leaving
 	unnamed := func(depth int) bool { return known != nil && slices.Contains(known.unnamed, uint32(depth)) }
 	for _, r := range shared {
@@ -43,7 +43,7 @@ func (p *Peer) offer(to *member, c call) *exchange {
 func (p *Peer) respond(request *exchange) *exchange {
 	depth, now := request.side.depth, p.now()
 	shared, theirs := p.rows[:p.find(depth)], request.shared
-	x := p.newExchange(depth, len(shared), request.terse)
+	x := p.begin(depth, request.terse)
 	for _, r := range shared {
 		for len(theirs) > 0 && theirs[0].depth < r.depth {
 			theirs = theirs[1:]
@@ -75,11 +75,11 @@ func disputes(view *row, digest uint32, count int) bool {
 	return view.digest != digest && (count <= smallCell || max(view.Count-count, count-view.Count) > count/16)
 }
 
-func (p *Peer) newExchange(depth, rows int, terse bool) *exchange {
-	x := &exchange{terse: terse, shared: make([]stamp, 0, rows), Exchange: &wire.Exchange{
+func (p *Peer) begin(depth int, terse bool) *exchange {
+	x := newExchange(&wire.Exchange{
 		Tentative: !p.joined || len(p.rows) == 0,
 		Session:   p.identity.session, UptimeSeconds: uint64(p.now() / time.Second),
-	}}
+	}, p.self, terse)
 	if terse {
 		x.Unnamed = p.unnamed(depth)
 	}

@@ -133,52 +133,63 @@ func (p *Peer) packMembers(members []*member, to Contact) []byte {
 	return p.appendMembers(make([]byte, 0, typicalMember*len(members)), members, to)
 }
 
-// place reads the member with this ID. Its addresses are cut from text, a copy of which r has the tail left.
-func (r *reader) place(id ID, text string, dimensions int) (*member, error) {
+// readPlace reads the member with this ID.
+func (p *Peer) readPlace(r *reader, id []byte) (*member, error) {
 	var classes [space.MaxAxes]uint16
-	for i := range dimensions {
+	start := r.rest
+	for i := range p.axes {
 		classes[i] = uint16(r.uint(2))
 	}
 	count, size := r.uint(1), 0
-	if id == "" || len(id) > maxIDLength || count > maxAddrs {
+	if len(id) == 0 || len(id) > maxIDLength || count > maxAddrs {
 		return nil, malformed("an ID of %d bytes and %d addresses, where the limits are %d and %d", len(id), count, maxIDLength, maxAddrs)
 	}
-	m := &member{Contact{id, make([]string, count)}, space.PointInClasses(string(id), classes[:dimensions])}
-	for i := range m.Addrs {
-		m.Addrs[i] = r.within(text, r.counted(2))
-		size += len(m.Addrs[i])
+	addrs := *r
+	for range count {
+		size += len(r.counted(2))
 	}
 	if r.short || size > maxAddrBytes {
 		return nil, malformed("a member that is cut short, or has addresses past the limit of %d bytes", maxAddrBytes)
 	}
-	return m, nil
+	place, slot := start[:len(start)-len(r.rest)], p.commons.memberSlot(id)
+	if slot != nil {
+		if m := slot.Load(); m != nil && m.ID == ID(id) && m.place == string(place) {
+			return &m.member, nil
+		}
+	}
+	// The ID and the addresses are cut from one string.
+	text := string(id) + string(place)
+	m := &placed{member{Contact{ID(text[:len(id)]), make([]string, count)}, space.PointInClasses(text[:len(id)], classes[:len(p.axes)])}, text[len(id):]}
+	for i := range m.Addrs {
+		length := len(addrs.counted(2))
+		end := len(text) - (len(addrs.rest) - len(r.rest))
+		m.Addrs[i] = text[end-length : end]
+	}
+	if slot != nil {
+		slot.Store(m)
+	}
+	return &m.member, nil
 }
 
-// within returns the field just read as a part of text.
-func (r *reader) within(text string, field []byte) string {
-	end := len(text) - len(r.rest)
-	return text[end-len(field) : end]
-}
-
-func unpackSender(id ID, packed []byte, dimensions int) (*member, error) {
+func (p *Peer) unpackSender(id ID, packed []byte) (*member, error) {
 	r := reader{rest: packed}
-	m, err := r.place(id, string(packed), dimensions)
+	m, err := p.readPlace(&r, append(make([]byte, 0, maxIDLength), id...))
 	if err == nil && len(r.rest) > 0 {
 		return nil, malformed("%d bytes after a sender", len(r.rest))
 	}
 	return m, err
 }
 
-func unpackMembers(packed []byte, dimensions, most int) ([]*member, error) {
+func (p *Peer) unpackMembers(packed []byte, most int) ([]*member, error) {
 	if len(packed) == 0 {
 		return nil, nil
 	}
-	members, text := make([]*member, 0, min(most, rowContacts+1)), string(packed)
+	members := make([]*member, 0, min(most, rowContacts+1))
 	for r := (reader{rest: packed}); len(r.rest) > 0; {
 		if len(members) == most {
 			return nil, malformed("more members than the limit of %d", most)
 		}
-		m, err := r.place(ID(r.within(text, r.counted(1))), text, dimensions)
+		m, err := p.readPlace(&r, r.counted(1))
 		if err != nil {
 			return nil, err
 		}
@@ -188,8 +199,8 @@ func unpackMembers(packed []byte, dimensions, most int) ([]*member, error) {
 }
 
 // unpackContacts checks that a box and its contacts lie in the sibling cell of a point at depth.
-func unpackContacts(packed []byte, most int, box *space.Box, of *space.Point, depth int) ([]*member, error) {
-	contacts, err := unpackMembers(packed, of.Dimensions(), most)
+func (p *Peer) unpackContacts(packed []byte, most int, box *space.Box, of *space.Point, depth int) ([]*member, error) {
+	contacts, err := p.unpackMembers(packed, most)
 	if err != nil {
 		return nil, err
 	}
@@ -258,7 +269,7 @@ func (p *Peer) unpackRow(depth int, packed []byte) (*account, []*member, error) 
 	if err := s.Check(); err != nil {
 		return nil, nil, malformed("%w", err)
 	}
-	contacts, err := unpackContacts(r.rest, rowContacts, &s.Box, &p.self.point, depth)
+	contacts, err := p.unpackContacts(r.rest, rowContacts, &s.Box, &p.self.point, depth)
 	return newAccount(s, nil), contacts, err
 }
 

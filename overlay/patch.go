@@ -1,9 +1,10 @@
 package overlay
 
 import (
+	"cmp"
 	"encoding/binary"
 	"math"
-	"slices"
+	"math/bits"
 	"strings"
 
 	"github.com/orthant/orthant/space"
@@ -25,7 +26,8 @@ func (a *account) appendWords(words []uint64, dimensions int) []uint64 {
 	if a.values != nil {
 		head |= flagValues
 	}
-	words = append(words, head, a.Members)
+	// Among peers of version 2 the low bits are then 0, and cost nothing.
+	words = append(words, head, bits.RotateLeft64(a.Members-uint64(a.Count), -versionBits))
 	for i := range dimensions {
 		words = append(words, a.Box.Least.Coordinate(i), a.Box.Greatest.Coordinate(i))
 	}
@@ -60,7 +62,7 @@ func appendPatch(b []byte, from, to *account, dimensions int) []byte {
 	b = append(b, 0)
 	if to.values != nil && (from.values == nil || from.values.digest != to.values.digest) {
 		last := -1
-		for _, h := range inOnlyOne(from.values.list(), to.values.hashes) {
+		for _, h := range appendInOnlyOne(make([]uint32, 0, usualValues), cmp.Or(from.values, noValues).hashes, to.values.hashes) {
 			b, last = binary.AppendUvarint(b, uint64(int(h)-last)), int(h)
 		}
 	}
@@ -77,8 +79,9 @@ func (r *reader) position(last, limit int) (next int, more bool) {
 	return last + int(gap), gap > 0
 }
 
-// patched applies the patch that comes next. usual is an account whose keys are likely the same.
-func (r *reader) patched(from, usual *account, dimensions int) (*account, error) {
+// patched applies a patch to the account of the row at depth.
+func (p *Peer) patched(from *account, patch []byte, mark uint32, depth int) (*account, error) {
+	r, usual, dimensions := reader{rest: patch}, p.own, len(p.axes)
 	s := space.Summary{Attributes: from.Attributes, LabelKeys: from.LabelKeys, Ranges: from.Ranges}
 	if r.uint(1) != 0 {
 		s.Attributes, s.LabelKeys = shared(r.counted(2), usual.Attributes), shared(r.counted(2), usual.LabelKeys)
@@ -92,7 +95,8 @@ func (r *reader) patched(from, usual *account, dimensions int) (*account, error)
 		sameRanges = sameRanges && i < rangesAt
 	}
 	s.Overflow, s.Listening = words[0]&flagOverflow != 0, words[0]&flagListening != 0
-	s.Count, s.Members = int(min(words[0]>>countShift, maxCount+1)), words[1]
+	s.Count = int(min(words[0]>>countShift, maxCount+1))
+	s.Members = bits.RotateLeft64(words[1], versionBits) + uint64(s.Count)
 	var least, greatest [space.MaxAxes]uint64
 	for i := range dimensions {
 		least[i], greatest[i] = words[2+2*i], words[3+2*i]
@@ -102,32 +106,31 @@ func (r *reader) patched(from, usual *account, dimensions int) (*account, error)
 	s.Labels, s.Names = space.Filter(filters), space.Filter(filters[len(s.Labels):])
 	if !sameRanges {
 		s.Ranges = make([]space.Range, 0, ranges)
-		for pair := range slices.Chunk(words[rangesAt:], 2) {
-			s.Ranges = append(s.Ranges, space.Range{Least: math.Float64frombits(pair[0]), Greatest: math.Float64frombits(pair[1])})
+		for i := rangesAt; i < len(words); i += 2 {
+			s.Ranges = append(s.Ranges, space.Range{Least: math.Float64frombits(words[i]), Greatest: math.Float64frombits(words[i+1])})
 		}
 	}
 	values := r.patchedValues(from.values, words[0]&flagValues != 0)
-	if r.short || s.Count == 0 {
-		return nil, malformed("a patch that is cut short, runs past its row, or describes nobody")
+	if r.short || len(r.rest) > 0 || s.Count == 0 || !s.Box.InSibling(&p.self.point, depth) {
+		return nil, malformed("the patch at depth %d is of the wrong length, describes nobody, or lies outside its cell", depth)
 	}
 	if err := s.Check(); err != nil {
 		return nil, malformed("%w", err)
 	}
-	return newAccount(s, values), nil
+	a := account{Summary: s, values: values}
+	if a.seal(); a.mark != mark {
+		return nil, malformed("the row at depth %d does not have its mark", depth)
+	}
+	return p.commons.keep(&a), nil
 }
 
 func (r *reader) patchedValues(from *valueSet, known bool) *valueSet {
-	var toggled []uint32
+	toggled := make([]uint32, 0, usualValues)
 	for h, more := r.position(-1, 1<<valueBits); more; h, more = r.position(h, 1<<valueBits) {
 		toggled = append(toggled, uint32(h))
 	}
-	switch {
-	case !known:
+	if !known {
 		return nil
-	case from == nil:
-		return newValueSet(slices.Clone(toggled))
-	case len(toggled) == 0:
-		return from
 	}
-	return newValueSet(inOnlyOne(from.hashes, toggled))
+	return cmp.Or(from, noValues).toggle(toggled)
 }

@@ -57,7 +57,7 @@ func New(cfg Config) (*Peer, error) {
 	cfg.Period = cmp.Or(cfg.Period, DefaultPeriod)
 	cfg.Bootstrap = slices.DeleteFunc(slices.Clone(cfg.Bootstrap), func(c Contact) bool { return c.ID == cfg.Self.ID })
 	p := &Peer{cfg: cfg, adopting: cfg.Axes == nil, roundTrip: firstRoundTrip, book: book{owner: cfg.Self.ID}}
-	p.origin = cfg.Clock.Now()
+	p.origin, p.commons = cfg.Clock.Now(), cfg.Commons
 	if !cfg.Visitor {
 		p.machine = cfg.Machine()
 		if err := p.machine.Check(); err != nil {

@@ -36,7 +36,7 @@ func grow(peers []*Peer) *branch {
 	if b.depth < first.self.point.KeyBits() {
 		mid := sort.Search(len(peers), func(i int) bool { return first.split(peers[i].self) == b.depth })
 		b.kids = [2]*branch{grow(peers[:mid]), grow(peers[mid:])}
-		b.account, b.free = b.kids[0].merge(b.kids[1].account), b.kids[0].free.merge(b.kids[1].free)
+		b.account, b.free = b.kids[0].merge(b.kids[1].account, nil), b.kids[0].free.merge(b.kids[1].free)
 	}
 	return b
 }
@@ -48,6 +48,7 @@ func (b *branch) fill(p *Peer) {
 			own, other = other, own
 		}
 		r := &row{depth: b.depth, free: other.free, born: p.now(), within: b.account}
+		r.contacts = make([]*member, 0, rowContacts)
 		r.describe(other.account)
 		r.linked, r.namedFor = true, r.digest
 		for len(r.contacts) < min(rowContacts, len(other.peers)) {

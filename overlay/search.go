@@ -230,7 +230,7 @@ func (s *search) launch() int {
 	}
 	for _, c := range chosen {
 		if c != stepped {
-			s.ask(c, s.pick(c))
+			s.ask(c, s.pickCheaply(c))
 		}
 	}
 	return s.waiting
@@ -246,6 +246,20 @@ func (s *search) pick(c *cell) (best *candidate) {
 			cmp.Compare(next.attempts, best.attempts),
 			cmp.Compare(s.target.Chebyshev(&next.point), s.target.Chebyshev(&best.point))) < 0 {
 			best = next
+		}
+	}
+	return best
+}
+
+// pickCheaply prefers a peer to which a connection is open, since a handshake costs many asks.
+// A cell that is tried only to spread the load is left to chance.
+func (s *search) pickCheaply(c *cell) *candidate {
+	best := s.pick(c)
+	if connected := s.p.cfg.Connected; connected != nil && s.needs(c) && !connected(best.ID) {
+		for _, next := range c.candidates {
+			if next.attempts == 0 && next != best && connected(next.ID) {
+				return next
+			}
 		}
 	}
 	return best

@@ -2,6 +2,7 @@ package overlay
 
 import (
 	"math"
+	"sync"
 	"time"
 
 	"github.com/orthant/orthant/overlay/internal/wire"
@@ -52,6 +53,25 @@ type exchange struct {
 	shared []stamp
 	side   stamp
 	leads  []*member
+	// room is where shared began.
+	room *[usualRows]stamp
+}
+
+// stampRoom is reused because stamps would be a fifth of all that upkeep allocates.
+var stampRoom = sync.Pool{New: func() any { return new([usualRows]stamp) }}
+
+func newExchange(w *wire.Exchange, from *member, terse bool) *exchange {
+	room := stampRoom.Get().(*[usualRows]stamp) //nolint:forcetypeassert // the pool holds nothing else
+	return &exchange{Exchange: w, from: from, terse: terse, shared: room[:0], room: room}
+}
+
+// release ends the use of the shared stamps. x may be nil.
+func (x *exchange) release() {
+	if x != nil && x.room != nil {
+		clear(x.room[:min(len(x.shared), usualRows)])
+		stampRoom.Put(x.room)
+		x.room, x.shared = nil, nil
+	}
 }
 
 // encodeStamps writes version 1.
@@ -112,7 +132,7 @@ func (p *Peer) checkExchange(x *exchange) (err error) {
 	if side := x.side.body; side != nil && !x.Leaving && !side.MayHold(string(x.from.ID), &x.from.point) {
 		return malformed("a side that leaves out its sender")
 	}
-	x.leads, err = unpackMembers(x.Leads, len(p.axes), maxNamed)
+	x.leads, err = p.unpackMembers(x.Leads, maxNamed)
 	return err
 }
 

@@ -8,7 +8,7 @@ import (
 
 const (
 	rowContacts = 3
-	// maxRows is far above what any real fleet needs, and keeps a whole table within MaxMessage.
+	// maxRows is far above what any real fleet needs, and keeps all their summaries within MaxMessage.
 	maxRows = 128
 )
 
@@ -23,6 +23,7 @@ type table struct {
 	links []*member
 	// version counts changes to the rows and to own.
 	version uint64
+	commons *Commons
 }
 
 // row is what a peer knows of the cell whose keys first differ from its own at depth.
@@ -85,7 +86,7 @@ func (t *table) within(i int) *account {
 	}
 	r := t.rows[i]
 	if r.within == nil {
-		r.within = t.within(i + 1).merge(r.account)
+		r.within = t.within(i+1).merge(r.account, t.commons)
 	}
 	return r.within
 }

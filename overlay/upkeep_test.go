@@ -98,7 +98,7 @@ func TestIdleFleetKeepsToFewPartnersAndStaysExact(t *testing.T) {
 	for _, h := range n.order {
 		changes += len(h.heard(EventTableChanged))
 	}
-	if each := float64(calls) / periods / 100; changes > 0 || each > 6 || bytes/calls > 400 {
+	if each := float64(calls) / periods / 100; changes > 0 || each > 2.5 || bytes/calls > 200 {
 		t.Errorf("%d changes, %.1f calls a peer a period, %d bytes a call", changes, each, bytes/calls)
 	}
 }

@@ -11,6 +11,8 @@ const (
 	valueBits = 24
 	// maxValues bounds a set. A cell with more is asked, and its parts are ruled out instead.
 	maxValues = 4096
+	// usualValues is room for most sets.
+	usualValues = 256
 )
 
 // valueSet holds a hash of each different label in a cell. A summary's filter is full at a few
@@ -21,15 +23,22 @@ type valueSet struct {
 	digest hash
 }
 
-func newValueSet(hashes []uint32) *valueSet {
-	if len(hashes) > maxValues {
+var noValues = &valueSet{digest: 1}
+
+// toggle adds each of the ordered hashes that v lacks, and takes away each that it has.
+func (v *valueSet) toggle(hashes []uint32) *valueSet {
+	if len(hashes) == 0 {
+		return v
+	}
+	result := appendInOnlyOne(make([]uint32, 0, usualValues), v.hashes, hashes)
+	if len(result) > maxValues {
 		return nil
 	}
-	v := &valueSet{hashes, 1}
+	w := &valueSet{slices.Clone(result), v.digest}
 	for _, h := range hashes {
-		v.digest += hash(1).word(uint64(h))
+		w.digest ^= hash(1).word(uint64(h))
 	}
-	return v
+	return w
 }
 
 func hashLabel(key, folded string) uint32 {
@@ -42,14 +51,7 @@ func valuesOf(labels space.Labels) *valueSet {
 		hashes = append(hashes, hashLabel(key, strings.ToLower(value)))
 	}
 	slices.Sort(hashes)
-	return newValueSet(slices.Compact(hashes))
-}
-
-func (v *valueSet) list() []uint32 {
-	if v == nil {
-		return nil
-	}
-	return v.hashes
+	return noValues.toggle(slices.Compact(hashes))
 }
 
 // union returns v or w itself where it can, so that rows share their sets.
@@ -62,8 +64,7 @@ func (v *valueSet) union(w *valueSet) *valueSet {
 	case len(v.hashes) < len(w.hashes):
 		v, w = w, v
 	}
-	var added []uint32
-	rest := v.hashes
+	added, rest := make([]uint32, 0, usualValues), v.hashes
 	for _, h := range w.hashes {
 		for len(rest) > 0 && rest[0] < h {
 			rest = rest[1:]
@@ -72,15 +73,11 @@ func (v *valueSet) union(w *valueSet) *valueSet {
 			added = append(added, h)
 		}
 	}
-	if len(added) == 0 {
-		return v
-	}
-	return newValueSet(inOnlyOne(v.hashes, added))
+	return v.toggle(added)
 }
 
-// inOnlyOne merges two ordered lists, and leaves out what is in both. So it makes a difference, and also applies one.
-func inOnlyOne(a, b []uint32) []uint32 {
-	merged := make([]uint32, 0, len(a)+len(b))
+// appendInOnlyOne merges two ordered lists, and leaves out what is in both.
+func appendInOnlyOne(merged, a, b []uint32) []uint32 {
 	for len(a) > 0 && len(b) > 0 {
 		switch {
 		case a[0] < b[0]:

@@ -167,6 +167,7 @@ func FuzzHandle(f *testing.F) {
 	for _, name := range conversation {
 		f.Add("ada", recorded(f, name+".request"))
 	}
+	f.Add("ada", recordedV2(f, "first.request"))
 	f.Fuzz(func(t *testing.T, from string, request []byte) {
 		n, _, callee := castApart(t)
 		if reply, err := callee.Handle(ID(from), request); err != nil && !errors.Is(err, ErrMalformed) || len(reply) > MaxMessage {
@@ -182,6 +183,7 @@ func FuzzReply(f *testing.F) {
 	for _, name := range conversation {
 		f.Add(recorded(f, name+".reply"))
 	}
+	f.Add(recordedV2(f, "first.reply"))
 	f.Fuzz(func(t *testing.T, reply []byte) {
 		n := newNetwork(t, 1)
 		caller, mock := n.start(cast[0], withID("ada")), replay(n, reply)

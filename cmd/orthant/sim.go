@@ -22,7 +22,7 @@ const (
 	largeSim     = 20_000
 	largeSimIdle = 10 * time.Second
 	// simGarbageRoom over the number of peers is the collector's percentage.
-	simGarbageRoom = 2_500_000
+	simGarbageRoom = 10_000_000
 )
 
 type simOptions struct {
@@ -37,7 +37,8 @@ func newSimCommand(a *app) *cobra.Command {
 		Use:   "sim",
 		Short: "Run the overlay on virtual time, and judge it by brute force",
 		Long: `Run the overlay code of real peers on a seeded event loop, and judge it by brute force.
-All peers join one bootstrap peer at once; above 10,000 they start from precomputed tables.
+All peers join one bootstrap peer at once; above 10,000 they start from precomputed tables,
+unless --preload=false. Such tables show the cost of lookups, and not that upkeep makes them.
 The fleet then idles, answers lookups, and goes through whichever troubles the flags name.`,
 		Example: `  orthant sim --peers 1000
   orthant sim --peers 10000 --fleet fleet.csv --crash 0.3
@@ -53,9 +54,10 @@ The fleet then idles, answers lookups, and goes through whichever troubles the f
 	flags.Uint64Var(&c.Seed, "seed", 1, "seed of all randomness")
 	flags.DurationVar(&c.RoundTrip, "round-trip", 20*time.Millisecond, "mean round trip between peers")
 	flags.Float64Var(&c.Loss, "loss", 0, "`share` of requests, and of replies, that are lost")
-	flags.BoolVar(&c.Preload, "preload", false, "start from precomputed tables at any size")
-	flags.DurationVar(&c.Idle, "idle", 40*time.Second, "how long idle traffic is counted (10s above 20,000 peers)")
+	flags.BoolVar(&c.Preload, "preload", false, "start from precomputed tables (default: above 10,000 peers)")
+	flags.DurationVar(&c.Idle, "idle", 40*time.Second, "how long idle traffic is counted (10s above 20,000 peers, none above 250,000)")
 	flags.IntVar(&c.Lookups, "lookups", 300, "number of requirements to look up")
+	flags.IntVar(&c.LabelValues, "label-values", 0, "give each peer a label with one of so many values, and look up rare ones that 10 peers carry")
 	flags.StringVar(&o.requests, "requests", "", "CSV `file` of requirements to replay, in the form of a fleet file")
 	flags.Float64Var(&c.Free, "free", 0, "look up again with only this `share` of peers free")
 	flags.Float64Var(&c.Crash, "crash", 0, "crash this `share` of peers at once")
@@ -75,10 +77,12 @@ func (o *simOptions) run(a *app, cmd *cobra.Command) error {
 	for _, size := range o.sizes {
 		o.config.Peers = size
 		if !cmd.Flags().Changed("idle") && size > largeSim {
-			o.config.Idle = largeSimIdle
+			if o.config.Idle = largeSimIdle; size > sim.MaxRunning {
+				o.config.Idle = 0
+			}
 		}
 		// Nearly all that a simulation allocates is garbage at once, so a roomy heap saves much of its time.
-		debug.SetGCPercent(min(max(simGarbageRoom/max(size, 1), 50), 400))
+		debug.SetGCPercent(min(max(simGarbageRoom/max(size, 1), 10), 400))
 		o.config.Progress = func(stage string) { a.notef("%d peers: %s", size, stage) }
 		report, err := sim.Run(cmd.Context(), o.config)
 		if errors.Is(err, sim.ErrInvalid) {
@@ -109,6 +113,7 @@ func (o *simOptions) complete(cmd *cobra.Command) (err error) {
 	case sameFile(o.svg, o.fleet), sameFile(o.svg, o.requests):
 		return fmt.Errorf("--svg %s would overwrite an input; name another file", o.svg)
 	}
+	c.Join = cmd.Flags().Changed("preload") && !c.Preload
 	if c.Axes, err = space.ParseAxes(o.axes); err != nil {
 		return err
 	}

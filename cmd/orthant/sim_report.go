@@ -49,15 +49,25 @@ func simCalmRows(r *sim.Report, row simRow) {
 		row("", "a peer made %s calls, to %s peers", simSpread(r.Join.Calls), simSpread(r.Join.Callees))
 	}
 	row("links", "%s exact, in the tables of %d peers", simShare(r.ExactLinks), r.Judged)
+	if r.Preloaded {
+		row("", "they were precomputed, so this does not show that upkeep makes them")
+	}
 	if idle := r.Idle; idle != nil {
 		row("idle", "%.0f B/s a peer, in and out (median %.0f, most %.0f)", r.IdleBytesPerSecond, idle.BytesPerSecond.Median, idle.BytesPerSecond.Max)
 		row("", "%s calls a period, in and out, with %s partners", simSpread(idle.CallsPerPeriod), simSpread(idle.Partners))
 		row("", "the oldest row of any peer is %.1f s old", idle.OldestRow.Max)
 	}
-	row("all matches", "recall %s", simShare(r.Recall))
+	if r.RecallLookups > 0 {
+		row("all matches", "recall %s, over %d lookups", simShare(r.Recall), r.RecallLookups)
+	}
 	row("best 10", "%s", simBest(r.Best))
 	row("greedy, Chebyshev", "%s find a match; %s hops", simShare(r.Chebyshev.Found), simSpread(r.Chebyshev.Hops))
 	row("greedy, Euclidean", "%s find a match; %s hops", simShare(r.Euclidean.Found), simSpread(r.Euclidean.Hops))
+	row("", "on links from brute force, which no peer keeps")
+	if rare := r.Rare; rare != nil {
+		row("rare labels", "recall %s; %s rounds, %s peers asked", simShare(rare.Recall), simSpread(rare.Rounds), simSpread(rare.Asked))
+		row("", "%d labels of %d peers each, among %d other values", rare.Labels, rare.Carriers, rare.Others)
+	}
 }
 
 func simTroubleRows(r *sim.Report, row simRow) {

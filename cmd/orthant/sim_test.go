@@ -60,13 +60,14 @@ func TestSimPrintsEveryStage(t *testing.T) {
 
 func TestSimRefusesBadInput(t *testing.T) {
 	for want, args := range map[string][]string{
-		"0.3 for 30%":     {"--crash", "30"},
-		"limit of 250000": {"--peers", "250001"},
-		"limits of 1 to":  {"--peers", "0"},
-		"give one":        {"--peers", "5", "--sizes", "5,6"},
-		"named twice":     {"--axes", "cpu,cpu"},
-		"line 2":          {"--fleet", simFile(t, "name,cpu,mem\na,4,8\n")},
-		"missing.csv":     {"--requests", "missing.csv"},
+		"0.3 for 30%":      {"--crash", "30"},
+		"limit of 1000000": {"--peers", "1000001"},
+		"at most 250000":   {"--peers", "250001", "--preload=false"},
+		"limits of 1 to":   {"--peers", "0"},
+		"give one":         {"--peers", "5", "--sizes", "5,6"},
+		"named twice":      {"--axes", "cpu,cpu"},
+		"line 2":           {"--fleet", simFile(t, "name,cpu,mem\na,4,8\n")},
+		"missing.csv":      {"--requests", "missing.csv"},
 	} {
 		if code, stdout, stderr := runSim(args...); code != 2 || stdout != "" || !strings.Contains(stderr, want) {
 			t.Errorf("%v: exit %d, %s", args, code, stderr)

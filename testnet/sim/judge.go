@@ -1,8 +1,12 @@
 package sim
 
 import (
+	"cmp"
 	"math"
+	"runtime"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/orthant/orthant/overlay"
@@ -23,34 +27,59 @@ type truth struct {
 	counts map[int]int
 }
 
-// truths works out tables by comparing each peer with every other.
+// truths works out tables by comparing each peer with every other. Peers that joined are all judged.
 func (w *world) truths() []truth {
 	live := w.shuffled(w.live())
+	truths := make([]truth, min(len(live), judgeBudget/len(live)))
+	if !w.cfg.preloaded() {
+		truths = make([]truth, len(live))
+	}
+	for i := range truths {
+		truths[i].of = live[i]
+	}
+	// In this order the branches of the comparison are easy to predict.
+	slices.SortFunc(live, func(a, b *host) int { return a.point.Compare(&b.point) })
 	points := make([]space.Point, len(live))
 	for i, h := range live {
 		points[i] = h.point
 	}
-	truths := make([]truth, min(len(live), judgeBudget/len(live)))
-	for i := range truths {
-		at, t := &points[i], truth{live[i], make([]*host, 1<<len(w.cfg.Axes)), map[int]int{}}
-		var counts [64*space.MaxAxes + 1]int
-		nearest := slices.Repeat([]uint64{math.MaxUint64}, len(t.links))
-		for j := range points {
-			if other := &points[j]; j != i {
-				counts[at.Split(other)]++
-				if orthant, distance := at.Orthant(other), at.Chebyshev(other); distance < nearest[orthant] {
-					nearest[orthant], t.links[orthant] = distance, live[j]
-				}
-			}
-		}
-		for depth, count := range counts {
-			if count > 0 {
-				t.counts[depth] = count
-			}
-		}
-		truths[i] = t
-	}
+	w.inParallel(len(truths), func(i int) { truths[i].workOut(live, points) })
 	return truths
+}
+
+func (t *truth) workOut(live []*host, points []space.Point) {
+	at := &t.of.point
+	t.links, t.counts = make([]*host, 1<<at.Dimensions()), map[int]int{}
+	nearest := slices.Repeat([]uint64{math.MaxUint64}, len(t.links))
+	var counts [64*space.MaxAxes + 1]int
+	for j := range points {
+		if other := &points[j]; live[j] != t.of {
+			counts[at.Split(other)]++
+			if orthant, distance := at.Orthant(other), at.Chebyshev(other); distance < nearest[orthant] {
+				nearest[orthant], t.links[orthant] = distance, live[j]
+			}
+		}
+	}
+	for depth, count := range counts {
+		if count > 0 {
+			t.counts[depth] = count
+		}
+	}
+}
+
+// inParallel calls f with each number below n, unless the run is cancelled.
+func (w *world) inParallel(n int, f func(int)) {
+	var taken atomic.Int64
+	var workers sync.WaitGroup
+	for range runtime.GOMAXPROCS(0) {
+		workers.Go(func() {
+			for i := int(taken.Add(1)); i <= n && w.ctx.Err() == nil; i = int(taken.Add(1)) {
+				f(i - 1)
+			}
+		})
+	}
+	workers.Wait()
+	w.err = cmp.Or(w.err, w.ctx.Err())
 }
 
 // judgeLinks counts the orthants that have or should have a link, and those that have the right one.

@@ -15,6 +15,8 @@ const (
 	// could ask recallBudget peers together, but no fewer than leastRecalls.
 	recallBudget = 300_000
 	leastRecalls = 10
+	// vastRecall is the most matches that are all looked up in a vast fleet. Many more would pass the limits of a lookup.
+	vastRecall = 100_000
 	// batchSize is how many lookups run at once.
 	batchSize = 500
 )
@@ -103,12 +105,13 @@ func (w *world) hostsOf(r overlay.Result) []*host {
 // recall tallies lookups for all matches.
 type recall struct {
 	*batch
-	found, wanted int
+	tried, found, wanted int
 }
 
 // try counts the matches that are running both now and when the lookup ends, and those of them that it finds.
-func (r *recall) try(need space.Requirement, live []*host, done func(exact bool)) {
+func (r *recall) try(need space.Requirement, live []*host, done func(result overlay.Result, exact bool)) {
 	born := len(r.w.hosts)
+	r.tried++
 	r.start(r.w.anyOf(live), overlay.Query{Requirement: need}, func(result overlay.Result) {
 		named := map[*host]bool{}
 		for _, h := range r.w.hostsOf(result) {
@@ -123,14 +126,29 @@ func (r *recall) try(need space.Requirement, live []*host, done func(exact bool)
 			}
 		}
 		r.found, r.wanted = r.found+found, r.wanted+wanted
-		done(found == wanted && len(result.Matches) == wanted)
+		done(result, found == wanted && len(result.Matches) == wanted)
 	})
 }
 
 func (w *world) recall(needs []space.Requirement) *recall {
 	r, live := &recall{batch: w.newBatch()}, w.live()
 	for _, need := range needs {
-		r.try(need, live, func(bool) {})
+		r.try(need, live, func(overlay.Result, bool) {})
+	}
+	return r
+}
+
+// recallOfSome tries the first of the requirements. In a vast fleet it takes them in turn, and only those that few enough meet.
+func (w *world) recallOfSome(needs []space.Requirement) *recall {
+	if w.cfg.Peers <= MaxRunning {
+		return w.recall(needs[:w.recallCount()])
+	}
+	r, live := &recall{batch: w.newBatch()}, w.live()
+	for _, need := range needs {
+		if r.tried < w.recallCount() && w.err == nil && len(w.wastes(need, live)) <= vastRecall {
+			r.try(need, live, func(overlay.Result, bool) {})
+			r.wait()
+		}
 	}
 	return r
 }
@@ -142,10 +160,10 @@ func (r *recall) share() float64 {
 
 func (w *world) lookUp(r *Report) {
 	needs := w.requirements(w.cfg.Lookups)
-	all := w.recall(needs[:w.recallCount()])
+	all := w.recallOfSome(needs)
 	r.Best, _ = w.best(needs)
 	r.Chebyshev, r.Euclidean = w.walkChebyshev(needs), w.walkEuclidean(needs)
-	r.Recall = all.share()
+	r.Recall, r.RecallLookups = all.share(), all.tried
 }
 
 // replay looks up the best 10 for every request, and all matches for every different one.
@@ -155,7 +173,7 @@ func (w *world) replay(r *Report) {
 	for _, need := range w.cfg.Requests {
 		if _, started := exact[need.String()]; !started {
 			exact[need.String()] = false
-			all.try(need, live, func(ok bool) { exact[need.String()] = ok })
+			all.try(need, live, func(_ overlay.Result, ok bool) { exact[need.String()] = ok })
 		}
 		if all.running() >= w.recallCount() {
 			all.wait()

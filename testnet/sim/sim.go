@@ -14,11 +14,13 @@ import (
 
 const (
 	// MaxPeers is the largest fleet that can be simulated.
-	MaxPeers = 250_000
+	MaxPeers = 1_000_000
+	// MaxRunning is the largest whose peers run upkeep.
+	MaxRunning = 250_000
 	// MaxLookups is the most lookups of each kind.
 	MaxLookups = 100_000
-	// maxJoining is the largest fleet whose peers join through the protocol.
-	maxJoining = 10_000
+	// mostJoining is the largest fleet whose peers join through the protocol without being told to.
+	mostJoining = 10_000
 	// maxDuration bounds each stretch of virtual time.
 	maxDuration = 24 * time.Hour
 )
@@ -40,13 +42,15 @@ type Config struct {
 	RoundTrip time.Duration
 	// Loss is the share of requests, and of replies, that are lost.
 	Loss float64
-	// Preload starts from precomputed tables, as a fleet of more than 10,000 always does.
-	Preload bool
+	// Preload starts from precomputed tables, as a fleet of more than 10,000 does unless Join is set.
+	Preload, Join bool
 
 	// Idle is how long the traffic of an idle fleet is counted.
 	Idle time.Duration
 	// Lookups is the number of requirements tried, each one met by some machine.
 	Lookups int
+	// LabelValues gives each peer the label tag with one of so many values. A few rare ones are then looked up.
+	LabelValues int
 	// Requests are further requirements, each judged against brute force.
 	Requests []space.Requirement
 	// Free is the share of peers that stay free while the rest are fully busy.
@@ -83,13 +87,27 @@ func (c *Config) check() error {
 	if min(c.Idle, c.Split) < 0 || max(c.Idle, c.Split) > maxDuration {
 		return fmt.Errorf("idle and split times must be from 0 to %v", maxDuration)
 	}
+	switch {
+	case c.LabelValues < 0:
+		return fmt.Errorf("%d label values are fewer than none", c.LabelValues)
+	case c.Preload && c.Join:
+		return errors.New("peers cannot both join and start from precomputed tables")
+	case c.Peers > MaxRunning && !c.static():
+		return fmt.Errorf("at most %d peers can join, idle or have trouble; a larger fleet only answers lookups, from precomputed tables", MaxRunning)
+	}
 	return nil
+}
+
+func (c *Config) preloaded() bool { return c.Preload || c.Peers > mostJoining && !c.Join }
+
+func (c *Config) static() bool {
+	return c.preloaded() && c.Idle+c.Split == 0 && c.Free+c.Crash+c.Churn == 0
 }
 
 // Report is what a simulation measured. Shares run from 0 to 1, and times are virtual seconds.
 type Report struct {
 	Peers int `json:"peers"`
-	// Preloaded means that the peers started from precomputed tables.
+	// Preloaded means that the peers started from precomputed tables, whose links say nothing of upkeep.
 	Preloaded bool `json:"preloaded"`
 	// Static means that they also ran no upkeep, as no stage called for it.
 	Static bool  `json:"static"`
@@ -100,13 +118,16 @@ type Report struct {
 	// IdleBytesPerSecond is what the mean peer sends and receives, together.
 	IdleBytesPerSecond float64 `json:"idle_bytes_per_second"`
 	Idle               *Idle   `json:"idle,omitempty"`
-	// Recall is the share of all matches that lookups for all matches found.
-	Recall float64 `json:"recall"`
+	// Recall is the share of all matches that RecallLookups lookups for all matches found.
+	Recall        float64 `json:"recall"`
+	RecallLookups int     `json:"recall_lookups"`
 	// Best describes the lookups for the best 10.
 	Best
 	Chebyshev Walk `json:"greedy_chebyshev"`
+	// Euclidean is over links from brute force, which no peer keeps.
 	Euclidean Walk `json:"greedy_euclidean"`
 
+	Rare     *Rare     `json:"rare_labels,omitempty"`
 	Requests *Requests `json:"requests,omitempty"`
 	Busy     *Best     `json:"busy,omitempty"`
 	Crash    *Crash    `json:"crash,omitempty"`
@@ -193,8 +214,7 @@ func Run(ctx context.Context, cfg Config) (*Report, error) {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	w := newWorld(ctx, cfg)
-	r := &Report{Peers: cfg.Peers, Preloaded: cfg.Preload || cfg.Peers > maxJoining}
-	r.Static = r.Preloaded && cfg.Idle+cfg.Split == 0 && cfg.Free+cfg.Crash+cfg.Churn == 0
+	r := &Report{Peers: cfg.Peers, Preloaded: cfg.preloaded(), Static: cfg.static()}
 	for _, stage := range []struct {
 		name   string
 		wanted bool
@@ -203,6 +223,7 @@ func Run(ctx context.Context, cfg Config) (*Report, error) {
 		{"joining", true, w.join},
 		{"idling", cfg.Idle > 0, w.idle},
 		{"looking up", true, w.lookUp},
+		{"seeking rare labels", cfg.LabelValues > 0, w.seekRare},
 		{"replaying requests", len(cfg.Requests) > 0, w.replay},
 		{"loading", cfg.Free > 0, w.load},
 		{"crashing", cfg.Crash > 0, w.crash},

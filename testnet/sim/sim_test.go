@@ -72,6 +72,31 @@ func TestLookupsSurviveChurnAndLoss(t *testing.T) {
 	}
 }
 
+func TestRareLabelsAreFoundByAskingFewPeers(t *testing.T) {
+	cfg := small(4000)
+	cfg.Preload, cfg.LabelValues, cfg.Lookups = true, 2000, 1
+	if r := run(t, cfg).Rare; r.Labels != rareTags || r.Recall != 1 || r.Asked.Median < rareCarriers || r.Asked.Max > 6*rareCarriers {
+		t.Errorf("%+v", r)
+	}
+}
+
+func TestSharingValuesChangesNothing(t *testing.T) {
+	var reports [2]Report
+	for i := range reports {
+		cfg := small(50)
+		cfg.Loss, cfg.LabelValues = 0.02, 10
+		w := newWorld(t.Context(), cfg)
+		if i == 1 {
+			w.commons = nil
+		}
+		w.join(&reports[i])
+		w.lookUp(&reports[i])
+	}
+	if !reports[0].Join.Exact || !reflect.DeepEqual(reports[0], reports[1]) {
+		t.Errorf("%+v\n%+v", reports[0], reports[1])
+	}
+}
+
 func TestLoneGiantIsNotOverloaded(t *testing.T) {
 	cfg := small(400)
 	cfg.Twins, cfg.Preload, cfg.Idle, cfg.Lookups = true, true, 20*time.Second, 2
@@ -137,6 +162,8 @@ func TestConfigLimits(t *testing.T) {
 	}{
 		"most peers":       {func(c *Config) { c.Peers = MaxPeers }, true},
 		"too many peers":   {func(c *Config) { c.Peers = MaxPeers + 1 }, false},
+		"too many idle":    {func(c *Config) { c.Peers, c.Idle = MaxRunning+1, time.Second }, false},
+		"join and preload": {func(c *Config) { c.Join, c.Preload = true, true }, false},
 		"no peers":         {func(c *Config) { c.Peers = 0 }, false},
 		"most lookups":     {func(c *Config) { c.Lookups = MaxLookups }, true},
 		"too many lookups": {func(c *Config) { c.Lookups = MaxLookups + 1 }, false},

@@ -37,6 +37,9 @@ func (w *world) join(r *Report) {
 		}
 	}
 	truths := w.truths()
+	if w.err != nil {
+		return
+	}
 	if !r.Preloaded {
 		r.Join = &Join{Repair: w.repair(truths, 0), BootstrapCalls: w.hosts[0].callsTaken}
 		r.Join.Calls = spreadOver(w.hosts, func(h *host) float64 { return float64(h.callsMade) })
@@ -96,7 +99,7 @@ func (w *world) crash(r *Report) {
 	all, truths := w.recall(w.requirements(w.recallCount())), w.truths()
 	r.Crash = &Crash{Repair: w.repair(truths, start)}
 	for range relapseTime / overlay.DefaultPeriod {
-		if w.run(overlay.DefaultPeriod); !w.allExact(truths) {
+		if w.run(overlay.DefaultPeriod); w.err == nil && !w.allExact(truths) {
 			r.Crash.Relapses++
 		}
 	}
@@ -129,7 +132,7 @@ func (w *world) churn(r *Report) {
 			if started == 0 {
 				bytes = w.meanBytes()
 			}
-			all.try(w.requirement(live), live, func(bool) {})
+			all.try(w.requirement(live), live, func(overlay.Result, bool) {})
 			started++
 		}
 	}

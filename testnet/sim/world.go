@@ -22,13 +22,14 @@ var errTimeout = errors.New("timed out")
 
 // world is the network, the clock and every peer.
 type world struct {
-	cfg    Config
-	ctx    context.Context
-	rng    *rand.Rand
-	now    time.Duration
-	lanes  [laneCount]*lane
-	hosts  []*host
-	supply supply
+	cfg     Config
+	ctx     context.Context
+	rng     *rand.Rand
+	now     time.Duration
+	lanes   [laneCount]*lane
+	hosts   []*host
+	supply  supply
+	commons *overlay.Commons
 	// apart keeps the two sides from reaching each other.
 	apart bool
 	// err stops the clock for good.
@@ -63,6 +64,9 @@ func newWorld(ctx context.Context, cfg Config) *world {
 	}
 	rng := rand.New(rand.NewPCG(cfg.Seed, 0))
 	w := &world{cfg: cfg, ctx: ctx, rng: rng, supply: supply{fleet: slices.Clone(cfg.Fleet), twins: cfg.Twins, rng: rng}}
+	if !cfg.static() {
+		w.commons = overlay.NewCommons(cfg.Peers)
+	}
 	for i := range w.lanes {
 		w.lanes[i] = &lane{rng: rand.New(rand.NewPCG(cfg.Seed, uint64(i)+1))}
 	}
@@ -76,12 +80,15 @@ func (w *world) add(bootstrap ...overlay.Contact) *host {
 		id = append(id, byte(w.rng.Uint32()))
 	}
 	h := &host{w: w, machine: w.supply.next(), contact: overlay.Contact{ID: overlay.ID(id), Addrs: []string{string(id[:addrLength])}}}
+	if w.cfg.LabelValues > 0 {
+		h.machine.Labels = w.tagged(h.machine.Labels)
+	}
 	h.lane = w.lanes[len(w.hosts)%laneCount]
 	h.point = space.PointOf(string(id), w.cfg.Axes, h.machine.Capacity)
 	h.delay = w.leastDelay() + time.Duration(w.rng.Int64N(int64(w.cfg.RoundTrip/4)+1))
 	peer, err := overlay.New(overlay.Config{
 		Self: h.contact, Machine: func() space.Machine { return h.machine }, Axes: w.cfg.Axes, Bootstrap: bootstrap,
-		Transport: h, Clock: h, Rand: rand.New(rand.NewPCG(w.rng.Uint64(), 0)),
+		Transport: h, Clock: h, Commons: w.commons, Rand: rand.New(rand.NewPCG(w.rng.Uint64(), 0)),
 	})
 	if err != nil {
 		w.err = errors.Join(ErrInvalid, err)

@@ -26,7 +26,7 @@ type Member struct {
 }
 
 // New returns a member that is silent until Start. It supplies Self,
-// Transport, Clock, Rand and ShareAddrs. A nil pace gives it one of its own.
+// Transport, Clock, Rand, ShareAddrs and Connected. A nil pace gives it one of its own.
 func New(on *mesh.Mesh, pace *Pace, config overlay.Config) (*Member, error) {
 	if pace == nil {
 		pace = NewPace(callsInFlight)
@@ -38,6 +38,7 @@ func New(on *mesh.Mesh, pace *Pace, config overlay.Config) (*Member, error) {
 	config.Transport, config.Clock = transport{m}, m.loop
 	config.Rand = rand.New(rand.NewChaCha8(seed))
 	config.ShareAddrs = m.shareAddrs
+	config.Connected = func(id overlay.ID) bool { return on.Connected(peer.ID(id)) }
 	var err error
 	if m.peer, err = overlay.New(config); err != nil {
 		m.loop.stop()
