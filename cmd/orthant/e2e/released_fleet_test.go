@@ -85,6 +85,7 @@ func TestOldAndNewPeersWorkTogether(t *testing.T) {
 		f := newMixedFleet(t, released, "desk", "manager", "worker")
 		t.Run("queries", func(t *testing.T) { f.eachRoute(t, checkMixedQueries) })
 		t.Run("batches", func(t *testing.T) { f.eachRoute(t, checkMixedBatches) })
+		t.Run("estimates", func(t *testing.T) { f.eachRoute(t, checkMixedEstimates) })
 		t.Run("following", func(t *testing.T) { f.eachRoute(t, checkMixedFollowing) })
 	})
 }
@@ -119,6 +120,23 @@ func checkMixedBatches(t *testing.T, route mixedRoute) {
 					t.Errorf("with %s and %s: %+v", manager, worker, s)
 				}
 			}
+		}
+	}
+}
+
+// checkMixedEstimates has a batch that only the first release cuts, and tasks for which a node keeps room.
+func checkMixedEstimates(t *testing.T, route mixedRoute) {
+	lengths := slices.Repeat([]float64{0.01, 0.05, 0.02}, 5)
+	var batch, tasks sleeps
+	batch.list("", 1, lengths)
+	tasks.task(1, lengths)
+	tasks.task(4, lengths[:3])
+	for manager, job := range map[string]sleeps{"old-manager": batch, "new-manager": tasks, "*-manager": tasks} {
+		file := scratch(t)
+		write(t, file, strings.ReplaceAll(job.text, "need: ", "need: tier=worker "))
+		status := decode[jobStatus](route.command("run", "--json", "--manager-need", "name="+manager, "-f", file).exits(0))
+		if slices.ContainsFunc(status.Subtasks, func(s subtask) bool { return s.State != "done" || s.Attempts != 1 }) {
+			t.Errorf("with %s: %+v", manager, status)
 		}
 	}
 }
