@@ -51,8 +51,11 @@ func (m *Manager) accepts(c *candidate, avoided []Peer) bool {
 // barred reports whether a node is to get no work at all.
 func (m *Manager) barred(c *candidate) bool { return len(m.aside) > 0 && !m.accepts(c, nil) }
 
-// knowsAll reports that a further lookup would find no more. The first one that misses a peer is repeated.
-func (m *Manager) knowsAll() bool { return m.Tenders != nil || m.foundAll && m.backoff != firstBackoff }
+// knowsAll reports that a further lookup would find no more. The first one that misses a peer is repeated,
+// and a node whose stream has just broken is looked for again.
+func (m *Manager) knowsAll() bool {
+	return m.Tenders != nil || m.foundAll && m.backoff != firstBackoff && (m.hopedFor == 0 || !m.due && !m.looking)
+}
 
 // unplanBarred takes back what was planned for nodes that have since been set aside.
 func (m *Manager) unplanBarred() {

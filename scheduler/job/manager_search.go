@@ -20,6 +20,8 @@ type search struct {
 	due     bool
 	backoff time.Duration
 	shunned map[Peer]shun
+	// hopedFor, unless it is 0, is when a node that has only just dropped out can be found again.
+	hopedFor time.Duration
 }
 
 // shun keeps a node that dropped out from being enlisted in a tight loop.
@@ -32,6 +34,9 @@ func longer(backoff time.Duration) time.Duration {
 // Found ends a lookup. When all is set, no other machine fits. An incomplete lookup is repeated.
 func (m *Manager) Found(now time.Duration, machines []Machine, all, complete bool) {
 	m.looking, m.foundAll = false, all || m.asked >= MaxMachines
+	if now >= m.hopedFor {
+		m.hopedFor = 0
+	}
 	if complete {
 		m.backoff = 0
 	} else {
@@ -88,5 +93,7 @@ func (s *search) lookAgain(at time.Duration) {
 func (s *search) shun(now time.Duration, id Peer) {
 	backoff := longer(s.shunned[id].backoff)
 	s.shunned[id] = shun{until: now + backoff, backoff: backoff}
-	s.lookAgain(now + backoff)
+	if s.lookAgain(now + backoff); backoff <= 2*firstBackoff {
+		s.hopedFor = max(s.hopedFor, now+backoff)
+	}
 }
