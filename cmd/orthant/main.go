@@ -8,6 +8,7 @@ import "os"
 var version string
 
 func main() {
+	restartWithSlack(os.Args[1:])
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	os.Exit(a.execute(os.Args[1:]))
 }

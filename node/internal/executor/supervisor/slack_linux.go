@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"os"
 	"runtime"
 	"strconv"
@@ -14,6 +15,7 @@ import (
 // is a good part of what a short command costs. A supervisor has no use for such
 // haste. So it is started with a long timer slack, which that thread inherits,
 // and gives its main thread, and thus its commands, the peer's slack back.
+// A peer that has lengthened its own says in the same variable what it was.
 const (
 	idleSlack     = 5 * time.Millisecond
 	slackVariable = "ORTHANT_TIMER_SLACK"
@@ -23,7 +25,7 @@ func forkExec(program string, args []string, attributes *syscall.ProcAttr) (pid 
 	runtime.LockOSThread() // the slack is the thread's
 	defer runtime.UnlockOSThread()
 	if usual, err := unix.PrctlRetInt(unix.PR_GET_TIMERSLACK, 0, 0, 0, 0); err == nil {
-		attributes.Env = append(attributes.Env, slackVariable+"="+strconv.Itoa(usual))
+		attributes.Env = append(attributes.Env, slackVariable+"="+cmp.Or(os.Getenv(slackVariable), strconv.Itoa(usual)))
 		setSlack(int(idleSlack))
 		defer setSlack(usual)
 	}
