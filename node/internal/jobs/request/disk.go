@@ -54,7 +54,7 @@ func (d *disk) drain() {
 
 func (d *disk) TakeUp(header *wire.Header, done func(error)) {
 	d.try(func() error {
-		err := errors.Join(d.Record.MarkUnfinished(), d.Record.Commit(ledger.Change{Header: header}))
+		err := d.Record.TakeUp(header)
 		if err == nil {
 			d.dropPartials()
 			d.Record.DiscardDrafts()

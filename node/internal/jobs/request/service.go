@@ -207,6 +207,15 @@ func (s *Service) Create(submitted *spec.Job) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A job that waits in line has had no TakeUp to put it on disk.
+	if err := j.Record.Settle(); err != nil {
+		j.loop.do(func() {
+			j.keeper.Stop()
+			j.refused = true
+		})
+		j.Release()
+		return nil, err
+	}
 	if _, err := j.Consult(context.Background(), ToRead); err != nil {
 		j.Release()
 		return nil, err
@@ -231,7 +240,7 @@ func (s *Service) createWith(id string, create func() (*opened, error)) (*Job, e
 
 func (s *Service) create(submitted *spec.Job) (*opened, error) {
 	header := &wire.Header{Job: submitted.Signed, Annex: submitted.Annex, Durable: s.config.Durable}
-	record, err := s.config.Folder.Create(header, ledger.NewSummary(submitted, time.Now()))
+	record, err := s.config.Folder.Begin(header, ledger.NewSummary(submitted, time.Now()))
 	if err != nil {
 		return nil, err
 	}

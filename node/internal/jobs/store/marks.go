@@ -22,10 +22,17 @@ func (f Folder) Unfinished(id string) bool {
 
 // MarkUnfinished has the job resumed at the next start, and keeps it from being swept.
 func (r *Record) MarkUnfinished() error {
+	if err := r.Settle(); err != nil {
+		return err
+	}
 	os.Remove(r.folder.path(r.id, cancelledName))
 	if r.folder.Unfinished(r.id) {
 		return nil
 	}
+	return r.markUnfinished()
+}
+
+func (r *Record) markUnfinished() error {
 	if err := os.WriteFile(r.folder.path(r.id, unfinishedName), nil, 0o600); err != nil {
 		return err
 	}
@@ -37,6 +44,9 @@ func (r *Record) MarkCancelled() error {
 	if r.Mark() == ledger.Cancelled {
 		return nil
 	}
+	if err := r.Settle(); err != nil {
+		return err
+	}
 	if err := os.Rename(r.folder.path(r.id, unfinishedName), r.folder.path(r.id, cancelledName)); err != nil {
 		return err
 	}
@@ -46,7 +56,11 @@ func (r *Record) MarkCancelled() error {
 
 // Mark returns the job's mark.
 func (r *Record) Mark() ledger.Mark {
+	r.settling.Lock()
+	defer r.settling.Unlock()
 	switch {
+	case r.unsettled:
+		return ledger.Unfinished
 	case exists(r.folder.path(r.id, cancelledName)):
 		return ledger.Cancelled
 	case exists(r.folder.path(r.id, unfinishedName)):

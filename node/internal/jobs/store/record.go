@@ -17,9 +17,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
-	"github.com/orthant/orthant/node/internal/state"
 	"github.com/orthant/orthant/scheduler/job"
 )
 
@@ -67,41 +65,10 @@ type Record struct {
 	restedAt int
 	users    int
 	closed   bool
-}
 
-// Create makes the record of a new job. When it returns, the job is on disk.
-func (f Folder) Create(header *wire.Header, summary *wire.Summary) (*Record, error) {
-	return f.create(summary, func(r *Record) error { return r.Commit(ledger.Change{Header: header, Summary: summary}) })
-}
-
-// CreateCopy makes the empty record of a job that other peers keep too.
-func (f Folder) CreateCopy(header *wire.Header, summary *wire.Summary, state *wire.KeeperState) (*Record, error) {
-	return f.create(summary, func(r *Record) error {
-		if err := os.WriteFile(f.path(r.id, partialName), nil, 0o600); err != nil {
-			return err
-		}
-		return r.Write(ledger.Step{State: state, Changes: []ledger.Change{{Header: header, Summary: summary}}})
-	})
-}
-
-func (f Folder) create(summary *wire.Summary, fill func(*Record) error) (_ *Record, err error) {
-	r := &Record{folder: f, id: summary.GetId()}
-	if err := os.MkdirAll(string(f), 0o700); err != nil {
-		return nil, err
-	}
-	if err := os.Mkdir(f.path(r.id), 0o700); err != nil {
-		return nil, err
-	}
-	if err = r.open(&bolt.Options{Timeout: time.Second}); err == nil {
-		err = fill(r)
-	}
-	if err == nil {
-		err = errors.Join(r.MarkUnfinished(), state.SyncFolder(string(f)))
-	}
-	if err != nil {
-		return nil, errors.Join(err, r.Close(), f.Remove(r.id))
-	}
-	return r, nil
+	// settling guards unsettled, which is set from Begin until Settle.
+	settling  sync.Mutex
+	unsettled bool
 }
 
 // Open opens a job, waiting this long for another process to close it.
@@ -114,6 +81,9 @@ func (f Folder) open(id string, options *bolt.Options) (*Record, error) {
 	err := r.openExisting(options)
 	if err == nil {
 		err = r.view(func(tx *bolt.Tx) error {
+			if tx.Bucket(jobBucket) == nil {
+				return r.Damaged(ErrAbsent)
+			}
 			if found := string(tx.Bucket(jobBucket).Get(versionKey)); found != firstVersion && found != keptVersion {
 				return fmt.Errorf("job %s has format version %.20q, and this release reads versions %s and %s", id, found, firstVersion, keptVersion)
 			}
@@ -200,7 +170,20 @@ func (r *Record) view(read func(*bolt.Tx) error) error {
 }
 
 func (r *Record) update(write func(*bolt.Tx) error) error {
-	return r.use(func(db *bolt.DB) error { return db.Update(write) })
+	if err := r.Settle(); err != nil {
+		return err
+	}
+	return r.transact(true, write)
+}
+
+// transact may leave the syncing to Settle. Until then a power cut can tear the record.
+func (r *Record) transact(synced bool, write func(*bolt.Tx) error) error {
+	return r.use(func(db *bolt.DB) error {
+		return db.Update(func(tx *bolt.Tx) error {
+			db.NoSync, db.NoGrowSync = !synced, !synced // Only the one writer reads these.
+			return write(tx)
+		})
+	})
 }
 
 func checksum(key, body []byte) uint32 {
