@@ -22,10 +22,14 @@ func (r *run) Appoint(t int) {
 	s := &ManagerSession{run: r, task: t, began: r.now(), outlook: &wire.Outlook{Waiting: r.refusals[t]}}
 	delete(r.refusals, t)
 	r.managers[t], s.line = s, r.fleet.Appoint(s)
-	if r.job.Game == 0 {
-		s.findManager("")
-	} else {
+	switch {
+	case r.job.Game != 0:
 		s.findFederation(false)
+	case r.job.Subtasks == 1 && r.job.GroupOfTask(t).GetManagerNeed() == "" && !r.failedManagers[job.Peer(r.m.self())]:
+		// One command is no load to spread, and finding another peer for it would take longer than placing it.
+		s.call(r.m.config.Self, "")
+	default:
+		s.findManager("")
 	}
 }
 
@@ -38,14 +42,18 @@ func (s *ManagerSession) findManager(inside string) {
 	}
 	query := overlay.Query{Requirement: threshold, Count: min(maxCandidates, 2+2*len(r.job.Tasks)), Hurry: true}
 	s.line.Find(query, managerSearch, func(found base.Found) {
-		if !s.open() {
-			return
+		if s.open() {
+			s.call(r.pickManager(found.Matches), inside)
 		}
-		s.peer = r.pickManager(found.Matches)
-		s.line.Call(s.peer, &wire.Appointment{
-			Job: r.job.Signed, Annex: &wire.Annex{Cuts: r.job.Annex.GetCuts()}, Task: uint32(s.task), Federation: inside, AgeNanos: int64(r.m.age()),
-			Rosters: r.m.keepers.Rosters(),
-		})
+	})
+}
+
+func (s *ManagerSession) call(manager *wire.Peer, inside string) {
+	r := s.run
+	s.peer = manager
+	s.line.Call(manager, &wire.Appointment{
+		Job: r.job.Signed, Annex: &wire.Annex{Cuts: r.job.Annex.GetCuts()}, Task: uint32(s.task), Federation: inside, AgeNanos: int64(r.m.age()),
+		Rosters: r.m.keepers.Rosters(),
 	})
 }
 
