@@ -24,6 +24,8 @@ type follower struct {
 	skip  map[int64]bool
 	// sent is how far the client has the output of the subtask in hand.
 	sent *wire.Position
+	// sawRunning is set once a subtask has been found running.
+	sawRunning bool
 }
 
 func follow(ctx context.Context, j *request.Job, asked *wire.Follow, c replier) error {
@@ -165,6 +167,12 @@ func (f *follower) sendLive(ctx context.Context, s int) error {
 // tailAndWait sends what a subtask that has not ended is writing, and reports whether to look at it again.
 func (f *follower) tailAndWait(ctx context.Context, s int, sight request.Sight) (again bool, err error) {
 	if f.asked.GetOutput() && sight.Command != nil {
+		if f.asked.GetUntilEnd() && !f.sawRunning {
+			// A short command is over before a tail could bring anything, and its result would wait for the tail to end.
+			f.sawRunning = true
+			f.awaitEnd(ctx, s, sight, wire.Linger)
+			return true, nil
+		}
 		err = f.tail(ctx, s, sight)
 	}
 	if err != nil || !f.asked.GetUntilEnd() {
@@ -172,6 +180,15 @@ func (f *follower) tailAndWait(ctx context.Context, s int, sight request.Sight) 
 	}
 	err = f.awaitBriefly(ctx, sight.Moment)
 	return err == nil, err
+}
+
+// awaitEnd waits for a subtask's end, for a time at most. Whatever goes wrong shows again in the next wait.
+func (f *follower) awaitEnd(ctx context.Context, s int, sight request.Sight, within time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, within)
+	defer cancel()
+	for !sight.Subtask.GetState().Ended() && f.await(ctx, sight.Moment) == nil {
+		sight = f.job.Look(s)
+	}
 }
 
 // awaitBriefly lets a tail that broke be taken up again, even if nothing else changes.
