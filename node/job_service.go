@@ -80,6 +80,9 @@ func (n *Node) serveJobs(context.Context) error {
 		Folder: folder, TakesJobs: !n.role.transient(), OwnerKey: n.ownerKey, FindPeer: n.findRequestManager, PickHost: pickHost,
 		Owner: n.owner, AllowsMembers: n.allowsMembers, Refusal: n.refusesJobs,
 		Login: n.logins.find,
+		Serves: func(need space.Requirement, submitter peer.ID) bool {
+			return n.role != roleVisitor && n.takes(submitter) && need.Fits(n.resources.described().whole)
+		},
 		Trust: func() (bool, []peer.ID) { return n.closedFleet(), n.trusted() },
 		Axes: func(ctx context.Context) (space.Axes, error) {
 			axes, err := n.member.Axes(ctx)

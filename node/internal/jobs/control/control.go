@@ -42,6 +42,8 @@ type Config struct {
 	// Trust says where the owner's work may go: to all members of a closed fleet, or to those listed.
 	Trust func() (members bool, peers []peer.ID)
 	Axes  func(context.Context) (space.Axes, error)
+	// Serves, if set, reports whether this peer's own machine meets a requirement, and takes a submitter's work.
+	Serves func(need space.Requirement, submitter peer.ID) bool
 	// PickHost, if set, finds the request manager of a job that names none.
 	PickHost func(context.Context) (peer.AddrInfo, error)
 	// FindPeer takes an ID, a name or an address.

@@ -144,6 +144,9 @@ func (s *server) checkMachines(ctx context.Context, j *spec.Job, groups []spec.G
 			continue
 		}
 		checked[group.GetNeed()] = true
+		if s.runsHere(j, group) {
+			continue
+		}
 		found := s.findOne(ctx, j, group)
 		if len(found.Matches) > 0 {
 			continue
@@ -161,6 +164,14 @@ func (s *server) checkMachines(ctx context.Context, j *spec.Job, groups []spec.G
 		return wire.Faultf(kind, "no machine can run %s: %v", what, found.Why)
 	}
 	return nil
+}
+
+// runsHere spares the lookup for a task that this peer could run itself.
+func (s *server) runsHere(j *spec.Job, group spec.Group) bool {
+	if s.config.Serves == nil || !s.config.Serves(group.Requirement, j.Submitter) {
+		return false
+	}
+	return s.peer.Unsuitable(j, overlay.Match{Contact: overlay.Contact{ID: overlay.ID(s.peer.Mesh.ID())}, Edition: wire.Edition}) == nil
 }
 
 // findOne looks twice before it gives up, so that a script can start a peer and send it work in the next line.
