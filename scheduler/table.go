@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/orthant/orthant/space/sheet"
 )
@@ -112,12 +113,12 @@ func checkHeader(header sheet.Row) error {
 	return nil
 }
 
-var subtaskHeading = regexp.MustCompile(`(?i)^$|task|job|name|item|index|id$|^#`)
+var subtaskHeading = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)^$|task|job|name|item|index|id$|^#`) })
 
 // namesAreTimes reports whether the first column seems to be a node: its heading does not speak of
 // subtasks, and it holds numbers that do not count the rows.
 func namesAreTimes(s *sheet.Sheet) bool {
-	if subtaskHeading.MatchString(s.Header.Cells[0]) {
+	if subtaskHeading().MatchString(s.Header.Cells[0]) {
 		return false
 	}
 	counting := true

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/orthant/orthant/space/sheet"
 )
@@ -33,8 +34,8 @@ type column struct {
 }
 
 var (
-	bracketedUnit = regexp.MustCompile(`^(.+?)\s*[(\[]\s*(?:in )?(.+?)\s*[)\]]$`)
-	trailingUnit  = regexp.MustCompile(`^(.+?)[\s_/-]+([A-Za-z]{2,}(?:/s)?)$`)
+	bracketedUnit = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(.+?)\s*[(\[]\s*(?:in )?(.+?)\s*[)\]]$`) })
+	trailingUnit  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(.+?)[\s_/-]+([A-Za-z]{2,}(?:/s)?)$`) })
 )
 
 func headingKey(heading string) string {
@@ -44,7 +45,7 @@ func headingKey(heading string) string {
 // parseHeading reads a heading such as "GPU model", "CPU(s)" or "Mem (GiB)".
 func parseHeading(index int, heading string) column {
 	c := column{index: index, heading: heading, key: headingKey(heading)}
-	if parts := bracketedUnit.FindStringSubmatch(heading); parts != nil {
+	if parts := bracketedUnit().FindStringSubmatch(heading); parts != nil {
 		switch key, unit := headingKey(parts[1]), parts[2]; {
 		case fold(unit) == "cores", fold(unit) == "s" && standardKey(key) != "":
 			c.key = key
@@ -79,7 +80,7 @@ func standardKey(key string) string {
 
 // withoutTrailingUnit reads a column such as mem_gb as mem, in GB.
 func (c column) withoutTrailingUnit() column {
-	if parts := trailingUnit.FindStringSubmatch(c.heading); parts != nil && takesUnit(headingKey(parts[1]), parts[2]) {
+	if parts := trailingUnit().FindStringSubmatch(c.heading); parts != nil && takesUnit(headingKey(parts[1]), parts[2]) {
 		c.key, c.unit = headingKey(parts[1]), parts[2]
 	}
 	return c
@@ -154,9 +155,9 @@ func standIns(columns []column, rows []sheet.Row) (found []column) {
 	return found
 }
 
-var quantityLike = regexp.MustCompile(`^\d[\d.,' ]*[A-Za-z/+]*$`)
+var quantityLike = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\d[\d.,' ]*[A-Za-z/+]*$`) })
 
 // hasQuantity tells a column such as "gpus" that counts from one that describes.
 func hasQuantity(rows []sheet.Row, index int) bool {
-	return slices.ContainsFunc(rows, func(row sheet.Row) bool { return quantityLike.MatchString(row.Cell(index)) })
+	return slices.ContainsFunc(rows, func(row sheet.Row) bool { return quantityLike().MatchString(row.Cell(index)) })
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/orthant/orthant/space/sheet"
 )
@@ -73,7 +74,7 @@ func onePerMachine(columns []column, rows []sheet.Row) ([]sheet.Row, error) {
 	return kept, nil
 }
 
-var slurmGPUs = regexp.MustCompile(`(?:^|,)gpu(?::[^:,(]+)?:(\d+)`)
+var slurmGPUs = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?:^|,)gpu(?::[^:,(]+)?:(\d+)`) })
 
 // readSlurmGPUs counts the devices in a GRES column, whose cells are like gpu:a100:4(S:0-1).
 func readSlurmGPUs(columns []column, rows []sheet.Row, machines []Machine) {
@@ -82,7 +83,7 @@ func readSlurmGPUs(columns []column, rows []sheet.Row, machines []Machine) {
 		return
 	}
 	for i, row := range rows {
-		for _, kind := range slurmGPUs.FindAllStringSubmatch(row.Cell(columns[gres].index), -1) {
+		for _, kind := range slurmGPUs().FindAllStringSubmatch(row.Cell(columns[gres].index), -1) {
 			count, _ := strconv.ParseFloat(kind[1], 64) // Machine.Check refuses one that is out of range.
 			machines[i].setAttribute(GPU, machines[i].Capacity[GPU]+count)
 		}

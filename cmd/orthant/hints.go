@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/kballard/go-shellquote"
 	"github.com/spf13/pflag"
@@ -53,14 +54,18 @@ func (a *app) waitCommand(job string, to destination) string {
 }
 
 // quotedCommand is a command that a message tells the user to run on this machine.
-var quotedCommand = regexp.MustCompile("`orthant (jobs|status|logs|wait|cancel|retry|query|links|doctor|resume)( [^`]*)?`|with `orthant node`")
+var quotedCommand = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile("`orthant (jobs|status|logs|wait|cancel|retry|query|links|doctor|resume)( [^`]*)?`|with `orthant node`")
+})
 
 // clientCommand begins one that heeds ORTHANT_SOCKET.
-var clientCommand = regexp.MustCompile("`orthant (jobs|status|logs|wait|cancel|retry|query|links)\\b")
+var clientCommand = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile("`orthant (jobs|status|logs|wait|cancel|retry|query|links)\\b")
+})
 
 // completeCommands adds the carried flags and socket to the commands in a message, since package node cannot know them.
 func (a *app) completeCommands(message string) string {
-	return clientCommand.ReplaceAllStringFunc(a.addCarried(message), func(command string) string { return "`" + a.socketToCarry() + command[1:] })
+	return clientCommand().ReplaceAllStringFunc(a.addCarried(message), func(command string) string { return "`" + a.socketToCarry() + command[1:] })
 }
 
 func (a *app) addCarried(message string) string {
@@ -71,7 +76,7 @@ func (a *app) addCarried(message string) string {
 	if strings.Contains(message, flags) {
 		return message
 	}
-	return quotedCommand.ReplaceAllStringFunc(message, func(command string) string {
+	return quotedCommand().ReplaceAllStringFunc(message, func(command string) string {
 		return strings.TrimSuffix(command, "`") + flags + "`"
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/orthant/orthant/node"
 	"github.com/orthant/orthant/space"
@@ -86,13 +87,13 @@ func parameterHeadings(names []string) []string {
 }
 
 var (
-	formulaStart = regexp.MustCompile(`^([\t\r]|\s*[-=+@])`)
-	plainNumber  = regexp.MustCompile(`^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$`)
+	formulaStart = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([\t\r]|\s*[-=+@])`) })
+	plainNumber  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$`) })
 )
 
 // asText puts an apostrophe before a cell that a spreadsheet would take for a formula.
 func asText(cell string) string {
-	if strings.ContainsAny(cell, "-=+@\t\r") && formulaStart.MatchString(cell) && !plainNumber.MatchString(cell) {
+	if strings.ContainsAny(cell, "-=+@\t\r") && formulaStart().MatchString(cell) && !plainNumber().MatchString(cell) {
 		return "'" + cell
 	}
 	return cell

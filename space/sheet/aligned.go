@@ -6,13 +6,14 @@ import (
 	"slices"
 	"sort"
 	"strings"
+	"sync"
 	"unicode/utf8"
 )
 
 // titleLines is how far down the header of an aligned table may be.
 const titleLines = 10
 
-var wordPattern = regexp.MustCompile(`"[^"]*"|[^\s\x{a0}]+`)
+var wordPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`"[^"]*"|[^\s\x{a0}]+`) })
 
 // A span is text with its place in a line, counted in characters.
 type span struct {
@@ -62,7 +63,7 @@ func splitLines(text string) iter.Seq[line] {
 
 func splitWords(text string) (words []span) {
 	offset, position := 0, 0
-	for _, at := range wordPattern.FindAllStringIndex(text, -1) {
+	for _, at := range wordPattern().FindAllStringIndex(text, -1) {
 		start := position + utf8.RuneCountInString(text[offset:at[0]])
 		offset, position = at[1], start+utf8.RuneCountInString(text[at[0]:at[1]])
 		words = append(words, span{strings.Trim(text[at[0]:at[1]], `"`), start, position})

@@ -5,17 +5,20 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // A number may be followed by a unit or an exponent.
 const tail = `(\s*[A-Za-z][A-Za-z/0-9+-]*)?$`
 
 var (
-	groupedByComma = regexp.MustCompile(`^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?` + tail)
-	groupedByPoint = regexp.MustCompile(`^-?[1-9]\d{0,2}(\.\d{3})+(,\d+)?` + tail)
-	groupedBySpace = regexp.MustCompile(`^-?[1-9]\d{0,2}([ '\x{a0}\x{202f}]\d{3})+([.,]\d+)?` + tail)
-	plainComma     = regexp.MustCompile(`^-?\d+,\d+` + tail)
-	plainPoint     = regexp.MustCompile(`^-?\d+\.\d+` + tail)
+	groupedByComma = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?` + tail) })
+	groupedByPoint = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^-?[1-9]\d{0,2}(\.\d{3})+(,\d+)?` + tail) })
+	groupedBySpace = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^-?[1-9]\d{0,2}([ '\x{a0}\x{202f}]\d{3})+([.,]\d+)?` + tail)
+	})
+	plainComma = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^-?\d+,\d+` + tail) })
+	plainPoint = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^-?\d+\.\d+` + tail) })
 
 	dropSpaces   = strings.NewReplacer(" ", "", "'", "", "\u00a0", "", "\u202f", "")
 	commaToPoint = strings.NewReplacer(".", "", ",", ".")
@@ -27,8 +30,8 @@ type decimalMarks struct{ point, comma bool }
 // readings says under which decimal marks a cell is a number.
 func readings(cell string) decimalMarks {
 	return decimalMarks{
-		point: plainPoint.MatchString(cell) || groupedByComma.MatchString(cell),
-		comma: plainComma.MatchString(cell) || groupedByPoint.MatchString(cell),
+		point: plainPoint().MatchString(cell) || groupedByComma().MatchString(cell),
+		comma: plainComma().MatchString(cell) || groupedByPoint().MatchString(cell),
 	}
 }
 
@@ -36,7 +39,7 @@ func readings(cell string) decimalMarks {
 // any other cell as it is. A number such as 1,234 is read as the rest of the
 // sheet writes decimals, and is an error when that does not settle it.
 func (s *Sheet) Number(cell string) (string, error) {
-	if strings.ContainsAny(cell, " '\u00a0\u202f") && groupedBySpace.MatchString(cell) {
+	if strings.ContainsAny(cell, " '\u00a0\u202f") && groupedBySpace().MatchString(cell) {
 		return strings.Replace(dropSpaces.Replace(cell), ",", ".", 1), nil
 	}
 	if !strings.Contains(cell, ",") && (!strings.Contains(cell, ".") || !s.decimalMarks().comma) {

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
@@ -149,16 +150,18 @@ func readRecords(text string, separator rune, most int, keep func(Row) bool) ([]
 }
 
 var (
-	onlyDrawing = regexp.MustCompile("^[\\s|+:]*[-=`─-╿][-=`─-╿\\s|+:]*$")
+	onlyDrawing = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("^[\\s|+:]*[-=`─-╿][-=`─-╿\\s|+:]*$") })
 	// One or two dashes by themselves stand for a missing value.
-	longStroke = regexp.MustCompile(`\S{3}`)
+	longStroke = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\S{3}`) })
 )
 
 // isRule reports whether a line only draws: dashes under a header, a border, or the fence of a Markdown block.
-func isRule(text string) bool { return onlyDrawing.MatchString(text) && longStroke.MatchString(text) }
+func isRule(text string) bool {
+	return onlyDrawing().MatchString(text) && longStroke().MatchString(text)
+}
 
 func (r Row) isRule(separator rune) bool {
-	if r.Cells[0] != "" && !onlyDrawing.MatchString(r.Cells[0]) {
+	if r.Cells[0] != "" && !onlyDrawing().MatchString(r.Cells[0]) {
 		return false // This spares nearly every row the joining.
 	}
 	if separator != '|' {

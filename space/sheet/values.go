@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -83,13 +84,13 @@ func (r Row) onlyDraws(header Row, separator rune) bool {
 		r.Cells[0] == "```" || r.Line == header.Line+1 && slices.EqualFunc(r.Cells, header.Cells, asLong))
 }
 
-var decimalComma = regexp.MustCompile(`^[-+]?[\d.]+,\d+([eE][-+]?\d+)?$`)
+var decimalComma = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[-+]?[\d.]+,\d+([eE][-+]?\d+)?$`) })
 
 // checkOneColumn refuses a row that a spreadsheet would not have saved as one cell.
 func checkOneColumn(text string, rows []Row) error {
 	lines := strings.Split(text, "\n")
 	for _, row := range rows[1:] {
-		if line := strings.TrimSpace(lines[row.Line-1]); line[0] != '"' && strings.ContainsAny(line, ",\t") && !decimalComma.MatchString(line) {
+		if line := strings.TrimSpace(lines[row.Line-1]); line[0] != '"' && strings.ContainsAny(line, ",\t") && !decimalComma().MatchString(line) {
 			return fmt.Errorf("line %d has several cells, and the header on line %d has one; name each column, or put the value in double quotes", row.Line, rows[0].Line)
 		}
 	}

@@ -53,7 +53,7 @@ func parseMark(text string) (m mark, ok bool) {
 	var micros int64
 	_, err := fmt.Sscanf(text, markFormat, &m.job, &micros, &m.name, &m.content)
 	m.delivered = time.UnixMicro(micros)
-	return m, err == nil && jobPattern.MatchString(m.job)
+	return m, err == nil && jobPattern().MatchString(m.job)
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

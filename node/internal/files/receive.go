@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -19,7 +20,7 @@ import (
 const abandonedAfter = 7 * 24 * time.Hour
 
 // jobPattern keeps a job's ID safe in a mark and in a file's name.
-var jobPattern = regexp.MustCompile(`^[0-9a-z]{1,32}$`)
+var jobPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9a-z]{1,32}$`) })
 
 // A Destination says where the results of one job go.
 type Destination struct {
@@ -85,7 +86,7 @@ func NewReceiver(to Destination) *Receiver {
 // After any other error, all that could be delivered has been. If the error is
 // Exhausted, the same result can be given again.
 func (r *Receiver) Receive(job string, index int64, archive io.Reader) error {
-	if !jobPattern.MatchString(job) {
+	if !jobPattern().MatchString(job) {
 		return fmt.Errorf("%w: %.40q is no ID of a job", ErrBadResult, job)
 	}
 	var stages stages

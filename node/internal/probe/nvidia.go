@@ -118,8 +118,8 @@ func isIndex(text string) bool {
 //	GPU 0: NVIDIA A100-SXM4-80GB (UUID: GPU-7fda…)
 //	  MIG 1g.10gb     Device  0: (UUID: MIG-feb8…)
 var (
-	cardLine  = regexp.MustCompile(`^GPU (\d+):`)
-	sliceLine = regexp.MustCompile(`^\s*MIG \S*?(\d+)gb.*\(UUID: (MIG-[^)]+)\)`)
+	cardLine  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^GPU (\d+):`) })
+	sliceLine = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\s*MIG \S*?(\d+)gb.*\(UUID: (MIG-[^)]+)\)`) })
 )
 
 // divide marks the cards that are in MIG mode, and gives them their slices.
@@ -128,9 +128,9 @@ func divide(cards []gpu, modes, listing string) {
 		card := &cards[i]
 		var below string // the index of the card that was listed last
 		for line := range strings.Lines(listing) {
-			if m := cardLine.FindStringSubmatch(line); m != nil {
+			if m := cardLine().FindStringSubmatch(line); m != nil {
 				below = m[1]
-			} else if m := sliceLine.FindStringSubmatch(line); m != nil && below == card.index {
+			} else if m := sliceLine().FindStringSubmatch(line); m != nil && below == card.index {
 				// A profile's name rounds its GiB up, so GB is nearer to what a program gets.
 				gigabytes, _ := strconv.ParseUint(m[1], 10, 16)
 				card.slices = append(card.slices, gpu{uuid: m[2], model: card.model + " MIG", memory: float64(gigabytes) * 1e9})

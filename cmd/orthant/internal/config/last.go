@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/kballard/go-shellquote"
 )
@@ -89,9 +90,11 @@ func (s Settings) forgettable() Entries {
 }
 
 // keyValue is one KEY=VALUE of a list that has been checked. A value in quotes may hold commas.
-var keyValue = regexp.MustCompile(`[^,=\s][^,=]*=\s*(?:"[^"]*"|'[^']*'|[^,]*)`)
+var keyValue = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[^,=\s][^,=]*=\s*(?:"[^"]*"|'[^']*'|[^,]*)`) })
 
-func splitPairs(texts []string) []string { return keyValue.FindAllString(strings.Join(texts, ","), -1) }
+func splitPairs(texts []string) []string {
+	return keyValue().FindAllString(strings.Join(texts, ","), -1)
+}
 
 // without drops what the other settings still have, or have given another value.
 func (e Entries) without(other Entries) Entries {
@@ -150,7 +153,7 @@ func (e Entries) Lines() []string {
 	for _, key := range slices.Sorted(maps.Keys(e)) {
 		quoted := make([]string, len(e[key]))
 		for i, value := range e[key] {
-			quoted[i] = cmp.Or(plainWord.FindString(value), strconv.Quote(value))
+			quoted[i] = cmp.Or(plainWord().FindString(value), strconv.Quote(value))
 		}
 		text := strings.Join(quoted, ", ")
 		if len(quoted) > 1 {
@@ -162,4 +165,4 @@ func (e Entries) Lines() []string {
 }
 
 // plainWord needs no quotes in YAML.
-var plainWord = regexp.MustCompile(`^[\w/][\w/.=-]*$`)
+var plainWord = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w/][\w/.=-]*$`) })

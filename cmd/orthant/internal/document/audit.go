@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
@@ -47,12 +48,12 @@ var (
 	// harmlessTags leave a value as it is written.
 	harmlessTags = []string{"!!str", "!!int", "!!float", "!!bool", "!!timestamp", "!!seq", "!!map", "!!merge"}
 	// The parser keeps no trace of a lone !, so it is found in the text.
-	loneTag    = regexp.MustCompile(`^(&\S+\s+)?!(\s|$)`)
-	properties = regexp.MustCompile(`^([&!]\S*\s+){1,2}`)
-	comment    = regexp.MustCompile(`^[ \t]+#`)
+	loneTag    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(&\S+\s+)?!(\s|$)`) })
+	properties = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([&!]\S*\s+){1,2}`) })
+	comment    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[ \t]+#`) })
 	// tightComment looks like one more word of the value, as in "issue #12".
-	tightComment = regexp.MustCompile(`^ (#[^\s#]\S*)`)
-	colon        = regexp.MustCompile(`^\s*:`)
+	tightComment = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^ (#[^\s#]\S*)`) })
+	colon        = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\s*:`) })
 )
 
 func (a *auditor) visit(node *yaml.Node, afterKey bool) error {
@@ -67,7 +68,7 @@ func (a *auditor) visit(node *yaml.Node, afterKey bool) error {
 	for i, child := range node.Content {
 		if inBrackets {
 			after, plain := a.afterPlain(child)
-			if plain && node.Kind == yaml.MappingNode && i%2 == 0 && !colon.MatchString(after) {
+			if plain && node.Kind == yaml.MappingNode && i%2 == 0 && !colon().MatchString(after) {
 				return &Error{child.Line, fmt.Errorf(`%q has no value; inside { }, write "key: value" with the space, and quote a value that holds a comma`, child.Value)}
 			}
 			commas.add(child.Value, after, strings.HasSuffix(a.passed, ", "))
@@ -105,7 +106,7 @@ func (a *auditor) afterPlain(node *yaml.Node) (after string, plain bool) {
 	if node.Kind != yaml.ScalarNode || !isPlain(node) {
 		return "", false
 	}
-	if after, plain = strings.CutPrefix(text[len(properties.FindString(text)):], node.Value); !plain {
+	if after, plain = strings.CutPrefix(text[len(properties().FindString(text)):], node.Value); !plain {
 		return "", false
 	}
 	return after, true
@@ -122,14 +123,14 @@ func (a *auditor) scalar(node *yaml.Node, afterKey bool) error {
 	text := a.textAt(node)
 	idleAnchor := node.Anchor != "" && !a.aliased[node]
 	switch {
-	case loneTag.MatchString(text):
+	case loneTag().MatchString(text):
 		return tagError(node, "!")
 	case idleAnchor && node.Value == "" && isPlain(node):
 		return &Error{node.Line, fmt.Errorf("YAML takes &%s for an anchor, which leaves no value; put the value in quotes", node.Anchor)}
 	case node.Value == "" && len(text) > 1 && text[0] == '>' && '1' <= text[1] && text[1] <= '9':
 		return &Error{node.Line, fmt.Errorf("YAML takes %[1]s for the start of a block of text; put the value in quotes, like %[1]q", text[:2])}
 	}
-	text = text[len(properties.FindString(text)):]
+	text = text[len(properties().FindString(text)):]
 	var w writing
 	var after string
 	if node.Style&yaml.FoldedStyle != 0 {
@@ -140,11 +141,11 @@ func (a *auditor) scalar(node *yaml.Node, afterKey bool) error {
 		if written, after = cutWords(text, node.Value); strings.Contains(written, "\n") {
 			w.folded = strings.Split(written, "\n")
 		}
-		w.commented = isPlain(node) && comment.MatchString(after)
+		w.commented = isPlain(node) && comment().MatchString(after)
 	}
 	switch {
-	case w.commented && tightComment.MatchString(after):
-		w.doubt = fmt.Errorf("YAML takes %s for a comment, so the value is %.60q; put the value in quotes, or a space after the #", tightComment.FindStringSubmatch(after)[1], node.Value)
+	case w.commented && tightComment().MatchString(after):
+		w.doubt = fmt.Errorf("YAML takes %s for a comment, so the value is %.60q; put the value in quotes, or a space after the #", tightComment().FindStringSubmatch(after)[1], node.Value)
 	case w.folded != nil && isPlain(node):
 		w.doubt = fmt.Errorf(`YAML joins %d lines into the one value %.60q; if that is meant, start it with ">"`, len(w.folded), node.Value)
 	case idleAnchor:

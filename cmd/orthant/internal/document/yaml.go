@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -65,12 +66,14 @@ func Parse(r io.Reader) (Value, error) {
 	}
 }
 
-var tagInBrackets = regexp.MustCompile(`(?m)^[^#\n]*[\[{](.*[:,])? *!`)
+var tagInBrackets = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)^[^#\n]*[\[{](.*[:,])? *!`) })
 
 var (
 	// leadingBraces is a value with no quotes that starts with the placeholder, as {}.txt does.
-	leadingBraces = regexp.MustCompile(`(?m)^[ \t]*(?:- +|(?:- +)?[\w-]+: +)(?:\[(?:[^\n'"#]*,)? *)?(\{\}[^\s,\]}]+)`)
-	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)'`)
+	leadingBraces = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?m)^[ \t]*(?:- +|(?:- +)?[\w-]+: +)(?:\[(?:[^\n'"#]*,)? *)?(\{\}[^\s,\]}]+)`)
+	})
+	unknownAnchor = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^unknown anchor '(.*)'`) })
 )
 
 func lineAt(text string, offset int) int { return 1 + strings.Count(text[:offset], "\n") }
@@ -78,10 +81,10 @@ func lineAt(text string, offset int) int { return 1 + strings.Count(text[:offset
 func syntaxError(err error, text string) error {
 	problem := strings.TrimPrefix(err.Error(), "yaml: ")
 	// For these two the parser gives the line on which the mapping began, or none.
-	if at := leadingBraces.FindStringSubmatchIndex(text); at != nil && strings.Contains(problem, "did not find expected") {
+	if at := leadingBraces().FindStringSubmatchIndex(text); at != nil && strings.Contains(problem, "did not find expected") {
 		return &Error{lineAt(text, at[2]), fmt.Errorf("YAML takes a value that starts with {} for a mapping; put it in quotes, like %q", text[at[2]:at[3]])}
 	}
-	if name := unknownAnchor.FindStringSubmatch(problem); name != nil {
+	if name := unknownAnchor().FindStringSubmatch(problem); name != nil {
 		if at := regexp.MustCompile(`(?m)^[^#\n]*[-:,[{] *\*` + regexp.QuoteMeta(name[1]) + `\b`).FindStringIndex(text); at != nil {
 			problem = fmt.Sprintf("line %d: %s", lineAt(text, at[0]), problem)
 		}
@@ -98,7 +101,7 @@ func syntaxError(err error, text string) error {
 		hint = "indent with spaces, not tabs"
 	case strings.Contains(text, "\u00a0"):
 		hint = "the file has a no-break space, as copying from a page leaves; retype it as a plain one"
-	case tagInBrackets.MatchString(text):
+	case tagInBrackets().MatchString(text):
 		hint = "YAML takes a value that starts with ! for a tag; put it in quotes"
 	}
 	return fmt.Errorf("%s; %s", problem, hint)

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/orthant/orthant/cmd/orthant/internal/document"
 )
@@ -48,12 +49,12 @@ func (r *reader) exclude(v document.Value) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		patterns[i] = wildcard.ReplaceAllString(filepath.ToSlash(dir), `\$0`) + "/" + rest
+		patterns[i] = wildcard().ReplaceAllString(filepath.ToSlash(dir), `\$0`) + "/" + rest
 	}
 	return patterns, err
 }
 
-var wildcard = regexp.MustCompile(`[\\*?[\]{}]`)
+var wildcard = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[\\*?[\]{}]`) })
 
 func (r *reader) path(v document.Value) (string, error) {
 	text, err := someText(v)

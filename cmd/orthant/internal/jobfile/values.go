@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/kballard/go-shellquote"
 
@@ -17,14 +18,14 @@ import (
 )
 
 var (
-	quoted     = regexp.MustCompile(`(?s)\\.|'[^']*'|"(?:\\.|[^"\\])*"`)
-	curlyQuote = regexp.MustCompile(`[‘’“”]`)
+	quoted     = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?s)\\.|'[^']*'|"(?:\\.|[^"\\])*"`) })
+	curlyQuote = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[‘’“”]`) })
 	// shellOnly is what a writer expects a shell to act on.
-	shellOnly = regexp.MustCompile("[|&;<>$`*\n]")
+	shellOnly = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("[|&;<>$`*\n]") })
 	// continued is a line that ends in a backslash which is not itself escaped.
-	continued = regexp.MustCompile(`[^\\](\\\\)*\\[ \t]*\n`)
+	continued = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[^\\](\\\\)*\\[ \t]*\n`) })
 	// laterVariable is a second KEY=VALUE, on a line of its own.
-	laterVariable = regexp.MustCompile(`\n\s*\w+=`)
+	laterVariable = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\n\s*\w+=`) })
 )
 
 // command reads a list of arguments, or a line that is cut into words as a shell would.
@@ -44,7 +45,7 @@ func command(v document.Value) ([]string, error) {
 
 func splitCommand(v document.Value, line string) ([]string, error) {
 	// YAML keeps the break before a line that is indented further, and there a backslash does its job.
-	if len(continued.FindAllString(strings.Join(v.Folded(), "\n"), -1)) > strings.Count(line, "\\\n") {
+	if len(continued().FindAllString(strings.Join(v.Folded(), "\n"), -1)) > strings.Count(line, "\\\n") {
 		return nil, v.Errorf("YAML joins the command's lines itself, so a backslash at the end of one would put a space into the next word; remove it")
 	}
 	words, err := shellquote.Split(line)
@@ -54,14 +55,14 @@ func splitCommand(v document.Value, line string) ([]string, error) {
 	case err != nil:
 		return nil, v.Errorf("the command has an %s", strings.ToLower(err.Error()))
 	}
-	bare := quoted.ReplaceAllString(line, "")
-	if mark := curlyQuote.FindString(bare); mark != "" {
+	bare := quoted().ReplaceAllString(line, "")
+	if mark := curlyQuote().FindString(bare); mark != "" {
 		return nil, v.Errorf("the command has the curly quote %s; retype it as a straight one", mark)
 	}
 	if v.Folded() != nil && strings.Contains(bare, "\n") {
 		return nil, v.Errorf("YAML does not join a line that is blank or indented further than the first; indent the command's lines alike")
 	}
-	if mark := shellOnly.FindString(bare); mark != "" {
+	if mark := shellOnly().FindString(bare); mark != "" {
 		return nil, v.Errorf("no shell runs the command, so %q would do nothing; write sh -c '...', or quote it", mark)
 	}
 	return words, nil
@@ -101,7 +102,7 @@ func environment(v document.Value) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !v.IsList() && !v.IsMapping() && (laterVariable.MatchString(strings.Join(v.Folded(), "\n")) || slices.ContainsFunc(entries, laterVariable.MatchString)) {
+	if !v.IsList() && !v.IsMapping() && (laterVariable().MatchString(strings.Join(v.Folded(), "\n")) || slices.ContainsFunc(entries, laterVariable().MatchString)) {
 		return nil, errNoDashes
 	}
 	return notation.Environment(entries)

@@ -6,20 +6,23 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/orthant/orthant/cmd/orthant/internal/items"
 	"github.com/orthant/orthant/node"
 )
 
 var (
-	rangePattern = regexp.MustCompile(`^(\d+)(?:\s*(?:-|–|\.\.)\s*(\d+)(?:\s*:\s*(\d+))?)?$`)
+	rangePattern = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^(\d+)(?:\s*(?:-|–|\.\.)\s*(\d+)(?:\s*:\s*(\d+))?)?$`)
+	})
 	// thousandsPattern is the 1,000 of 1-1,000, which as a list would be a 1 and a padded 0.
-	thousandsPattern = regexp.MustCompile(`\b[1-9]\d{0,2},000\s*($|[,:])`)
+	thousandsPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\b[1-9]\d{0,2},000\s*($|[,:])`) })
 )
 
 // Array reads ranges with commas between them, like "1,5,7-9".
 func Array(text string) ([]node.Range, error) {
-	if thousandsPattern.MatchString(text) {
+	if thousandsPattern().MatchString(text) {
 		return nil, fmt.Errorf("%q: a comma starts another range; write a thousand as 1000", text)
 	}
 	var ranges []node.Range
@@ -57,7 +60,7 @@ func CheckIndexes(ranges []node.Range) error {
 
 // oneRange reads "1-1000", "0-100:5", "008-010" or a lone "7".
 func oneRange(text string) (node.Range, error) {
-	parts := rangePattern.FindStringSubmatch(text)
+	parts := rangePattern().FindStringSubmatch(text)
 	if parts == nil {
 		return node.Range{}, notRange(text)
 	}

@@ -19,12 +19,12 @@ const (
 
 var (
 	partPattern  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(\d+\.?\d*|\.\d+)\s*(\pL*)\s*`) }) // Compiling \pL would slow every start.
-	clockPattern = regexp.MustCompile(`^(\d+):([0-5]\d):([0-5]\d)$`)
+	clockPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(\d+):([0-5]\d):([0-5]\d)$`) })
 )
 
 // Duration reads "90" (seconds), "1.5h", "1h30m", "2 days" or "01:30:00".
 func Duration(text string) (time.Duration, error) {
-	whole := clockPattern.ReplaceAllString(strings.ToLower(strings.TrimSpace(text)), "${1}h${2}m${3}s")
+	whole := clockPattern().ReplaceAllString(strings.ToLower(strings.TrimSpace(text)), "${1}h${2}m${3}s")
 	var total float64
 	for rest := whole; ; {
 		part := partPattern().FindStringSubmatch(rest)

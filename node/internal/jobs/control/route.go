@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -40,7 +41,7 @@ type finalError struct{ *wire.Fault }
 
 func (e finalError) Unwrap() error { return e.Fault }
 
-var prefixPattern = regexp.MustCompile(`^[0-9a-f]{1,12}$`)
+var prefixPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9a-f]{1,12}$`) })
 
 func startsID(prefix, id string) bool {
 	return spec.IDPattern.MatchString(id) && strings.HasPrefix(id, prefix)
@@ -68,7 +69,7 @@ func (s *server) resolve(prefix string) (string, error) {
 	if !errors.Is(err, store.ErrUnknown) {
 		return id, err
 	}
-	if several, _ := s.held(prefix); len(several) == 0 && prefixPattern.MatchString(prefix) {
+	if several, _ := s.held(prefix); len(several) == 0 && prefixPattern().MatchString(prefix) {
 		err = notHereError{err}
 	}
 	return "", invalid(err)
@@ -76,7 +77,7 @@ func (s *server) resolve(prefix string) (string, error) {
 
 // resolveForLogin answers as if the peer had no job but the login's.
 func (s *server) resolveForLogin(prefix string) (string, error) {
-	if !prefixPattern.MatchString(prefix) {
+	if !prefixPattern().MatchString(prefix) {
 		_, err := store.Pick(prefix, nil)
 		return "", invalid(err)
 	}

@@ -6,14 +6,15 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 var (
 	shells     = []string{"sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"}
-	scriptFlag = regexp.MustCompile(`^-[a-zA-Z]*c[a-zA-Z]*$`)
+	scriptFlag = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^-[a-zA-Z]*c[a-zA-Z]*$`) })
 	// plainWord means the same to a shell wherever it stands.
-	plainWord      = regexp.MustCompile(`^[a-zA-Z0-9_./:@%+,-]+$`)
-	endsInVariable = regexp.MustCompile(`\$\w+$`)
+	plainWord      = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-zA-Z0-9_./:@%+,-]+$`) })
+	endsInVariable = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\$\w+$`) })
 )
 
 // shellScript returns the place of the script in a command such as `env X=1 bash -e -c SCRIPT`, or -1.
@@ -22,7 +23,7 @@ func shellScript(command []string) int {
 	for at, flagged := shell+1, false; shell >= 0 && at < len(command); at++ {
 		switch arg := command[at]; {
 		case strings.HasPrefix(arg, "-") || strings.HasPrefix(arg, "+"):
-			flagged = flagged || scriptFlag.MatchString(arg)
+			flagged = flagged || scriptFlag().MatchString(arg)
 			// As in -eo pipefail.
 			if !strings.HasPrefix(arg, "--") && strings.HasSuffix(strings.ToLower(arg), "o") {
 				at++
@@ -54,8 +55,8 @@ func fillScript(script string, blanks []blank) (_ string, err error) {
 		b, before := blanks[found], script[:at]
 		at += len(b.placeholder)
 		// A 2 before > would name a stream, and letters after $name would lengthen the name.
-		joins := !quoting.inDocument && quoting.closer() != '\'' && (strings.HasPrefix(script[at:], "<") || strings.HasPrefix(script[at:], ">") || endsInVariable.MatchString(before))
-		if quoting.escaped = false; b.variable == "" || plainWord.MatchString(b.value) && (!joins || inArithmetic(before)) {
+		joins := !quoting.inDocument && quoting.closer() != '\'' && (strings.HasPrefix(script[at:], "<") || strings.HasPrefix(script[at:], ">") || endsInVariable().MatchString(before))
+		if quoting.escaped = false; b.variable == "" || plainWord().MatchString(b.value) && (!joins || inArithmetic(before)) {
 			filled.WriteString(b.value)
 			continue
 		}
@@ -83,7 +84,7 @@ type quoting struct {
 	literal bool
 }
 
-var documentStart = regexp.MustCompile(`<<-?\s*(['"\\]?)(\w+)`)
+var documentStart = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`<<-?\s*(['"\\]?)(\w+)`) })
 
 func (q *quoting) closer() byte {
 	if len(q.closers) == 0 {
@@ -122,7 +123,7 @@ func (q *quoting) read(script string) {
 func (q *quoting) endLine(line string) {
 	if q.inDocument {
 		q.inDocument = strings.TrimSpace(line) != q.document
-	} else if start := documentStart.FindStringSubmatch(line); start != nil && !strings.Contains(line, "<<<") && !strings.Contains(line, "((") {
+	} else if start := documentStart().FindStringSubmatch(line); start != nil && !strings.Contains(line, "<<<") && !strings.Contains(line, "((") {
 		q.document, q.inDocument, q.literal = start[2], true, start[1] != ""
 	}
 }
