@@ -218,7 +218,7 @@ func (w actions) HangUp(s job.Session, why error) {
 func (w actions) Start(s job.Session, a job.Attempt) {
 	t := w.jobs[s.Job]
 	ctx, stop := context.WithCancel(t.ctx)
-	run := &attempt{stop: stop, began: base.Now(), start: &wire.Start{Attempt: wire.PackAttempt(a), Task: uint32(s.Task), Manager: w.sessions[s].manager}}
+	run := &attempt{session: s, stop: stop, began: base.Now(), start: &wire.Start{Attempt: wire.PackAttempt(a), Task: uint32(s.Task), Manager: w.sessions[s].manager}}
 	run.inputs = w.useInputs(t, w.sessions[s].inputs.group)
 	t.attempts[a] = run
 	w.lend(t, run)
