@@ -37,7 +37,7 @@ func Spawn(peerSocket int, toMount bool) (pid int, err error) {
 	}
 	defer syscall.Close(null)
 	attributes := &syscall.ProcAttr{
-		Dir: "/", Env: []string{marker + "=" + version, "GOMAXPROCS=1"},
+		Dir: "/", Env: []string{marker + "=" + version, "GOMAXPROCS=2"},
 		Files: []uintptr{uintptr(null), uintptr(null), uintptr(null), socket: uintptr(peerSocket)},
 		// In a session of its own it outlives signals to the peer's process group.
 		Sys: &syscall.SysProcAttr{Setsid: true},
@@ -102,6 +102,10 @@ func serve() {
 // nextRequest passes over the notes that came too late for the last command.
 func nextRequest(notes *bufio.Reader) (*Request, error) {
 	for {
+		// A read would also be woken, in vain, when the peer takes the last reply.
+		if notes.Buffered() == 0 {
+			noteWaiting(forEver)
+		}
 		note, err := ReadNote(notes)
 		if err != nil {
 			return nil, err
@@ -139,6 +143,9 @@ func runWhenLeased(request *Request, notes *bufio.Reader, buffer []byte) Reply {
 	reply.Paused += paused
 	return reply
 }
+
+// forEver is how poll spells a wait with no limit.
+const forEver = -time.Millisecond
 
 // noteWaiting reports whether the socket has a note to read, or has closed, within a time.
 func noteWaiting(within time.Duration) bool {
