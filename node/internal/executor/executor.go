@@ -164,6 +164,7 @@ func (r *Runner) GPURoom() float64 { return r.gpus.room() }
 // Run runs a command in w, and returns when none of its processes is left.
 // The end of ctx stops it.
 func (r *Runner) Run(ctx context.Context, w *Workspace, command Command) Exit {
+	w.silent = false
 	if err := command.check(); err != nil {
 		return Exit{Code: codeNotRunnable, Cause: NotStarted, Detail: err.Error()}
 	}

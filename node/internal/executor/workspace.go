@@ -36,6 +36,7 @@ type Workspace struct {
 	confined bool     // a command that ran in it was
 	places   []string // of that command's line
 	soiled   bool     // something of its command could not be removed
+	silent   bool     // its last command has ended, and left both output files untouched
 }
 
 // Dir is the command's work folder, which starts empty.
@@ -46,6 +47,12 @@ func (w *Workspace) StdoutPath() string { return w.path("stdout") }
 
 // StderrPath is like StdoutPath.
 func (w *Workspace) StderrPath() string { return w.path("stderr") }
+
+// Silent reports whether the command, which must have ended, printed nothing.
+func (w *Workspace) Silent() bool {
+	w.silent = untouched(w.StdoutPath()) && untouched(w.StderrPath())
+	return w.silent
+}
 
 func (w *Workspace) path(name string) string { return w.home + string(filepath.Separator) + name }
 
@@ -94,7 +101,7 @@ func (w *Workspace) Remove() error {
 		return nil
 	}
 	w.removed = true
-	if !w.soiled && vacate(w.Dir(), 0o700, nil) && renew(w.StdoutPath()) && renew(w.StderrPath()) {
+	if !w.soiled && vacate(w.Dir(), 0o700, nil) && (w.silent || renew(w.StdoutPath()) && renew(w.StderrPath())) {
 		return RemoveTree(w.folders.keep(w))
 	}
 	return RemoveTree(w.home)
@@ -133,10 +140,12 @@ func vacate(path string, mode fs.FileMode, places []string) bool {
 // renew leaves an empty file at path. It never truncates, so a reader that has
 // the old file open can finish.
 func renew(path string) bool {
-	if info, err := os.Lstat(path); err == nil && info.Mode() == 0o600 && info.Size() == 0 {
-		return true
-	}
-	return os.Remove(path) == nil && os.WriteFile(path, nil, 0o600) == nil
+	return untouched(path) || os.Remove(path) == nil && os.WriteFile(path, nil, 0o600) == nil
+}
+
+func untouched(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.Mode() == 0o600 && info.Size() == 0
 }
 
 // RemoveTree is os.RemoveAll that also removes folders that a command made read-only.

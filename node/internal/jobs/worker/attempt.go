@@ -201,6 +201,9 @@ func (w *Worker) prepare(t *tenant, a job.Attempt, run *attempt) (*executor.Work
 
 // readSmallOutput returns nil if the output is too large to travel in the result.
 func readSmallOutput(workspace *executor.Workspace) (*wire.InlineOutput, error) {
+	if workspace.Silent() {
+		return &wire.InlineOutput{}, nil
+	}
 	stdout, errOut := os.Stat(workspace.StdoutPath())
 	stderr, errErr := os.Stat(workspace.StderrPath())
 	if err := errors.Join(errOut, errErr); err != nil || stdout.Size()+stderr.Size() > wire.MaxInlineOutput {

@@ -4,8 +4,10 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/orthant/orthant/scheduler/job"
@@ -90,14 +92,18 @@ func (j *journal) add(starting []job.Attempt, unstored func() []job.Attempt) {
 	}
 }
 
-// append keeps no descriptor, which thousands of jobs would have to share.
+// append keeps no descriptor, which thousands of jobs would have to share. An os.File would cost more than the write.
 func (j *journal) append(attempts []job.Attempt) error {
-	file, err := os.OpenFile(j.path, os.O_WRONLY|os.O_APPEND, 0)
+	fd, err := syscall.Open(j.path, syscall.O_WRONLY|syscall.O_APPEND|syscall.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(packRecords(attempts))
-	return errors.Join(err, file.Close())
+	data := packRecords(attempts)
+	n, err := syscall.Write(fd, data)
+	if err == nil && n < len(data) {
+		err = io.ErrShortWrite
+	}
+	return errors.Join(err, syscall.Close(fd))
 }
 
 func (j *journal) replace(attempts []job.Attempt) error {
