@@ -154,3 +154,15 @@ func TestStatusSaysWhyATaskHasNoManager(t *testing.T) {
 		return len(s.Waiting) > 0 && s.Waiting[0].Reason == WaitUnwilling && strings.Contains(s.Waiting[0].Detail, "--allow")
 	})
 }
+
+func TestALoneCommandIsManagedByThePeerThatTookIt(t *testing.T) {
+	t.Parallel()
+	p := startPool(t, 1, 4)
+	for need, want := range map[string]*Node{"": p.peers[0], "cpu=4": p.peers[2]} {
+		lone := script(0, "true")
+		lone.Tasks[0].Need, lone.Tasks[0].ManagerNeed = "cpu=1", need
+		if got := must(p.peers[0].Run(t.Context(), lone, WaitOptions{}))(t).Subtasks[0].Manager; got != want.ID() {
+			t.Errorf("with the manager's need %q it was managed by %s, not %s", need, got, want.ID())
+		}
+	}
+}

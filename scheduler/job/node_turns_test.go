@@ -67,3 +67,18 @@ func TestATaskKeepsItsPlaceWhileItsSiblingIsServed(t *testing.T) {
 	}
 	t.Error("the other job had the GPU three times in a row")
 }
+
+func TestATaskThatKeepsItsTurnTakesNoneFromAnotherJob(t *testing.T) {
+	core := space.Amounts{"cpu": 1}
+	b := newBench(t, core)
+	far := b.ask("cut", 1, core)
+	near, other := b.askAgain("cut", 1, core), b.ask("other", 1, core)
+	turns := map[job.Session]int{}
+	for range 40 {
+		b.node.KeepTurn(near)
+		turns[b.serve(far, near, other)]++
+	}
+	if turns[far] > 1 || turns[near] < 19 || turns[other] < 19 {
+		t.Errorf("the turns went %v", turns)
+	}
+}

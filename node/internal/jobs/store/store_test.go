@@ -127,3 +127,39 @@ func TestDamageGivesAnErrorAndNeverAWrongResult(t *testing.T) {
 		t.Errorf("%d damaged copies were noticed, and the whole one gives %v", noticed, read(f))
 	}
 }
+
+func TestABegunJobIsMarkedOnlyOnceItIsOnDisk(t *testing.T) {
+	for name, settle := range map[string]func(*Record) error{
+		"Settle":        (*Record).Settle,
+		"TakeUp":        func(r *Record) error { return r.TakeUp(&wire.Header{Run: 1}) },
+		"Commit":        func(r *Record) error { return r.Commit(ledger.Change{Header: &wire.Header{Run: 1}}) },
+		"MarkCancelled": (*Record).MarkCancelled,
+	} {
+		f := Folder(t.TempDir())
+		r, err := f.Begin(&wire.Header{Run: 1}, &wire.Summary{Id: someID})
+		check(t, err)
+		if f.Unfinished(someID) || r.Mark() != ledger.Unfinished {
+			t.Errorf("before %s: marked for a restart: %v; for its manager: %v", name, f.Unfinished(someID), r.Mark())
+		}
+		inTheWay := f.path(someID, unfinishedName)
+		check(t, os.Mkdir(inTheWay, 0o700))
+		if settle(r) == nil {
+			t.Errorf("%s hid that it could not mark the job", name)
+		}
+		check(t, errors.Join(os.Remove(inTheWay), settle(r), r.Close()))
+		if summary, err := f.Peek(someID); err != nil || summary.GetId() != someID || !f.Unfinished(someID) {
+			t.Errorf("after %s: %v, %v; marked: %v", name, summary, err, f.Unfinished(someID))
+		}
+	}
+}
+
+func TestARecordThatWasNeverFilledIsAbsent(t *testing.T) {
+	f := Folder(t.TempDir())
+	check(t, create(t, f, "000000000000").Close())
+	r, err := f.create(someID, func(*Record) error { return nil })
+	check(t, err)
+	check(t, r.Close())
+	if _, err := f.Peek(someID); !errors.Is(err, ErrAbsent) {
+		t.Errorf("got %v", err)
+	}
+}
