@@ -41,8 +41,6 @@ type opened struct {
 	keeper *keeper.Keeper
 	// submitted is set in a job that has just been, until it has a manager.
 	submitted bool
-	// refused has the folder of a job that could not be stored deleted when it is closed.
-	refused bool
 	// resident is set while the job holds itself open.
 	resident bool
 	// fleet is that of the latest run.
@@ -175,9 +173,6 @@ func (o *opened) close() {
 	o.Record.Close()
 	if o.disk != nil && o.disk.removed {
 		o.service.copies.remove(o.ID)
-	}
-	if o.refused {
-		_ = o.folder.Remove(o.ID) // What stays has no mark, so nothing resumes it.
 	}
 }
 

@@ -207,14 +207,10 @@ func (s *Service) Create(submitted *spec.Job) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A job that waits in line has had no TakeUp to put it on disk.
 	if err := j.Record.Settle(); err != nil {
-		j.loop.do(func() {
-			j.keeper.Stop()
-			j.refused = true
-		})
+		j.loop.do(j.keeper.Stop)
 		j.Release()
-		return nil, err
+		return nil, errors.Join(err, s.config.Folder.Remove(submitted.ID))
 	}
 	if _, err := j.Consult(context.Background(), ToRead); err != nil {
 		j.Release()

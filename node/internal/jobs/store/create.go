@@ -30,8 +30,8 @@ func (f Folder) Create(header *wire.Header, summary *wire.Summary) (*Record, err
 	})
 }
 
-// Begin is Create without the syncs, so that the job's first TakeUp can share them.
-// Nobody may be told of the job before that, or before Settle.
+// Begin is Create without the syncs, so that the job can look for machines during them. Its ID must not be
+// given out before Settle. No node hears of it sooner either, since that follows a Commit.
 func (f Folder) Begin(header *wire.Header, summary *wire.Summary) (*Record, error) {
 	return f.create(summary.GetId(), func(r *Record) error { return r.begin(header, summary) })
 }
@@ -88,39 +88,29 @@ func (r *Record) openBlank() error {
 	return nil
 }
 
-// TakeUp marks the job unfinished, and stores the header of a new run. When it returns, all of the job is on disk.
+// TakeUp marks the job unfinished, and stores the header of a new run. In a record from Begin that is left to Settle.
 func (r *Record) TakeUp(header *wire.Header) error {
 	change := ledger.Change{Header: header}
-	wasNew, err := r.settleAfter(func() error {
+	r.settling.Lock()
+	if r.unsettled {
+		defer r.settling.Unlock()
 		return r.transact(false, func(tx *bolt.Tx) error { return r.write(tx, change) })
-	})
-	if wasNew {
-		return err
 	}
+	r.settling.Unlock()
 	return errors.Join(r.MarkUnfinished(), r.Commit(change))
 }
 
-// Settle puts a job from Begin on disk, unless it is there. Every write does that first. If it fails, it can be tried again.
+// Settle puts a job from Begin on disk, unless it is there. Every other write does that first.
+// A failure is final, since a sync that is tried again may succeed without the pages that the first one lost.
 func (r *Record) Settle() error {
-	_, err := r.settleAfter(func() error { return nil })
-	return err
-}
-
-// settleAfter calls last only if the record has yet to be settled.
-func (r *Record) settleAfter(last func() error) (wasNew bool, err error) {
 	r.settling.Lock()
 	defer r.settling.Unlock()
-	if !r.unsettled {
-		return false, nil
+	if r.unsettled {
+		if r.unsettled, r.unsound = false, r.use((*bolt.DB).Sync); r.unsound == nil {
+			r.unsound = r.publish()
+		}
 	}
-	if err = last(); err == nil {
-		err = r.use((*bolt.DB).Sync)
-	}
-	if err == nil {
-		err = r.publish()
-	}
-	r.unsettled = err != nil
-	return true, err
+	return r.unsound
 }
 
 // publish follows the sync of a new record, so that no restart tries to resume a torn one.

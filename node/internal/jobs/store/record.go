@@ -66,9 +66,10 @@ type Record struct {
 	users    int
 	closed   bool
 
-	// settling guards unsettled, which is set from Begin until Settle.
+	// settling guards unsettled, which is set from Begin until Settle, and unsound, which is why that failed.
 	settling  sync.Mutex
 	unsettled bool
+	unsound   error
 }
 
 // Open opens a job, waiting this long for another process to close it.

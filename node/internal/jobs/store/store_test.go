@@ -128,28 +128,48 @@ func TestDamageGivesAnErrorAndNeverAWrongResult(t *testing.T) {
 	}
 }
 
+var settlers = map[string]func(*Record) error{
+	"Settle":         (*Record).Settle,
+	"Commit":         func(r *Record) error { return r.Commit(ledger.Change{Summary: &wire.Summary{Id: someID}}) },
+	"MarkUnfinished": (*Record).MarkUnfinished,
+	"MarkCancelled":  (*Record).MarkCancelled,
+}
+
+func begin(t *testing.T) (Folder, *Record) {
+	f := Folder(t.TempDir())
+	r, err := f.Begin(&wire.Header{}, &wire.Summary{Id: someID})
+	check(t, err)
+	check(t, r.TakeUp(&wire.Header{Run: 1}))
+	return f, r
+}
+
 func TestABegunJobIsMarkedOnlyOnceItIsOnDisk(t *testing.T) {
-	for name, settle := range map[string]func(*Record) error{
-		"Settle":        (*Record).Settle,
-		"TakeUp":        func(r *Record) error { return r.TakeUp(&wire.Header{Run: 1}) },
-		"Commit":        func(r *Record) error { return r.Commit(ledger.Change{Header: &wire.Header{Run: 1}}) },
-		"MarkCancelled": (*Record).MarkCancelled,
-	} {
-		f := Folder(t.TempDir())
-		r, err := f.Begin(&wire.Header{Run: 1}, &wire.Summary{Id: someID})
-		check(t, err)
+	for name, settle := range settlers {
+		f, r := begin(t)
 		if f.Unfinished(someID) || r.Mark() != ledger.Unfinished {
 			t.Errorf("before %s: marked for a restart: %v; for its manager: %v", name, f.Unfinished(someID), r.Mark())
 		}
+		check(t, errors.Join(settle(r), r.Close()))
+		r, err := f.Open(someID, time.Second)
+		check(t, err)
+		if header, err := r.Header(); err != nil || header.GetRun() != 1 || !f.Unfinished(someID) {
+			t.Errorf("after %s: %v, %v; marked: %v", name, header, err, f.Unfinished(someID))
+		}
+		check(t, r.Close())
+	}
+}
+
+func TestAJobThatFailedToReachTheDiskTakesNoWrite(t *testing.T) {
+	for name, settle := range settlers {
+		f, r := begin(t)
 		inTheWay := f.path(someID, unfinishedName)
 		check(t, os.Mkdir(inTheWay, 0o700))
-		if settle(r) == nil {
-			t.Errorf("%s hid that it could not mark the job", name)
+		first := settle(r)
+		check(t, os.Remove(inTheWay))
+		if again := settle(r); first == nil || again == nil {
+			t.Errorf("%s gave %v, and then %v", name, first, again)
 		}
-		check(t, errors.Join(os.Remove(inTheWay), settle(r), r.Close()))
-		if summary, err := f.Peek(someID); err != nil || summary.GetId() != someID || !f.Unfinished(someID) {
-			t.Errorf("after %s: %v, %v; marked: %v", name, summary, err, f.Unfinished(someID))
-		}
+		check(t, r.Close())
 	}
 }
 
