@@ -45,7 +45,7 @@ func usageErrorf(format string, args ...any) error {
 
 // execute runs one command line and returns its exit code.
 func (a *app) execute(args []string) int {
-	root := newRootCommand(a)
+	root := commandsFor(a, args)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteC()
 	if err == nil {

@@ -9,7 +9,18 @@ import (
 // Help lists the commands in the order in which they are met.
 func init() { cobra.EnableCommandSorting = false }
 
-func newRootCommand(a *app) *cobra.Command {
+// commandsFor spares a run, which a script may start thousands of times, the making of every other command's flags.
+func commandsFor(a *app, args []string) *cobra.Command {
+	if len(args) == 0 || args[0] != "run" {
+		return newRootCommand(a)
+	}
+	root := newBareRoot(a)
+	root.AddCommand(newRunCommand(a))
+	recordValues(root)
+	return root
+}
+
+func newBareRoot(a *app) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "orthant",
 		Short: "Turn a pile of mixed machines into one pool, with no server",
@@ -32,7 +43,11 @@ Each machine runs a peer. Ask for machines by what they have, and run commands o
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	a.addFlags(root)
+	return root
+}
 
+func newRootCommand(a *app) *cobra.Command {
+	root := newBareRoot(a)
 	addGroup(root, "Joining a fleet",
 		newNodeCommand(a), newKeygenCommand(a), newInviteCommand(a), newJoinCommand(a), newIDCommand(a), newDetectCommand(a), newDoctorCommand(a))
 	addGroup(root, "Sharing a fleet", newInitCommand(a), newMembersCommand(a), newRevokeCommand(a))
