@@ -9,6 +9,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/protocol"
 
+	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/node/internal/socket"
@@ -54,6 +55,7 @@ func Connect(ctx context.Context, dir string) (*Client, error) {
 
 // checked returns a client once its peer has accepted a call.
 func checked(ctx context.Context, c *Client) (*Client, error) {
+	wire.WarmUp()
 	s, err := c.open(ctx, infoMethod.Protocol)
 	if err != nil {
 		return nil, err

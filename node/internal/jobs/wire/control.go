@@ -3,6 +3,7 @@ package wire
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -21,6 +22,15 @@ const (
 
 // Control is a user's call about a job.
 var Control = rpc.Method[*Request, *Reply]{Protocol: ControlProtocol, Codec: controlCodec{}, MaxFrame: MaxMessage, Uploads: true}
+
+// WarmUp has protobuf learn the messages of a run in the background. It does that at the first
+// use of each, which takes a process that makes one call a tenth of its time.
+var WarmUp = sync.OnceFunc(func() {
+	go func() {
+		proto.Size(&Request{Kind: &Request_Draft{Draft: &Draft{Job: &Job{Tasks: []*Task{{}}}}}, Annex: &Annex{}})
+		proto.Size(&Reply{Kind: &Reply_Subtask{Subtask: &Subtask{}}})
+	}()
+})
 
 type controlCodec struct{}
 
