@@ -55,6 +55,8 @@ type Answer struct {
 	Fleet int `json:"fleet"`
 	// Silent is how many peers were in cells that mattered and gave no answer.
 	Silent int `json:"silent,omitempty"`
+	// Skipped is how many were not asked, with enough matches in hand, because they were last known to be busy.
+	Skipped int `json:"skipped,omitempty"`
 	// Rounds and Asked count the waves of requests and the peers that they went to.
 	Rounds  int     `json:"rounds"`
 	Asked   int     `json:"asked"`
@@ -184,7 +186,8 @@ func fleetError(err error) error {
 func newAnswer(result overlay.Result) Answer {
 	answer := Answer{
 		Matches:  make([]Match, len(result.Matches)),
-		Complete: result.Complete, Fleet: result.Fleet, Silent: result.Silent, Rounds: result.Rounds, Asked: result.Asked,
+		Complete: result.Complete, Fleet: result.Fleet, Silent: result.Silent, Skipped: result.Skipped,
+		Rounds: result.Rounds, Asked: result.Asked,
 	}
 	for i, match := range result.Matches {
 		answer.Matches[i] = newMatch(match)

@@ -35,6 +35,8 @@ func (a *app) printAnswer(query node.Query, answer node.Answer) error {
 	switch {
 	case query.Greedy:
 		a.notef("incomplete: the greedy route stops at the first peer with no nearer link")
+	case answer.Skipped > 0 && answer.Silent == 0:
+		a.notef("incomplete: a better fit may have come free among %s that looked busy and went unasked", format.Count(answer.Skipped, "peer"))
 	case !answer.Complete:
 		a.notef("incomplete: %s", whyIncomplete(answer.Silent))
 	}
