@@ -24,6 +24,9 @@ type answer struct {
 	cells    []*cell
 	links    []*member
 	keys     string
+	// fits is known only at the peer that answers, and lead only at one that asked for it.
+	fits bool
+	lead *member
 }
 
 // match needs the answer to have a machine.
@@ -110,7 +113,8 @@ func (p *Peer) judgeMatch(match *wire.Match, describe bool, a *answer) (verdict,
 	if err != nil {
 		return nil, malformed("%w", err)
 	}
-	if m := p.cfg.Machine(); describe || need.Fits(m) {
+	m := p.cfg.Machine()
+	if a.fits = need.Fits(m); describe || a.fits {
 		submitter := ID(match.GetSubmitter())
 		a.machine, a.willing = &m, submitter == "" || p.cfg.Takes != nil && p.cfg.Takes(submitter)
 		a.willing = a.willing && (p.listening || !match.GetListening())
@@ -131,18 +135,24 @@ func (p *Peer) judgeMatch(match *wire.Match, describe bool, a *answer) (verdict,
 	}, nil
 }
 
-func (p *Peer) serveAsk(from ID, sender *member, ask *wire.Ask) (*wire.Answer, error) {
+func (p *Peer) serveAsk(sender *member, ask *wire.Ask) (*answer, error) {
 	if ask == nil || int(ask.Bits) > p.self.point.KeyBits() {
 		return nil, malformed("a cell of %d bits", ask.GetBits())
 	}
 	a, err := p.answer(ask, sender)
-	if err != nil {
-		return nil, err
-	}
-	if sender != nil {
+	if err == nil && sender != nil {
 		p.hear(sender)
 	}
-	to := Contact{ID: from}
+	return a, err
+}
+
+func (p *Peer) encodeAnswer(ask *wire.Ask, a *answer, to Contact) *wire.Answer {
+	if ask.Scouting == wire.Scouting_SCOUTING_LEAD {
+		if lead := leadOf(a); lead != nil {
+			return &wire.Answer{Lead: p.packMembers([]*member{lead}, to)}
+		}
+		return new(wire.Answer)
+	}
 	w := &wire.Answer{
 		Joining: a.joining, Count: uint32(a.count), Digest: a.digest, Willing: a.willing,
 		Links: p.packMembers(a.links, to), Keys: a.keys,
@@ -151,12 +161,15 @@ func (p *Peer) serveAsk(from ID, sender *member, ask *wire.Ask) (*wire.Answer, e
 		w.Machine, w.Edition, w.Draining, w.OffDuty = encodeMachine(*a.machine), a.edition, a.draining, offDutyCodes[a.offDuty]
 	}
 	for _, c := range a.cells {
+		if c.lead != nil {
+			c.contacts = append([]*member{c.lead}, c.contacts...)
+		}
 		w.Cells = append(w.Cells, &wire.Cell{
 			Depth: uint32(c.bits - 1), Count: uint32(c.count), Digest: c.digest, Box: appendBox(make([]byte, 0, 16*len(p.axes)), &c.box),
-			Bound: c.bound, Busy: c.busy, Contacts: p.packMembers(c.contacts, to),
+			Bound: c.bound, Busy: c.busy, Contacts: p.packMembers(c.contacts, to), Led: c.lead != nil,
 		})
 	}
-	return w, nil
+	return w
 }
 
 // ask puts a question to a member. The answer's sender may turn out to be elsewhere than to.
@@ -185,6 +198,11 @@ func (p *Peer) decodeAnswer(from *member, w *wire.Answer, bits int) (a *answer, 
 	if a.links, err = p.unpackMembers(w.Links, len(p.links)); err != nil {
 		return nil, err
 	}
+	if leads, err := p.unpackMembers(w.Lead, 1); err != nil {
+		return nil, err
+	} else if len(leads) > 0 {
+		a.lead = leads[0]
+	}
 	if w.Machine != nil {
 		m, err := decodeMachine(w.Machine)
 		if err != nil {
@@ -203,6 +221,9 @@ func (p *Peer) decodeAnswer(from *member, w *wire.Answer, bits int) (a *answer, 
 		c.box = (&reader{rest: wc.Box}).box(len(p.axes))
 		if c.contacts, err = p.unpackContacts(wc.Contacts, maxNamed, &c.box, &from.point, c.bits-1); err != nil {
 			return nil, err
+		}
+		if wc.Led {
+			c.lead = c.contacts[0]
 		}
 		a.cells, bits = append(a.cells, c), c.bits
 	}

@@ -13,49 +13,73 @@ import (
 )
 
 // Handle answers a request from the peer that the transport authenticated as from.
-func (p *Peer) Handle(from ID, request []byte) ([]byte, error) {
+func (p *Peer) Handle(from ID, request []byte) (reply []byte, err error) {
+	p.receive(from, request, false, func(r []byte, e error) { reply, err = r, e })
+	return reply, err
+}
+
+// Serve is Handle for a transport that can wait, so that the peer may ask others first, which spares a lookup
+// connections. Unlike other callbacks, done may run before Serve returns. It runs once, within half a second.
+func (p *Peer) Serve(from ID, request []byte, done func(reply []byte, err error)) {
+	p.receive(from, request, true, done)
+}
+
+func (p *Peer) receive(from ID, request []byte, mayWait bool, done func([]byte, error)) {
+	req, reply := new(wire.Request), &wire.Reply{Sender: p.packSelf(Contact{ID: from})}
+	a, err := p.serve(from, request, req, reply)
+	switch {
+	case err != nil:
+		done(nil, err)
+	case a == nil:
+		done(proto.Marshal(reply))
+	default:
+		answer := func() {
+			reply.Answer = p.encodeAnswer(req.GetAsk(), a, Contact{ID: from})
+			done(proto.Marshal(reply))
+		}
+		if mayWait {
+			p.scout(req.GetAsk(), a, answer)
+		} else {
+			answer()
+		}
+	}
+}
+
+// serve reads a request into req, and fills in the reply. For an ask it returns the answer instead.
+func (p *Peer) serve(from ID, request []byte, req *wire.Request, reply *wire.Reply) (_ *answer, err error) {
 	if p.cfg.Visitor || p.left || p.identity.aside || !p.started && !p.joined {
 		return nil, ErrNotMember
 	}
-	var req wire.Request
-	if err := unmarshal(request, &req); err != nil {
+	if err := unmarshal(request, req); err != nil {
 		return nil, err
 	}
-	reply := &wire.Reply{Sender: p.packSelf(Contact{ID: from})}
+	var sender *member
 	switch {
 	case req.Body == nil:
 		reply.Axes, reply.Guessing = p.axesText, p.adopting && !p.joined
+		return nil, nil
 	case req.Axes != p.axesText && req.GetExchangeV2().GetBaseline() == 0:
 		reply.Axes, reply.Refusal = p.axesText, wire.Refusal_REFUSAL_OTHER_AXES
-	default:
-		if err := p.serve(from, &req, reply); err != nil {
+		return nil, nil
+	case req.Sender != nil:
+		if sender, err = p.unpackSender(from, req.Sender); err != nil {
 			return nil, err
 		}
-	}
-	return proto.Marshal(reply)
-}
-
-func (p *Peer) serve(from ID, req *wire.Request, reply *wire.Reply) (err error) {
-	var sender *member
-	if req.Sender != nil {
-		if sender, err = p.unpackSender(from, req.Sender); err != nil {
-			return err
-		}
 		if from == p.self.ID || sender.point == p.self.point {
-			return malformed("the caller claims to be the callee")
+			return nil, malformed("the caller claims to be the callee")
 		}
 	}
 	switch body := req.Body.(type) {
 	case *wire.Request_Exchange:
-		return p.serveExchange(from, sender, body.Exchange, false, reply)
+		err = p.serveExchange(from, sender, body.Exchange, false, reply)
 	case *wire.Request_ExchangeV2:
-		return p.serveExchange(from, sender, body.ExchangeV2, true, reply)
+		err = p.serveExchange(from, sender, body.ExchangeV2, true, reply)
 	case *wire.Request_Ask:
-		reply.Answer, err = p.serveAsk(from, sender, body.Ask)
+		return p.serveAsk(sender, body.Ask)
 	case *wire.Request_Table:
 		reply.Table = p.encodeTable(Contact{ID: from})
 	}
-	return err
+	return nil, err
 }
 
 // send makes one request. When err is nil, from is the peer that replied, as it now describes itself.

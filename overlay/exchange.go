@@ -194,11 +194,10 @@ func (p *Peer) serveExchange(id ID, from *member, w *wire.Exchange, terse bool, 
 
 func (p *Peer) admit() bool {
 	now := p.now()
-	if p.admitted > now+(strangerBurst-1)*strangerInterval {
-		// A crowd is joining, though the rows do not count it yet. Those let in take on this pace.
-		p.news.unrestSince = min(p.news.unrestSince, now-p.cfg.Period)
-		return false
+	if p.strangers.spend(now, strangerInterval, strangerBurst) {
+		return true
 	}
-	p.admitted = max(p.admitted, now) + strangerInterval
-	return true
+	// A crowd is joining, though the rows do not count it yet. Those let in take on this pace.
+	p.news.unrestSince = min(p.news.unrestSince, now-p.cfg.Period)
+	return false
 }

@@ -91,6 +91,7 @@ func (l *lookup) target() space.Point { return l.query.Requirement.Target(l.p.ax
 func (l *lookup) run() {
 	s := l.p.newSearch(l, l.target())
 	l.search, s.tracing = s, l.query.Trace
+	s.scouted = l.p.cfg.Connected != nil && len(labelTermsOf(l.query.Requirement)) > 0
 	s.impatient = func() bool { return l.query.Hurry && len(l.matches) > 0 }
 	s.run(func(err error) {
 		r := l.result()

@@ -44,7 +44,9 @@ type host struct {
 	contact Contact
 	machine space.Machine
 	handle  func(from ID, request []byte) ([]byte, error)
-	events  []Event
+	// waits puts Serve in the place of handle.
+	waits  bool
+	events []Event
 	// origin offsets the host's clock, and grows by drift each time that it is read.
 	origin, drift time.Duration
 	// A dead host refuses calls. A frozen one, or one on another side, lets them time out.
@@ -112,20 +114,26 @@ func (h *host) Call(to Contact, request []byte, timeout time.Duration, done func
 	n.calls++
 	latency := time.Millisecond + time.Duration(n.rng.Int64N(int64(time.Millisecond)))
 	n.after(latency, func() {
-		var reply []byte
-		err := errRefused
-		if callee := n.find(to); callee != nil {
-			if err = errTimeout; !callee.frozen && callee.side == h.side {
-				reply, err = callee.handle(h.contact.ID, request)
-				if n.tap != nil && err == nil {
-					n.tap(h, callee, request, reply)
-				}
+		callee := n.find(to)
+		answer := func(reply []byte, err error) {
+			if n.tap != nil && err == nil {
+				n.tap(h, callee, request, reply)
 			}
+			if errors.Is(err, errTimeout) {
+				latency = timeout - latency
+			}
+			h.After(latency, func() { done(reply, err) })
 		}
-		if errors.Is(err, errTimeout) {
-			latency = timeout - latency
+		switch {
+		case callee == nil:
+			answer(nil, errRefused)
+		case callee.frozen || callee.side != h.side:
+			answer(nil, errTimeout)
+		case callee.waits:
+			callee.Serve(h.contact.ID, request, answer)
+		default:
+			answer(callee.handle(h.contact.ID, request))
 		}
-		h.After(latency, func() { done(reply, err) })
 	})
 }
 

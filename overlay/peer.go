@@ -37,8 +37,8 @@ type Peer struct {
 	walk     walkState
 	relink   relinkState
 	identity identityState
-	// admitted is the time up to which the allowance of calls from strangers is spent.
-	admitted time.Duration
+	// These pace the calls that are taken from strangers, and the asks that are passed on.
+	strangers, scouts allowance
 	// entry is the member through which a visitor last entered.
 	entry *member
 }

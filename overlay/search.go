@@ -30,6 +30,8 @@ type cell struct {
 	bound    float64
 	busy     bool
 	contacts []*member
+	// lead is the peer to which a scout's way into the cell led.
+	lead *member
 
 	// top is the depth of the first answer's row that it lies in.
 	top        int
@@ -101,10 +103,12 @@ type search struct {
 	cut bool
 	// impatient, if set, says whether to give up on peers that have not answered by the time to hedge.
 	impatient func() bool
-	ended     bool
-	tracing   bool
-	trace     []Hop
-	done      func()
+	// scouted lets the peers that are asked scout.
+	scouted bool
+	ended   bool
+	tracing bool
+	trace   []Hop
+	done    func()
 }
 
 func (p *Peer) newSearch(g goal, target space.Point) *search {
@@ -223,7 +227,7 @@ func (s *search) launch() int {
 	chosen = chosen[:min(len(chosen), width)]
 	var stepped *cell
 	if step := s.step; step != nil && step.attempts == 0 {
-		if c := s.locate(&step.point); slices.Contains(chosen, c) {
+		if c := s.locate(&step.point); slices.Contains(chosen, c) && c.lead == nil {
 			stepped = c
 			s.ask(c, step)
 		}
@@ -251,15 +255,19 @@ func (s *search) pick(c *cell) (best *candidate) {
 	return best
 }
 
-// pickCheaply prefers a peer to which a connection is open, since a handshake costs many asks.
-// A cell that is tried only to spread the load is left to chance.
+// pickCheaply prefers a scout's lead, and then a peer to which a connection is open, since a handshake
+// costs many asks. A cell that is tried only to spread the load is left to chance.
 func (s *search) pickCheaply(c *cell) *candidate {
-	best := s.pick(c)
-	if connected := s.p.cfg.Connected; connected != nil && s.needs(c) && !connected(best.ID) {
-		for _, next := range c.candidates {
-			if next.attempts == 0 && next != best && connected(next.ID) {
-				return next
-			}
+	best, connected := s.pick(c), s.p.cfg.Connected
+	if connected == nil || !s.needs(c) {
+		return best
+	}
+	for _, cheap := range [...]func(ID) bool{func(id ID) bool { return c.lead != nil && id == c.lead.ID }, connected} {
+		if cheap(best.ID) {
+			break
+		}
+		if i := slices.IndexFunc(c.candidates, func(next *candidate) bool { return next.attempts == 0 && cheap(next.ID) }); i >= 0 {
+			return c.candidates[i]
 		}
 	}
 	return best
@@ -268,6 +276,9 @@ func (s *search) pickCheaply(c *cell) *candidate {
 func (s *search) ask(c *cell, to *candidate) {
 	ask, round, hop, sentAt := s.goal.ask(), s.rounds+1, s.record(to), s.p.now()
 	ask.Bits, ask.Describe = uint32(c.bits), s.tracing
+	if s.scouted {
+		ask.Scouting = wire.Scouting_SCOUTING_CELLS
+	}
 	to.attempts++
 	c.attempts++
 	c.waiting++

@@ -58,3 +58,14 @@ func newsDelay(unrest, roundTrip time.Duration, fleet int) time.Duration {
 func backoff(first, most time.Duration, failures int) time.Duration {
 	return min(first<<min(failures, 16), most)
 }
+
+// allowance paces something to one for each interval, after a burst. It is the time up to which it is spent.
+type allowance time.Duration
+
+func (a *allowance) spend(now, interval time.Duration, burst int) bool {
+	if time.Duration(*a) > now+time.Duration(burst-1)*interval {
+		return false
+	}
+	*a = allowance(max(time.Duration(*a), now) + interval)
+	return true
+}

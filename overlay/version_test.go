@@ -246,24 +246,3 @@ func TestARareLabelIsFoundWhereFiltersAreFull(t *testing.T) {
 		}
 	}
 }
-
-func TestALookupPrefersPeersThatAreConnected(t *testing.T) {
-	n := newFleet(t, 5, 80)
-	var strangers [2]int
-	for i := range strangers {
-		for _, h := range n.order {
-			partners := h.Partners()
-			if i == 1 {
-				h.cfg.Connected = func(id ID) bool { return slices.Contains(partners, id) }
-			}
-			for _, hop := range h.lookup("site=nancy", Query{Count: 5, Trace: true}).Trace {
-				if hop.Round == 1 && !slices.Contains(partners, hop.To) {
-					strangers[i]++
-				}
-			}
-		}
-	}
-	if 3*strangers[1] > 2*strangers[0] {
-		t.Errorf("first rounds went to %d strangers, and to %d with the preference", strangers[0], strangers[1])
-	}
-}

@@ -23,6 +23,8 @@ type Member struct {
 	mesh *mesh.Mesh
 	loop *loop
 	peer *overlay.Peer
+	// serving holds on the loop while a request is being served.
+	serving bool
 }
 
 // New returns a member that is silent until Start. It supplies Self,
@@ -51,8 +53,11 @@ func New(on *mesh.Mesh, pace *Pace, config overlay.Config) (*Member, error) {
 func (m *Member) Start() {
 	m.Post((*overlay.Peer).Start)
 	m.mesh.HandleCalls(func(from peer.ID, request []byte) ([]byte, error) {
-		return read(context.Background(), m.loop, func() ([]byte, error) {
-			return m.peer.Handle(overlay.ID(from), request)
+		return await(context.Background(), m.loop, func(done func([]byte, error)) func() {
+			m.serving = true
+			m.peer.Serve(overlay.ID(from), request, done)
+			m.serving = false
+			return nil
 		})
 	})
 }
@@ -151,11 +156,15 @@ func (m *Member) shareAddrs(with overlay.Contact, addrs []string) []string {
 type transport struct{ *Member }
 
 func (t transport) Call(to overlay.Contact, request []byte, timeout time.Duration, done func([]byte, error)) {
+	// A call on behalf of a caller uses that one's turn. It could wait for ever for another.
+	paced := !t.serving
 	t.loop.tasks.Go(func() {
-		if t.loop.pace.enter(t.loop.ctx) != nil {
-			return
+		if paced {
+			if t.loop.pace.enter(t.loop.ctx) != nil {
+				return
+			}
+			defer t.loop.pace.leave()
 		}
-		defer t.loop.pace.leave()
 		ctx, cancel := context.WithTimeout(t.loop.ctx, timeout)
 		defer cancel()
 		reply, err := t.mesh.Call(ctx, AddrInfo(to), request)

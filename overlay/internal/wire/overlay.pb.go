@@ -82,6 +82,57 @@ func (Refusal) EnumDescriptor() ([]byte, []int) {
 	return file_overlay_internal_wire_overlay_proto_rawDescGZIP(), []int{0}
 }
 
+type Scouting int32
+
+const (
+	Scouting_SCOUTING_UNSPECIFIED Scouting = 0
+	// The callee may pass the ask on, to give cells of its answer a lead.
+	Scouting_SCOUTING_CELLS Scouting = 1
+	// Only a lead is wanted: the callee if it fits, or else a peer of the cell that is nearer to one that could.
+	Scouting_SCOUTING_LEAD Scouting = 2
+)
+
+// Enum value maps for Scouting.
+var (
+	Scouting_name = map[int32]string{
+		0: "SCOUTING_UNSPECIFIED",
+		1: "SCOUTING_CELLS",
+		2: "SCOUTING_LEAD",
+	}
+	Scouting_value = map[string]int32{
+		"SCOUTING_UNSPECIFIED": 0,
+		"SCOUTING_CELLS":       1,
+		"SCOUTING_LEAD":        2,
+	}
+)
+
+func (x Scouting) Enum() *Scouting {
+	p := new(Scouting)
+	*p = x
+	return p
+}
+
+func (x Scouting) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Scouting) Descriptor() protoreflect.EnumDescriptor {
+	return file_overlay_internal_wire_overlay_proto_enumTypes[1].Descriptor()
+}
+
+func (Scouting) Type() protoreflect.EnumType {
+	return &file_overlay_internal_wire_overlay_proto_enumTypes[1]
+}
+
+func (x Scouting) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Scouting.Descriptor instead.
+func (Scouting) EnumDescriptor() ([]byte, []int) {
+	return file_overlay_internal_wire_overlay_proto_rawDescGZIP(), []int{1}
+}
+
 type OffDuty int32
 
 const (
@@ -115,11 +166,11 @@ func (x OffDuty) String() string {
 }
 
 func (OffDuty) Descriptor() protoreflect.EnumDescriptor {
-	return file_overlay_internal_wire_overlay_proto_enumTypes[1].Descriptor()
+	return file_overlay_internal_wire_overlay_proto_enumTypes[2].Descriptor()
 }
 
 func (OffDuty) Type() protoreflect.EnumType {
-	return &file_overlay_internal_wire_overlay_proto_enumTypes[1]
+	return &file_overlay_internal_wire_overlay_proto_enumTypes[2]
 }
 
 func (x OffDuty) Number() protoreflect.EnumNumber {
@@ -128,7 +179,7 @@ func (x OffDuty) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OffDuty.Descriptor instead.
 func (OffDuty) EnumDescriptor() ([]byte, []int) {
-	return file_overlay_internal_wire_overlay_proto_rawDescGZIP(), []int{1}
+	return file_overlay_internal_wire_overlay_proto_rawDescGZIP(), []int{2}
 }
 
 // A request with no body is a hello: it learns the callee's axes and position.
@@ -387,10 +438,10 @@ type Exchange struct {
 	// In a reply: the callee refuses a later peer with the caller's ID.
 	Contested bool `protobuf:"varint,12,opt,name=contested,proto3" json:"contested,omitempty"`
 	// In a request, the checksum of what the two told each other in an earlier call, or 0 for nothing.
+	// With one, the axes are left out, and so is the sender of the request or the reply if it is as it was then.
 	Baseline uint32 `protobuf:"fixed32,13,opt,name=baseline,proto3" json:"baseline,omitempty"`
 	// The depth d; the depths of shallower rows (rising), each followed by its change; then the change of the
-	// sender's side, whose contacts leave out the sender. A request's changes are to the baseline. In a reply
-	// the side's is too, and the others are to the request.
+	// sender's side, whose contacts leave out the sender. In a reply, a shallower row was last told in the request.
 	Changes []byte `protobuf:"bytes,14,opt,name=changes,proto3" json:"changes,omitempty"`
 	// The depths of the rows for which the sender wants fresh contacts.
 	Unnamed       []uint32 `protobuf:"varint,15,rep,packed,name=unnamed,proto3" json:"unnamed,omitempty"`
@@ -546,7 +597,9 @@ type Ask struct {
 	//	*Ask_Nearest
 	//	*Ask_Reach
 	//	*Ask_Peer
-	Goal          isAsk_Goal `protobuf_oneof:"goal"`
+	Goal isAsk_Goal `protobuf_oneof:"goal"`
+	// For a match. The first release ignores it.
+	Scouting      Scouting `protobuf:"varint,7,opt,name=scouting,proto3,enum=orthant.overlay.v1.Scouting" json:"scouting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -636,6 +689,13 @@ func (x *Ask) GetPeer() []byte {
 		}
 	}
 	return nil
+}
+
+func (x *Ask) GetScouting() Scouting {
+	if x != nil {
+		return x.Scouting
+	}
+	return Scouting_SCOUTING_UNSPECIFIED
 }
 
 type isAsk_Goal interface {
@@ -792,7 +852,9 @@ type Answer struct {
 	Edition  uint32 `protobuf:"varint,9,opt,name=edition,proto3" json:"edition,omitempty"`
 	Draining bool   `protobuf:"varint,10,opt,name=draining,proto3" json:"draining,omitempty"`
 	// Why the peer takes no work for now, from one whose work it otherwise would. It comes with the machine too.
-	OffDuty       OffDuty `protobuf:"varint,11,opt,name=off_duty,json=offDuty,proto3,enum=orthant.overlay.v1.OffDuty" json:"off_duty,omitempty"`
+	OffDuty OffDuty `protobuf:"varint,11,opt,name=off_duty,json=offDuty,proto3,enum=orthant.overlay.v1.OffDuty" json:"off_duty,omitempty"`
+	// The whole answer to SCOUTING_LEAD: one member, or none.
+	Lead          []byte `protobuf:"bytes,12,opt,name=lead,proto3" json:"lead,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -904,6 +966,13 @@ func (x *Answer) GetOffDuty() OffDuty {
 	return OffDuty_OFF_DUTY_UNSPECIFIED
 }
 
+func (x *Answer) GetLead() []byte {
+	if x != nil {
+		return x.Lead
+	}
+	return nil
+}
+
 type Cell struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Depth  uint32                 `protobuf:"varint,1,opt,name=depth,proto3" json:"depth,omitempty"`
@@ -913,8 +982,10 @@ type Cell struct {
 	// The least waste, or shortfall, that the cell could hold.
 	Bound float64 `protobuf:"fixed64,5,opt,name=bound,proto3" json:"bound,omitempty"`
 	// When last heard of, no peer in the cell had enough free.
-	Busy          bool   `protobuf:"varint,6,opt,name=busy,proto3" json:"busy,omitempty"`
-	Contacts      []byte `protobuf:"bytes,7,opt,name=contacts,proto3" json:"contacts,omitempty"` // members
+	Busy     bool   `protobuf:"varint,6,opt,name=busy,proto3" json:"busy,omitempty"`
+	Contacts []byte `protobuf:"bytes,7,opt,name=contacts,proto3" json:"contacts,omitempty"` // members
+	// The first contact is the one to ask.
+	Led           bool `protobuf:"varint,8,opt,name=led,proto3" json:"led,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -996,6 +1067,13 @@ func (x *Cell) GetContacts() []byte {
 		return x.Contacts
 	}
 	return nil
+}
+
+func (x *Cell) GetLed() bool {
+	if x != nil {
+		return x.Led
+	}
+	return false
 }
 
 type Machine struct {
@@ -1336,21 +1414,22 @@ const file_overlay_internal_wire_overlay_proto_rawDesc = "" +
 	"\tcontested\x18\f \x01(\bR\tcontested\x12\x1a\n" +
 	"\bbaseline\x18\r \x01(\aR\bbaseline\x12\x18\n" +
 	"\achanges\x18\x0e \x01(\fR\achanges\x12\x18\n" +
-	"\aunnamed\x18\x0f \x03(\rR\aunnamed\"\xd5\x01\n" +
+	"\aunnamed\x18\x0f \x03(\rR\aunnamed\"\x8f\x02\n" +
 	"\x03Ask\x12\x12\n" +
 	"\x04bits\x18\x01 \x01(\rR\x04bits\x12\x1a\n" +
 	"\bdescribe\x18\x02 \x01(\bR\bdescribe\x121\n" +
 	"\x05match\x18\x03 \x01(\v2\x19.orthant.overlay.v1.MatchH\x00R\x05match\x12\x1a\n" +
 	"\anearest\x18\x04 \x01(\tH\x00R\anearest\x121\n" +
 	"\x05reach\x18\x05 \x01(\v2\x19.orthant.overlay.v1.ReachH\x00R\x05reach\x12\x14\n" +
-	"\x04peer\x18\x06 \x01(\fH\x00R\x04peerB\x06\n" +
+	"\x04peer\x18\x06 \x01(\fH\x00R\x04peer\x128\n" +
+	"\bscouting\x18\a \x01(\x0e2\x1c.orthant.overlay.v1.ScoutingR\bscoutingB\x06\n" +
 	"\x04goal\"e\n" +
 	"\x05Match\x12 \n" +
 	"\vrequirement\x18\x01 \x01(\tR\vrequirement\x12\x1c\n" +
 	"\tsubmitter\x18\x02 \x01(\fR\tsubmitter\x12\x1c\n" +
 	"\tlistening\x18\x03 \x01(\bR\tlistening\"%\n" +
 	"\x05Reach\x12\x1c\n" +
-	"\tdistances\x18\x01 \x03(\x06R\tdistances\"\xe9\x02\n" +
+	"\tdistances\x18\x01 \x03(\x06R\tdistances\"\xfd\x02\n" +
 	"\x06Answer\x12\x18\n" +
 	"\ajoining\x18\x01 \x01(\bR\ajoining\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x16\n" +
@@ -1363,7 +1442,8 @@ const file_overlay_internal_wire_overlay_proto_rawDesc = "" +
 	"\aedition\x18\t \x01(\rR\aedition\x12\x1a\n" +
 	"\bdraining\x18\n" +
 	" \x01(\bR\bdraining\x126\n" +
-	"\boff_duty\x18\v \x01(\x0e2\x1b.orthant.overlay.v1.OffDutyR\aoffDuty\"\xa2\x01\n" +
+	"\boff_duty\x18\v \x01(\x0e2\x1b.orthant.overlay.v1.OffDutyR\aoffDuty\x12\x12\n" +
+	"\x04lead\x18\f \x01(\fR\x04lead\"\xb4\x01\n" +
 	"\x04Cell\x12\x14\n" +
 	"\x05depth\x18\x01 \x01(\rR\x05depth\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x16\n" +
@@ -1371,7 +1451,8 @@ const file_overlay_internal_wire_overlay_proto_rawDesc = "" +
 	"\x03box\x18\x04 \x01(\fR\x03box\x12\x14\n" +
 	"\x05bound\x18\x05 \x01(\x01R\x05bound\x12\x12\n" +
 	"\x04busy\x18\x06 \x01(\bR\x04busy\x12\x1a\n" +
-	"\bcontacts\x18\a \x01(\fR\bcontacts\"\xb8\x01\n" +
+	"\bcontacts\x18\a \x01(\fR\bcontacts\x12\x10\n" +
+	"\x03led\x18\b \x01(\bR\x03led\"\xb8\x01\n" +
 	"\aMachine\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x126\n" +
 	"\bcapacity\x18\x02 \x03(\v2\x1a.orthant.overlay.v1.AmountR\bcapacity\x12.\n" +
@@ -1398,7 +1479,11 @@ const file_overlay_internal_wire_overlay_proto_rawDesc = "" +
 	"\rREFUSAL_MOVED\x10\x02\x12\x10\n" +
 	"\fREFUSAL_BUSY\x10\x03\x12\x15\n" +
 	"\x11REFUSAL_DUPLICATE\x10\x04\x12\x17\n" +
-	"\x13REFUSAL_NO_BASELINE\x10\x05*N\n" +
+	"\x13REFUSAL_NO_BASELINE\x10\x05*K\n" +
+	"\bScouting\x12\x18\n" +
+	"\x14SCOUTING_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eSCOUTING_CELLS\x10\x01\x12\x11\n" +
+	"\rSCOUTING_LEAD\x10\x02*N\n" +
 	"\aOffDuty\x12\x18\n" +
 	"\x14OFF_DUTY_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10OFF_DUTY_DRAINED\x10\x01\x12\x13\n" +
@@ -1416,47 +1501,49 @@ func file_overlay_internal_wire_overlay_proto_rawDescGZIP() []byte {
 	return file_overlay_internal_wire_overlay_proto_rawDescData
 }
 
-var file_overlay_internal_wire_overlay_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_overlay_internal_wire_overlay_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
 var file_overlay_internal_wire_overlay_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_overlay_internal_wire_overlay_proto_goTypes = []any{
 	(Refusal)(0),     // 0: orthant.overlay.v1.Refusal
-	(OffDuty)(0),     // 1: orthant.overlay.v1.OffDuty
-	(*Request)(nil),  // 2: orthant.overlay.v1.Request
-	(*Reply)(nil),    // 3: orthant.overlay.v1.Reply
-	(*Exchange)(nil), // 4: orthant.overlay.v1.Exchange
-	(*Ask)(nil),      // 5: orthant.overlay.v1.Ask
-	(*Match)(nil),    // 6: orthant.overlay.v1.Match
-	(*Reach)(nil),    // 7: orthant.overlay.v1.Reach
-	(*Answer)(nil),   // 8: orthant.overlay.v1.Answer
-	(*Cell)(nil),     // 9: orthant.overlay.v1.Cell
-	(*Machine)(nil),  // 10: orthant.overlay.v1.Machine
-	(*Amount)(nil),   // 11: orthant.overlay.v1.Amount
-	(*Label)(nil),    // 12: orthant.overlay.v1.Label
-	(*Table)(nil),    // 13: orthant.overlay.v1.Table
-	(*TableRow)(nil), // 14: orthant.overlay.v1.TableRow
+	(Scouting)(0),    // 1: orthant.overlay.v1.Scouting
+	(OffDuty)(0),     // 2: orthant.overlay.v1.OffDuty
+	(*Request)(nil),  // 3: orthant.overlay.v1.Request
+	(*Reply)(nil),    // 4: orthant.overlay.v1.Reply
+	(*Exchange)(nil), // 5: orthant.overlay.v1.Exchange
+	(*Ask)(nil),      // 6: orthant.overlay.v1.Ask
+	(*Match)(nil),    // 7: orthant.overlay.v1.Match
+	(*Reach)(nil),    // 8: orthant.overlay.v1.Reach
+	(*Answer)(nil),   // 9: orthant.overlay.v1.Answer
+	(*Cell)(nil),     // 10: orthant.overlay.v1.Cell
+	(*Machine)(nil),  // 11: orthant.overlay.v1.Machine
+	(*Amount)(nil),   // 12: orthant.overlay.v1.Amount
+	(*Label)(nil),    // 13: orthant.overlay.v1.Label
+	(*Table)(nil),    // 14: orthant.overlay.v1.Table
+	(*TableRow)(nil), // 15: orthant.overlay.v1.TableRow
 }
 var file_overlay_internal_wire_overlay_proto_depIdxs = []int32{
-	4,  // 0: orthant.overlay.v1.Request.exchange:type_name -> orthant.overlay.v1.Exchange
-	5,  // 1: orthant.overlay.v1.Request.ask:type_name -> orthant.overlay.v1.Ask
-	4,  // 2: orthant.overlay.v1.Request.exchange_v2:type_name -> orthant.overlay.v1.Exchange
+	5,  // 0: orthant.overlay.v1.Request.exchange:type_name -> orthant.overlay.v1.Exchange
+	6,  // 1: orthant.overlay.v1.Request.ask:type_name -> orthant.overlay.v1.Ask
+	5,  // 2: orthant.overlay.v1.Request.exchange_v2:type_name -> orthant.overlay.v1.Exchange
 	0,  // 3: orthant.overlay.v1.Reply.refusal:type_name -> orthant.overlay.v1.Refusal
-	4,  // 4: orthant.overlay.v1.Reply.exchange:type_name -> orthant.overlay.v1.Exchange
-	8,  // 5: orthant.overlay.v1.Reply.answer:type_name -> orthant.overlay.v1.Answer
-	13, // 6: orthant.overlay.v1.Reply.table:type_name -> orthant.overlay.v1.Table
-	6,  // 7: orthant.overlay.v1.Ask.match:type_name -> orthant.overlay.v1.Match
-	7,  // 8: orthant.overlay.v1.Ask.reach:type_name -> orthant.overlay.v1.Reach
-	10, // 9: orthant.overlay.v1.Answer.machine:type_name -> orthant.overlay.v1.Machine
-	9,  // 10: orthant.overlay.v1.Answer.cells:type_name -> orthant.overlay.v1.Cell
-	1,  // 11: orthant.overlay.v1.Answer.off_duty:type_name -> orthant.overlay.v1.OffDuty
-	11, // 12: orthant.overlay.v1.Machine.capacity:type_name -> orthant.overlay.v1.Amount
-	11, // 13: orthant.overlay.v1.Machine.free:type_name -> orthant.overlay.v1.Amount
-	12, // 14: orthant.overlay.v1.Machine.labels:type_name -> orthant.overlay.v1.Label
-	14, // 15: orthant.overlay.v1.Table.rows:type_name -> orthant.overlay.v1.TableRow
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	5,  // 4: orthant.overlay.v1.Reply.exchange:type_name -> orthant.overlay.v1.Exchange
+	9,  // 5: orthant.overlay.v1.Reply.answer:type_name -> orthant.overlay.v1.Answer
+	14, // 6: orthant.overlay.v1.Reply.table:type_name -> orthant.overlay.v1.Table
+	7,  // 7: orthant.overlay.v1.Ask.match:type_name -> orthant.overlay.v1.Match
+	8,  // 8: orthant.overlay.v1.Ask.reach:type_name -> orthant.overlay.v1.Reach
+	1,  // 9: orthant.overlay.v1.Ask.scouting:type_name -> orthant.overlay.v1.Scouting
+	11, // 10: orthant.overlay.v1.Answer.machine:type_name -> orthant.overlay.v1.Machine
+	10, // 11: orthant.overlay.v1.Answer.cells:type_name -> orthant.overlay.v1.Cell
+	2,  // 12: orthant.overlay.v1.Answer.off_duty:type_name -> orthant.overlay.v1.OffDuty
+	12, // 13: orthant.overlay.v1.Machine.capacity:type_name -> orthant.overlay.v1.Amount
+	12, // 14: orthant.overlay.v1.Machine.free:type_name -> orthant.overlay.v1.Amount
+	13, // 15: orthant.overlay.v1.Machine.labels:type_name -> orthant.overlay.v1.Label
+	15, // 16: orthant.overlay.v1.Table.rows:type_name -> orthant.overlay.v1.TableRow
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_overlay_internal_wire_overlay_proto_init() }
@@ -1481,7 +1568,7 @@ func file_overlay_internal_wire_overlay_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_overlay_internal_wire_overlay_proto_rawDesc), len(file_overlay_internal_wire_overlay_proto_rawDesc)),
-			NumEnums:      2,
+			NumEnums:      3,
 			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
