@@ -17,8 +17,8 @@ const (
 	// keptConnections is how many connections a peer keeps before it closes
 	// the least recently used. It needs about 50 in a fleet of any size.
 	keptConnections = 512
-	// idleTimeout outlasts the overlay's sweep, which calls every link, since
-	// one handshake costs as much as 70 calls.
+	// idleTimeout outlasts the overlay's search for links under churn, since
+	// one handshake costs as much as dozens of calls.
 	idleTimeout = 2 * time.Minute
 	// grace spares a connection that has only just been used: its last bytes
 	// may still be on their way.
