@@ -84,7 +84,7 @@ func (p *Peer) spokeWith(r *row, ours, theirs *exchange, told uint64) *partner {
 func (p *Peer) called(request, reply *exchange, told uint64) {
 	if r := p.row(reply.side.depth); r != nil && reply.Crowded {
 		r.dropPartner(reply.from.ID)
-		r.shunned = reply.from.ID
+		r.shunned = reply.from
 	} else if q := p.spokeWith(r, request, reply, told); q != nil && request.terse {
 		q.baselines.add(baselineAfter(request, reply))
 		q.unnamed = reply.Unnamed

@@ -19,13 +19,11 @@ type probeState struct {
 	// spoke is the last peer of the cell that spoke, to which a connection is likely open.
 	spoke *member
 	// shunned last said that it had partners enough.
-	shunned ID
+	shunned *member
 	// calledUntil is when a call from the cell stops standing in for a probe.
 	calledUntil time.Duration
 	// told is the version of the table at the last probe.
 	told     uint64
-	probing  bool
-	failures int
 }
 
 // tick is one period of upkeep.
@@ -131,7 +129,7 @@ func (p *Peer) candidates(r *row) []*member {
 	for _, m := range p.links {
 		add(m)
 	}
-	if i := slices.IndexFunc(candidates, func(m *member) bool { return m.ID == r.shunned }); i >= 0 {
+	if i := slices.IndexFunc(candidates, func(m *member) bool { return r.shunned != nil && m.ID == r.shunned.ID }); i >= 0 {
 		shunned := candidates[i]
 		candidates = append(slices.Delete(candidates, i, i+1), shunned)
 	}

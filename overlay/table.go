@@ -32,22 +32,25 @@ type row struct {
 	// Count and digest repeat those of the account, which most calls then need not touch.
 	Count  int
 	digest uint32
+	free   freeClasses
 	*account
-	free freeClasses
 	naming
 	// born is when a peer of the cell last vouched for the account.
 	born time.Duration
 	// changed and changedAt are the table's version and the time when the account was last replaced.
 	changed   uint64
 	changedAt time.Duration
-	// linked means that the cell, as now described, holds no better link.
-	linked bool
-	// dated means that some peer of the cell speaks only version 1.
-	dated bool
 	// within caches the account of the peer itself, this row and all deeper ones.
 	within *account
 
 	probeState
+	// failures counts the probes that nobody answered. These small fields are together so that a row fits in 176 bytes.
+	failures int32
+	probing  bool
+	// linked means that the cell, as now described, holds no better link.
+	linked bool
+	// dated means that some peer of the cell speaks only version 1.
+	dated bool
 }
 
 func (r *row) describe(a *account) {

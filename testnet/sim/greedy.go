@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/space"
@@ -24,39 +25,41 @@ func (w *world) walkChebyshev(needs []space.Requirement) Walk {
 
 // walkEuclidean is the same walk by Euclidean distance. No peer keeps such links, so brute force supplies them.
 func (w *world) walkEuclidean(needs []space.Requirement) Walk {
-	var hops []float64
-	live, links, found := w.live(), map[*host][]*host{}, 0
-	for _, need := range needs {
-		if w.err = w.ctx.Err(); w.err != nil {
-			break
-		}
-		target := need.Target(w.cfg.Axes, strconv.FormatUint(w.rng.Uint64(), 16))
+	live := w.live()
+	points := pointsInOrder(live)
+	starts, targets := make([]int, len(needs)), make([]space.Point, len(needs))
+	for i, need := range needs {
+		starts[i], targets[i] = w.rng.IntN(len(live)), need.Target(w.cfg.Axes, strconv.FormatUint(w.rng.Uint64(), 16))
+	}
+	var found atomic.Int64
+	hops := make([]float64, len(needs))
+	w.inParallel(len(needs), func(i int) {
 		steps, matched := -1, false
-		for at, next := (*host)(nil), w.anyOf(live); next != at; steps++ {
+		for at, next := -1, starts[i]; next != at; steps++ {
 			at = next
-			if matched = matched || need.Matches(at.machine); links[at] == nil {
-				links[at] = euclideanLinks(at, live)
-			}
-			for _, link := range links[at] {
-				if target.Euclidean(&link.point) < target.Euclidean(&next.point) {
+			matched = matched || needs[i].Matches(live[at].machine)
+			for _, link := range euclideanLinks(at, points) {
+				if targets[i].Euclidean(&points[link]) < targets[i].Euclidean(&points[next]) {
 					next = link
 				}
 			}
 		}
-		if hops = append(hops, float64(steps)); matched {
-			found++
+		if hops[i] = float64(steps); matched {
+			found.Add(1)
 		}
-	}
-	return Walk{share(found, len(needs)), spreadOf(hops)}
+	})
+	return Walk{share(int(found.Load()), len(needs)), spreadOf(hops)}
 }
 
-func euclideanLinks(of *host, live []*host) []*host {
-	links := make([]*host, 1<<of.point.Dimensions())
+// euclideanLinks gives the nearest point in each orthant around one of them, or that one if the orthant is empty.
+func euclideanLinks(of int, points []space.Point) []int {
+	at := &points[of]
+	links := slices.Repeat([]int{of}, 1<<at.Dimensions())
 	nearest := slices.Repeat([]float64{math.Inf(1)}, len(links))
-	for _, h := range live {
-		if orthant, distance := of.point.Orthant(&h.point), of.point.Euclidean(&h.point); h != of && distance < nearest[orthant] {
-			links[orthant], nearest[orthant] = h, distance
+	for i := range points {
+		if orthant, distance := at.Orthant(&points[i]), at.Euclidean(&points[i]); i != of && distance < nearest[orthant] {
+			links[orthant], nearest[orthant] = i, distance
 		}
 	}
-	return slices.DeleteFunc(links, func(h *host) bool { return h == nil })
+	return links
 }

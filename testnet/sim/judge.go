@@ -37,14 +37,19 @@ func (w *world) truths() []truth {
 	for i := range truths {
 		truths[i].of = live[i]
 	}
-	// In this order the branches of the comparison are easy to predict.
-	slices.SortFunc(live, func(a, b *host) int { return a.point.Compare(&b.point) })
-	points := make([]space.Point, len(live))
-	for i, h := range live {
-		points[i] = h.point
-	}
+	points := pointsInOrder(live)
 	w.inParallel(len(truths), func(i int) { truths[i].workOut(live, points) })
 	return truths
+}
+
+// pointsInOrder sorts hosts by key and lists their points, which makes a scan of them several times quicker.
+func pointsInOrder(hosts []*host) []space.Point {
+	slices.SortFunc(hosts, func(a, b *host) int { return a.point.Compare(&b.point) })
+	points := make([]space.Point, len(hosts))
+	for i, h := range hosts {
+		points[i] = h.point
+	}
+	return points
 }
 
 func (t *truth) workOut(live []*host, points []space.Point) {
@@ -127,15 +132,27 @@ func (w *world) repair(truths []truth, since time.Duration) Repair {
 	return Repair{false, repairLimit.Seconds()}
 }
 
-// wastes scans hosts for the waste of every match, least first.
-func (w *world) wastes(need space.Requirement, hosts []*host) (wastes []int) {
+func countMatches(need space.Requirement, hosts []*host) (n int) {
 	for _, h := range hosts {
 		if need.Matches(h.machine) {
-			wastes = append(wastes, need.Waste(w.cfg.Axes, h.machine.Capacity))
+			n++
 		}
 	}
-	slices.Sort(wastes)
-	return wastes
+	return n
+}
+
+// leastWastes scans hosts for the wastes of the n best matches, least first.
+func (w *world) leastWastes(need space.Requirement, hosts []*host, n int) []int {
+	least := make([]int, 0, n+1)
+	for _, h := range hosts {
+		if need.Matches(h.machine) {
+			waste := need.Waste(w.cfg.Axes, h.machine.Capacity)
+			if i, _ := slices.BinarySearch(least, waste+1); i < n {
+				least = slices.Insert(least, i, waste)[:min(len(least)+1, n)]
+			}
+		}
+	}
+	return least
 }
 
 func spreadOf(values []float64) Spread {

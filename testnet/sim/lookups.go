@@ -72,13 +72,14 @@ func (w *world) best(needs []space.Requirement) (Best, []bool) {
 	var rounds, asked, seconds []float64
 	live, b := w.live(), w.newBatch()
 	right, found, optimal := make([]bool, len(needs)), 0, 0
+	wants := make([][]int, len(needs))
+	w.inParallel(len(needs), func(i int) { wants[i] = w.leastWastes(needs[i], live, bestCount) })
 	for i, need := range needs {
-		want, start := w.wastes(need, live), w.now
-		want = slices.Clone(want[:min(len(want), bestCount)])
+		want, start := wants[i], w.now
 		b.start(w.anyOf(live), overlay.Query{Requirement: need, Count: bestCount}, func(r overlay.Result) {
 			rounds, asked = append(rounds, float64(r.Rounds)), append(asked, float64(r.Asked))
 			seconds = append(seconds, (w.now - start).Seconds())
-			got := w.wastes(need, w.hostsOf(r))
+			got := w.leastWastes(need, w.hostsOf(r), len(r.Matches))
 			if len(got) == len(want) {
 				found++
 			}
@@ -145,7 +146,7 @@ func (w *world) recallOfSome(needs []space.Requirement) *recall {
 	}
 	r, live := &recall{batch: w.newBatch()}, w.live()
 	for _, need := range needs {
-		if r.tried < w.recallCount() && w.err == nil && len(w.wastes(need, live)) <= vastRecall {
+		if r.tried < w.recallCount() && w.err == nil && countMatches(need, live) <= vastRecall {
 			r.try(need, live, func(overlay.Result, bool) {})
 			r.wait()
 		}
@@ -211,7 +212,7 @@ func (w *world) requirementsOfFree(free []*host) []space.Requirement {
 	needs := make([]space.Requirement, w.cfg.Lookups)
 	for i := range needs {
 		for range 20 {
-			if needs[i] = w.requirement(free); len(w.wastes(needs[i], free)) >= bestCount {
+			if needs[i] = w.requirement(free); countMatches(needs[i], free) >= bestCount {
 				break
 			}
 		}
