@@ -70,20 +70,10 @@ func (w *Worker) run(ctx context.Context, t *tenant, a job.Attempt, run *attempt
 		t.leaveInputs(run.inputs)
 		w.peer.Tenders.Ended(t.Hash, a.Subtask)
 		w.node.Exited(t.Hash, a, outcome)
-		if w.favours(t, run) {
-			w.node.KeepTurn(run.session)
-		}
+		w.hasten(t, run)
 		w.reviewHold(t)
 		t.answerHalt()
 	})
-}
-
-// favours reports whether the slot of a command that has ended should go to the same task again. Each slot costs a round trip to
-// the task's manager. That is a good part of what a brief command costs, unless the manager is on this machine.
-func (w *Worker) favours(t *tenant, run *attempt) bool {
-	const brief = 50 * time.Millisecond
-	flat := len(t.Groups) == 1 && t.Game == 0
-	return flat && run.start.GetManager() == string(w.peer.Mesh.ID()) && base.Now()-run.began < brief
 }
 
 // execute runs the command and fills in its result. An error is not the command's fault, and leaves the outcome open.

@@ -82,6 +82,9 @@ type tenant struct {
 	running, mostRunning, archives, unfetched int
 	// held is set while the request manager cannot store results, and halting from its Halt until that is answered.
 	held, halting bool
+	// briefs counts the commands that were brief. Ballast is set once they are many.
+	briefs  int
+	ballast *ballast
 	// trouble is the last thing that kept this machine from running one of the job's commands.
 	trouble string
 }
