@@ -2,10 +2,8 @@ package space
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 	"unicode"
 	"unicode/utf8"
 )
@@ -15,7 +13,16 @@ const (
 	maxLabelLength = 256
 )
 
-var keyPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\pL_][\pL\pN_./-]*$`) }) // Compiling \pL would slow every start.
+// spellsKey is no regular expression, since compiling one with \pL would slow every command that names an attribute.
+func spellsKey(text string) bool {
+	for i, r := range text {
+		later := unicode.IsNumber(r) || strings.ContainsRune("./-", r)
+		if !unicode.IsLetter(r) && r != '_' && (i == 0 || !later) {
+			return false
+		}
+	}
+	return text != ""
+}
 
 func fold(text string) string { return strings.ToLower(text) }
 
@@ -23,7 +30,7 @@ func checkKey(key string) error {
 	switch {
 	case len(key) > maxKeyLength:
 		return fmt.Errorf("key %.20q… is longer than the limit of %d bytes", key, maxKeyLength)
-	case !keyPattern().MatchString(key):
+	case !spellsKey(key):
 		return fmt.Errorf("%q is not a key; use letters, digits and _ . / -, starting with a letter", key)
 	case key != fold(key):
 		return fmt.Errorf("key %q must be in lower case", key)
