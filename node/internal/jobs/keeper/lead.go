@@ -30,6 +30,7 @@ type leader struct {
 	followers   map[uint64]*service
 	// reseating is set from when a roster is proposed until it is applied.
 	reseating bool
+	roll      rollCall
 }
 
 // service is how a follower has served in this term.

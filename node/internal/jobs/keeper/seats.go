@@ -104,7 +104,7 @@ func (k *Keeper) nextSeats(c census) []*wire.Seat {
 		return k.without(c.lost[0])
 	case promoted != nil:
 		return append(k.without(promoted), &wire.Seat{Id: promoted.GetId(), Peer: promoted.GetPeer(), Votes: true})
-	case len(c.leaving) > 0 && k.canSpare(c.leaving[0]) && (!joining || k.waited(&k.leavingSince, replaceAfter)):
+	case len(c.leaving) > 0 && (!joining || k.waited(&k.leavingSince, replaceAfter)) && k.canSpare(c.leaving[0]):
 		return k.without(c.leaving[0])
 	case joining:
 		return nil
@@ -120,9 +120,32 @@ func (k *Keeper) nextSeats(c census) []*wire.Seat {
 }
 
 // canSpare reports whether a majority of the voters that are left would serve. One that has just fallen silent may never be back.
+// Its promise holds for some seconds more, so they must also answer a roll call.
 func (k *Keeper) canSpare(voter *wire.Seat) bool {
 	left := slices.DeleteFunc(k.voters(), func(seat *wire.Seat) bool { return seat == voter })
-	return k.serving(left) > len(left)/2
+	majority := len(left)/2 + 1
+	return k.serving(left) >= majority && (majority == 1 || k.serving(k.callRoll(left)) >= majority)
+}
+
+// rollCall is an empty entry. Only a keeper that still has its copy can store it, and no late envelope can pass for an answer.
+type rollCall struct {
+	// serial is that of the roster, and after the end of the log before the call.
+	serial, after uint64
+}
+
+// callRoll calls once for each roster, and returns the seats that have answered, with the leader's own.
+func (k *Keeper) callRoll(seats []*wire.Seat) []*wire.Seat {
+	if k.roll.serial != k.roster.Serial() {
+		k.roll = rollCall{serial: k.roster.Serial(), after: k.log.last()}
+		k.guard(func() {
+			if k.raft.Propose(nil) != nil {
+				k.resign(0)
+			}
+		})
+	}
+	return slices.DeleteFunc(slices.Clone(seats), func(seat *wire.Seat) bool {
+		return seat.GetId() != k.seat() && k.serviceOf(seat.GetId()).progress.Match <= k.roll.after
+	})
 }
 
 // waited reports whether a state of the roster, which has been as it is since first asked about, has lasted for a time.

@@ -130,6 +130,12 @@ func (h *host) kill() {
 	}
 }
 
+func (h *host) loseDisk() {
+	h.kill()
+	h.copy = nil
+	clear(h.journal)
+}
+
 // stop ends the process as SIGTERM does, and then calls done.
 func (h *host) stop(done func()) {
 	p, began := h.process, h.now

@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -307,6 +308,39 @@ func TestAKeeperThatAsksToLeaveStaysWhileAnotherIsSilent(t *testing.T) {
 	g.runUntil(func() bool { return g.leader() != nil && g.leader().process.host != desk })
 	g.hosts[1].crowded, g.hosts[2].crowded = true, true
 	g.wantAllDone(40)
+}
+
+// The promise of a keeper outlasts it by some seconds. A leader that let the other go in that time would be left with no majority for good.
+func TestAKeeperThatAsksToLeaveJustAfterAnotherIsLostStays(t *testing.T) {
+	losses := map[string]func(*host){
+		"vanishes": func(h *host) { h.cutOff = true },
+		"loses its disk": func(h *host) {
+			// The leader's slow disk lets the peer be back before the leader can go on alone.
+			h.group.hosts[0].copy.delay = 400 * time.Millisecond
+			h.loseDisk()
+			h.after(2500*time.Millisecond, h.boot)
+		},
+	}
+	leavings := map[string]func(*host){
+		"is crowded": func(h *host) { h.crowded = true },
+		"restarts":   func(h *host) { h.stop(func() { h.after(5*time.Second, h.boot) }) },
+	}
+	for loss, lose := range losses {
+		for leaving, leave := range leavings {
+			for later := time.Duration(0); later <= 4*time.Second; later += time.Second / 2 {
+				t.Run(fmt.Sprintf("one %s, and after %v the other %s", loss, later, leaving), func(t *testing.T) {
+					g := newGroup(t, 1, 12, 1, 1, 1)
+					g.lasting(5)
+					followers := g.start(3).awaitKeepers(3)
+					lose(followers[0])
+					g.runFor(later)
+					leave(followers[1])
+					g.runUntil(func() bool { return len(g.results) == g.subtasks })
+					g.wantResults(g.disk)
+				})
+			}
+		}
+	}
 }
 
 func TestAFullKeeperBesideALostOneIsNamedAndCanBeTakenOverFrom(t *testing.T) {

@@ -59,9 +59,7 @@ func (g *group) fault() (lostDisk bool) {
 		h.kill()
 		undo("is killed", h.boot)
 	case kind == 2 && up && len(g.current()) >= 3 && g.soundKeepers():
-		h.kill()
-		h.copy = nil
-		clear(h.journal)
+		h.loseDisk()
 		undo("loses its disk, and is down", h.boot)
 		return true
 	case kind == 3 && up:
