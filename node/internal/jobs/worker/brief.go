@@ -15,13 +15,13 @@ const (
 	manyBrief = 32
 )
 
-// hasten makes the next command cheaper to start, if one that has just ended was brief. It runs under the worker's lock.
+// hasten makes a flat batch's next command cheaper to start, if one that has just ended was brief. It runs under the worker's lock.
 func (w *Worker) hasten(t *tenant, run *attempt) {
-	if base.Now()-run.began >= brief {
+	if len(t.Groups) > 1 || t.Game != 0 || base.Now()-run.began >= brief {
 		return
 	}
-	// Each slot costs a round trip to its task's manager, unless that is on this machine. In a flat batch any task will do.
-	if len(t.Groups) == 1 && t.Game == 0 && run.start.GetManager() == string(w.peer.Mesh.ID()) {
+	// Each slot costs a round trip to its task's manager, unless that is on this machine. Any of the tasks will do.
+	if run.start.GetManager() == string(w.peer.Mesh.ID()) {
 		w.node.KeepTurn(run.session)
 	}
 	if t.briefs++; t.briefs == manyBrief {
