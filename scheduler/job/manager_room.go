@@ -7,16 +7,21 @@ import (
 	"time"
 )
 
-// longestWeight is how often a task's longest subtask counts in what it has to go. No later turn makes up for a late start of that one.
-const longestWeight = 3
+const (
+	// longestWeight is how often a task's longest subtask counts in what it has to go. No later turn makes up for a late start of that one.
+	longestWeight = 3
+	// passableFor is how long a node keeps no room before it is asked again, since its commands may end long before their estimates.
+	passableFor = 10 * time.Second
+)
 
 // roomState is whether a node leaves slots idle until one of the task's subtasks fits.
 type roomState struct {
 	keepsRoom bool
 	// roomDue is when it should have offered the slot, or 0 if it cannot tell.
 	roomDue time.Duration
-	// passable is the last Passable sent.
+	// passable is the last Passable sent, and askAt when that is taken back.
 	passable bool
+	askAt    time.Duration
 }
 
 // OfferedGap fills a slot that the node has reserved only for a subtask that would end within a time.
@@ -36,15 +41,16 @@ func (m *Manager) OfferedGap(now time.Duration, id Peer, within time.Duration) {
 
 // KeepsRoom reports that a node has begun to leave slots idle for the task, and expects to have enough in a time, or 0 if it cannot tell.
 func (m *Manager) KeepsRoom(now time.Duration, id Peer, expected time.Duration) {
-	if c := m.byID[id]; c != nil && c.link == linked && !c.passable {
-		if c.keepsRoom, c.roomDue, m.roomIsKept = true, 0, true; expected > 0 {
+	// The first time stands, or a node whose room always goes to others would never be late.
+	if c := m.byID[id]; c != nil && c.link == linked && !c.passable && c.roomDue == 0 {
+		if c.keepsRoom, m.roomIsKept = true, true; expected > 0 {
 			c.roomDue = now + lenient(min(expected, longestEstimate)) + patience
 		}
 	}
 }
 
 // reviewRoom lets no more nodes keep room than there are subtasks to fill it, and picks those that will have it first.
-// While too few can tell when that is, all keep room. So they do once one is late: the estimates are then
+// One that cannot tell when that is keeps room too, as it may be the first. All do once one is late: the estimates are then
 // too low, and each node in turn would promise room, and be filled again before it had any.
 func (m *Manager) reviewRoom(now time.Duration) {
 	var soonest []*candidate
@@ -62,8 +68,9 @@ func (m *Manager) reviewRoom(now time.Duration) {
 	}
 	m.roomIsKept = false
 	for _, c := range m.nodes {
-		if enough && c.keepsRoom && !slices.Contains(soonest, c) || !enough && c.passable {
-			c.roomState = roomState{passable: enough}
+		spared := enough && c.keepsRoom && (c.roomDue > 0 || waiting == 0) && !slices.Contains(soonest, c)
+		if spared || c.passable && (!enough || now >= c.askAt) {
+			c.roomState = roomState{passable: spared, askAt: now + passableFor}
 			m.order(c, Order{Want: c.wanted})
 		}
 		m.roomIsKept = m.roomIsKept || c.keepsRoom || c.passable

@@ -1,6 +1,7 @@
 package job_test
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -23,6 +24,8 @@ type stream struct {
 	gaps int
 	// expected has what each KeepsRoom said.
 	expected []time.Duration
+	// garble, if set, changes each of the narrow job's orders.
+	garble func(*job.Order)
 }
 
 func truly(lasts time.Duration) time.Duration { return lasts }
@@ -59,7 +62,9 @@ func (s *stream) step() {
 			order.Start, order.Takes, s.ends[a] = []job.Attempt{a}, []time.Duration{takes}, s.now+lasts
 			s.gaps += min(1, int(s.gap))
 		}
-		s.gap = 0
+		if s.gap = 0; s.garble != nil {
+			s.garble(&order)
+		}
 		s.order(s.narrow, order)
 	}
 	s.now += 100 * time.Millisecond
@@ -118,6 +123,34 @@ func TestNoEstimateStarvesAWideCommand(t *testing.T) {
 			if waited := newStream(t, seed, estimate).wait(2 + int(seed%7)); waited > 3*longestNarrow {
 				t.Errorf("estimates %s, seed %d: it waited %v", name, seed, waited)
 			}
+		}
+	}
+}
+
+// oddTimes are what another peer can send in place of a time.
+var oddTimes = []time.Duration{math.MinInt64, -time.Second, 0, 1, time.Second, time.Minute, 1000 * time.Hour, math.MaxInt64}
+
+func TestNoOrderOverfillsANodeOrStarvesAWideCommand(t *testing.T) {
+	for seed := range uint64(200) {
+		s := newStream(t, seed, truly)
+		anyTime := func() time.Duration { return oddTimes[s.random.IntN(len(oddTimes))] }
+		s.garble = func(order *job.Order) {
+			if granted := s.node.Granted()["cpu"]; granted > 8 {
+				t.Fatalf("seed %d: %v cores are granted", seed, granted)
+			}
+			order.Takes = nil
+			for range s.random.IntN(3) {
+				order.Takes = append(order.Takes, anyTime())
+			}
+			order.Want, order.ToGo = 1+s.random.IntN(8), anyTime()
+			order.FillsGaps, order.Passable = s.random.IntN(4) > 0, s.random.IntN(2) == 0
+		}
+		s.estimate = func(time.Duration) time.Duration { return 0 }
+		for range 100 {
+			s.step()
+		}
+		if waited := s.wait(2 + int(seed%7)); waited > 3*longestNarrow {
+			t.Errorf("seed %d: it waited %v", seed, waited)
 		}
 	}
 }
