@@ -94,13 +94,20 @@ func (s *turnstiles) submit(policy string) (job string) {
 	return s.desk.detach("-f", "job.yaml", "--policy", policy)
 }
 
-// stepThrough has a job planned while another holds every slot, and then frees each peer's slot as often as the plan has work for it.
-// So no slot is ever idle with an empty queue, and which command comes next never depends on a race.
-func (s *turnstiles) stepThrough(policy string, planned queues) (job string) {
-	holder := s.desk.orthant("run", "--keepers", "1", "--array", "101-103", "--", "sh", "-c", s.command)
-	started := len(s.pipes)
-	s.awaitStarts(started)
-	job = s.submit(policy)
+// startsAfter returns what the peers have started since the log had some lines.
+func (s *turnstiles) startsAfter(lines int) (ran queues) {
+	for _, start := range words(s.log)[lines:] {
+		fields := numbers(strings.Split(start, ":"))
+		ran[fields[0]] = append(ran[fields[0]], fields[1])
+	}
+	return ran
+}
+
+// stepThrough has a job planned while others hold every slot, and then frees each peer's slot as often as the plan has work for it.
+// So no slot is ever idle with an empty queue, and which command comes next never depends on a race. Every slot is held again after it.
+func (s *turnstiles) stepThrough(policy string, planned queues) (ran queues) {
+	before := len(words(s.log))
+	job, started := s.submit(policy), before
 	eventually(s.t, "the job is planned", func() bool {
 		return strings.Contains(s.desk.orthant("status", job, "--json").exits(0).output(), "is taken")
 	})
@@ -110,31 +117,17 @@ func (s *turnstiles) stepThrough(policy string, planned queues) (job string) {
 		started += len(queue)
 		s.awaitStarts(started)
 	}
-	for peer := range s.pipes {
-		s.letThrough(peer, 1)
-	}
-	holder.exits(0)
-	return job
+	return s.startsAfter(before)
 }
 
-func (s *turnstiles) run(policy string, planned queues) (ran queues) {
-	var job string
-	if strings.HasPrefix(policy, "tender") {
-		// No idle slot takes another's contract, and one that is held makes no bid.
-		for peer := range s.pipes {
-			s.letThrough(peer, len(policyEstimates))
-		}
-		job = s.submit(policy)
-	} else {
-		job = s.stepThrough(policy, planned)
+// runThrough is for tenders, in which no idle slot takes another's contract, and one that is held makes no bid.
+func (s *turnstiles) runThrough(policy string) (ran queues) {
+	before := len(words(s.log))
+	for peer := range s.pipes {
+		s.letThrough(peer, len(policyEstimates))
 	}
-	s.desk.orthant("wait", job).wait()
-	for _, start := range words(s.log) {
-		if fields := numbers(strings.Split(start, ":")); fields[1] < len(policyEstimates) {
-			ran[fields[0]] = append(ran[fields[0]], fields[1])
-		}
-	}
-	return ran
+	s.desk.orthant("wait", s.submit(policy)).wait()
+	return s.startsAfter(before)
 }
 
 func TestEachPolicyRunsALiveJobWhereAndInTheOrderThatItPlans(t *testing.T) {
@@ -153,18 +146,25 @@ func TestEachPolicyRunsALiveJobWhereAndInTheOrderThatItPlans(t *testing.T) {
 		}
 		policies, policyOf[plan] = append(policies, policy.Name()), policy.Name()
 	}
-	for _, policy := range policies {
-		planned := plannedQueues(t, policy)
-		// A manager plans without a peer that is slow to answer its first lookup, as one on a loaded host may be.
-		for try := 1; ; try++ {
-			ran := newTurnstiles(t, desk).run(policy, planned)
-			if fmt.Sprint(ran) == fmt.Sprint(planned) {
-				break
-			}
-			if t.Logf("%s ran %v, and plans %v", policy, ran, planned); try == 3 {
-				t.Fail()
-				break
-			}
+	s := newTurnstiles(t, desk)
+	want := func(policy string, ran queues) {
+		if planned := plannedQueues(t, policy); fmt.Sprint(ran) != fmt.Sprint(planned) {
+			t.Errorf("%s ran %v, and plans %v", policy, ran, planned)
 		}
+	}
+	isTender := func(policy string) bool { return strings.HasPrefix(policy, "tender") }
+	for _, policy := range policies {
+		if isTender(policy) {
+			want(policy, s.runThrough(policy))
+		}
+	}
+	s = newTurnstiles(t, desk)
+	desk.detach("--keepers", "1", "--array", "1-3", "--", "sh", "-c", s.command)
+	s.awaitStarts(len(s.pipes))
+	for _, policy := range slices.DeleteFunc(policies, isTender) {
+		want(policy, s.stepThrough(policy, plannedQueues(t, policy)))
+	}
+	for peer := range s.pipes {
+		s.letThrough(peer, 1)
 	}
 }

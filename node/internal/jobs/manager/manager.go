@@ -256,8 +256,10 @@ func (t *task) query() overlay.Query {
 type actions struct{ *task }
 
 func (t actions) Lookup(count int) {
+	// A subtask this long loses more on the wrong machine than the wait for a slow peer can cost.
+	const worthWaiting = 10 * time.Minute
 	query := t.query()
-	query.Count, query.Explain, query.Hurry = count, true, !t.missedSome
+	query.Count, query.Explain, query.Hurry = count, true, !t.missedSome && t.group.Longest < worthWaiting
 	if t.embassy != nil {
 		// An agent that is left out could cost a subtask its contract.
 		query.Requirement, query.Hurry = federation.Inside(query.Requirement, t.embassy.federation), false

@@ -16,9 +16,12 @@ func (g *Group) estimate(item *wire.Item) time.Duration {
 }
 
 func (g *Group) readEstimates() {
-	items := g.GetItems()
-	g.Estimated = g.GetEstimateNanos() > 0 || len(items) > 0 && !slices.ContainsFunc(items, func(item *wire.Item) bool { return g.estimate(item) == 0 })
-	g.Varied = slices.ContainsFunc(items, func(item *wire.Item) bool { return g.estimate(item) != g.estimate(items[0]) })
+	shortest := g.estimate(g.item(g.First))
+	g.Longest = shortest
+	for _, item := range g.GetItems() {
+		shortest, g.Longest = min(shortest, g.estimate(item)), max(g.Longest, g.estimate(item))
+	}
+	g.Estimated, g.Varied = shortest > 0, shortest < g.Longest
 }
 
 // Work is a subtask's estimate in seconds, or 1.

@@ -61,6 +61,8 @@ type Group struct {
 	OwnInputs [][]files.Entry
 	// Estimated means that each subtask has an estimate, and Varied that their Work differs.
 	Estimated, Varied bool
+	// Longest is the largest estimate, or 0.
+	Longest time.Duration
 
 	// listed is the task that lists the items: this one, or the one that its for_each leads back to.
 	listed       *wire.Task
