@@ -9,14 +9,16 @@ import (
 type newsState struct {
 	// The table has kept changing from unrestSince to changedAt.
 	unrestSince, changedAt time.Duration
-	due                    bool
+	// fleetBefore is the number of peers when that began.
+	fleetBefore int
+	due         bool
 }
 
 // stir notes that the table has changed.
 func (p *Peer) stir() {
 	now := p.now()
 	if p.version <= 1 || p.calm() {
-		p.news.unrestSince = now
+		p.news.unrestSince, p.news.fleetBefore = now, p.fleet()
 	}
 	p.news.changedAt = now
 	p.emit(EventTableChanged, Contact{}, nil)
@@ -31,12 +33,16 @@ func (p *Peer) calm() bool { return p.now()-p.news.changedAt > 3*p.cfg.Period/2 
 func (p *Peer) unrest() time.Duration { return p.news.changedAt - p.news.unrestSince }
 
 func (p *Peer) newsDelay() time.Duration {
-	unrest := p.unrest()
-	if unrest < steadyUnrest*p.cfg.Period {
-		// The last news of a mass crash comes when its rows expire, and must not find the fleet slowed to the period.
+	unrest, fleet := p.unrest(), p.fleet()
+	switch {
+	case unrest >= steadyUnrest*p.cfg.Period:
+	case fleet < p.news.fleetBefore-p.news.fleetBefore/16:
+		// The last news of a mass crash comes when its rows expire, and has half a minute left to climb through every row.
+		unrest = min(unrest, unrestShare*p.cfg.Period/4)
+	default:
 		unrest = min(unrest, unrestShare*p.cfg.Period/2)
 	}
-	return min(newsDelay(unrest, p.roundTrip, p.fleet()), p.cfg.Period)
+	return min(newsDelay(unrest, p.roundTrip, fleet), p.cfg.Period)
 }
 
 func (p *Peer) planNews() {

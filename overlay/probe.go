@@ -23,7 +23,7 @@ type probeState struct {
 	// calledUntil is when a call from the cell stops standing in for a probe.
 	calledUntil time.Duration
 	// told is the version of the table at the last probe.
-	told     uint64
+	told uint64
 }
 
 // tick is one period of upkeep.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime/debug"
 	"slices"
 	"time"
 
@@ -21,8 +20,6 @@ const (
 	// Above largeSim peers, a short idle time is sample enough.
 	largeSim     = 20_000
 	largeSimIdle = 10 * time.Second
-	// simGarbageRoom over the number of peers is the collector's percentage.
-	simGarbageRoom = 10_000_000
 )
 
 type simOptions struct {
@@ -72,7 +69,6 @@ func (o *simOptions) run(a *app, cmd *cobra.Command) error {
 	if err := o.complete(cmd); err != nil {
 		return usageError(err)
 	}
-	defer debug.SetGCPercent(debug.SetGCPercent(100))
 	var reports []*sim.Report
 	for _, size := range o.sizes {
 		o.config.Peers = size
@@ -81,10 +77,10 @@ func (o *simOptions) run(a *app, cmd *cobra.Command) error {
 				o.config.Idle = 0
 			}
 		}
-		// Nearly all that a simulation allocates is garbage at once, so a roomy heap saves much of its time.
-		debug.SetGCPercent(min(max(simGarbageRoom/max(size, 1), 10), 400))
 		o.config.Progress = func(stage string) { a.notef("%d peers: %s", size, stage) }
+		restore := tuneHeap(size)
 		report, err := sim.Run(cmd.Context(), o.config)
+		restore()
 		if errors.Is(err, sim.ErrInvalid) {
 			return usageError(err)
 		} else if err != nil {
