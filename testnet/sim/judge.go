@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"runtime"
 	"slices"
@@ -15,7 +16,8 @@ import (
 
 const (
 	// judgeBudget is how many pairs of peers brute force compares. Past it, a sample of the tables is judged.
-	judgeBudget = 200_000_000
+	judgeBudget    = 200_000_000
+	progressSample = 500
 	// repairLimit is how long a fleet is given to become exact.
 	repairLimit = 5 * time.Minute
 )
@@ -117,9 +119,23 @@ func (w *world) allExact(truths []truth) bool {
 	return !slices.ContainsFunc(truths, func(t truth) bool { return !w.isExact(t) })
 }
 
+// tellProgress shows that a large fleet, which takes minutes to become exact, is on its way.
+func (w *world) tellProgress(sample []truth, since time.Duration) {
+	right, total := 0, 0
+	for _, t := range sample {
+		some, of := w.judgeLinks(t, t.of.peer.Table())
+		right, total = right+some, total+of
+	}
+	w.cfg.Progress(fmt.Sprintf("after %.0f s, about %.0f%% of links are exact", (w.now - since).Seconds(), 100*share(right, total)))
+}
+
 // repair runs until all tables are exact.
 func (w *world) repair(truths []truth, since time.Duration) Repair {
-	for w.err == nil && w.now-since < repairLimit {
+	for toldAt := w.now; w.err == nil && w.now-since < repairLimit; {
+		if w.cfg.Progress != nil && w.cfg.Peers >= mostJoining && w.now-toldAt >= overlay.DefaultPeriod {
+			toldAt = w.now
+			w.tellProgress(truths[:min(len(truths), progressSample)], since)
+		}
 		if w.allExact(truths) {
 			return Repair{true, (w.now - since).Seconds()}
 		}

@@ -62,7 +62,7 @@ type Config struct {
 	// Churn is the share of peers replaced each minute, for ten minutes.
 	Churn float64
 
-	// Progress, if set, hears the name of each stage as it starts.
+	// Progress, if set, hears the name of each stage as it starts, and how far a large fleet is from being exact.
 	Progress func(stage string)
 }
 
