@@ -73,7 +73,7 @@ func (o *simOptions) run(a *app, cmd *cobra.Command) error {
 	for _, size := range o.sizes {
 		o.config.Peers = size
 		if !cmd.Flags().Changed("idle") && size > largeSim {
-			if o.config.Idle = largeSimIdle; size > sim.MaxRunning {
+			if o.config.Idle = largeSimIdle; size > sim.MaxPeers {
 				o.config.Idle = 0
 			}
 		}
@@ -131,8 +131,8 @@ func (o *simOptions) complete(cmd *cobra.Command) (err error) {
 	}
 	slices.Sort(o.sizes)
 	o.sizes = slices.Compact(o.sizes)
-	if largest := o.sizes[len(o.sizes)-1]; largest > sim.MaxPeers {
-		return fmt.Errorf("%d peers are more than the limit of %d", largest, sim.MaxPeers)
+	if largest := o.sizes[len(o.sizes)-1]; largest > sim.MaxStatic {
+		return fmt.Errorf("%d peers are more than the limit of %d", largest, sim.MaxStatic)
 	}
 	return nil
 }

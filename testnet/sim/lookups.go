@@ -141,7 +141,7 @@ func (w *world) recall(needs []space.Requirement) *recall {
 
 // recallOfSome tries the first of the requirements. In a vast fleet it takes them in turn, and only those that few enough meet.
 func (w *world) recallOfSome(needs []space.Requirement) *recall {
-	if w.cfg.Peers <= MaxRunning {
+	if w.cfg.Peers <= MaxPeers {
 		return w.recall(needs[:w.recallCount()])
 	}
 	r, live := &recall{batch: w.newBatch()}, w.live()

@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// MaxPeers is the largest fleet that can be simulated.
-	MaxPeers = 1_000_000
-	// MaxRunning is the largest whose peers run upkeep.
-	MaxRunning = 250_000
+	// MaxPeers is the largest fleet whose peers can run upkeep.
+	MaxPeers = 250_000
+	// MaxStatic is the largest that can only answer lookups, from precomputed tables.
+	MaxStatic = 1_000_000
 	// MaxLookups is the most lookups of each kind.
 	MaxLookups = 100_000
 	// mostJoining is the largest fleet whose peers join through the protocol without being told to.
@@ -67,8 +67,8 @@ type Config struct {
 }
 
 func (c *Config) check() error {
-	if c.Peers < 1 || c.Peers > MaxPeers {
-		return fmt.Errorf("%d peers are outside the limits of 1 to %d", c.Peers, MaxPeers)
+	if c.Peers < 1 || c.Peers > MaxStatic {
+		return fmt.Errorf("%d peers are outside the limits of 1 to %d", c.Peers, MaxStatic)
 	}
 	if c.Lookups < 1 || c.Lookups > MaxLookups {
 		return fmt.Errorf("%d lookups are outside the limits of 1 to %d", c.Lookups, MaxLookups)
@@ -92,8 +92,8 @@ func (c *Config) check() error {
 		return fmt.Errorf("%d label values are fewer than none", c.LabelValues)
 	case c.Preload && c.Join:
 		return errors.New("peers cannot both join and start from precomputed tables")
-	case c.Peers > MaxRunning && !c.static():
-		return fmt.Errorf("at most %d peers can join, idle or have trouble; a larger fleet only answers lookups, from precomputed tables", MaxRunning)
+	case c.Peers > MaxPeers && !c.static():
+		return fmt.Errorf("at most %d peers can join, idle or have trouble; a larger fleet only answers lookups, from precomputed tables", MaxPeers)
 	}
 	return nil
 }

@@ -160,9 +160,9 @@ func TestConfigLimits(t *testing.T) {
 		change func(*Config)
 		valid  bool
 	}{
-		"most peers":       {func(c *Config) { c.Peers = MaxPeers }, true},
-		"too many peers":   {func(c *Config) { c.Peers = MaxPeers + 1 }, false},
-		"too many idle":    {func(c *Config) { c.Peers, c.Idle = MaxRunning+1, time.Second }, false},
+		"most peers":       {func(c *Config) { c.Peers = MaxStatic }, true},
+		"too many peers":   {func(c *Config) { c.Peers = MaxStatic + 1 }, false},
+		"too many idle":    {func(c *Config) { c.Peers, c.Idle = MaxPeers+1, time.Second }, false},
 		"join and preload": {func(c *Config) { c.Join, c.Preload = true, true }, false},
 		"no peers":         {func(c *Config) { c.Peers = 0 }, false},
 		"most lookups":     {func(c *Config) { c.Lookups = MaxLookups }, true},
