@@ -13,7 +13,7 @@ func (p *Peer) merge(x *exchange, transit time.Duration) (wanted []uint32) {
 		case born < now-rowLifetime*p.cfg.Period:
 		case r != nil && r.born >= born:
 			if s.contacts != nil && (r.doubted && s.digest == r.digest || r.lagging()) {
-				r.naming = r.namingWith(s, born, r.digest)
+				r.naming = r.namingWith(s, born, r.account)
 			}
 		case !p.take(s, born):
 			wanted = append(wanted, uint32(s.depth))
@@ -41,7 +41,7 @@ func (p *Peer) take(s *stamp, born time.Duration) bool {
 	r := p.row(s.depth)
 	switch {
 	case s.body != nil && (s.contacts != nil || s.body.Count == 0 || r.canName(s.body)):
-		if r = p.put(s.depth, s.body, r.namingWith(s, born, s.body.digest)); r == nil {
+		if r = p.put(s.depth, s.body, r.namingWith(s, born, s.body)); r == nil {
 			return true // the table is full
 		}
 	case r == nil || r.digest != s.digest:

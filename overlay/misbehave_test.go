@@ -358,3 +358,18 @@ func TestSearchCellLimits(t *testing.T) {
 		}
 	}
 }
+
+// A digest has 32 bits, so a liar can give a full cell that of an empty one.
+func TestARowWithPeersAlwaysHasAContact(t *testing.T) {
+	_, _, h := castApart(t)
+	r := h.rows[0]
+	large, forged := *r.account, *r.account
+	large.Count, large.digest = 2*smallCell, r.digest+1
+	forged.Count, forged.digest = 2*smallCell, nobody.digest
+	for _, s := range []stamp{{body: &large, contacts: r.contacts}, {body: &forged}, {body: nobody}} {
+		s.depth, s.digest = r.depth, s.body.digest
+		if h.take(&s, h.now()); r.Count != s.body.Count || (r.Count > 0) != (len(r.contacts) > 0) {
+			t.Errorf("after an account of %d peers, the row has %d, and %d contacts", s.body.Count, r.Count, len(r.contacts))
+		}
+	}
+}

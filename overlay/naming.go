@@ -27,15 +27,15 @@ type naming struct {
 // lagging reports whether the cell has changed since its contacts were named, so that one may have gone.
 func (r *row) lagging() bool { return r.Count > 0 && r.namedFor != r.digest }
 
-// namingWith returns the better of a row's contacts and a stamp's, for the account with this digest. r may be nil.
-func (r *row) namingWith(s *stamp, born time.Duration, digest uint32) naming {
+// namingWith returns the better of a row's contacts and a stamp's, for the account that the row is to have. r may be nil.
+func (r *row) namingWith(s *stamp, born time.Duration, a *account) naming {
 	offered := naming{contacts: s.contacts, namedAt: born - s.lag}
 	if s.lag == 0 {
 		offered.namedFor = s.digest
 	}
 	switch {
-	case r == nil || r.Count == 0 || digest == nobody.digest:
-	case s.contacts == nil, offered.namedFor != digest && (r.namedFor == digest || r.namedAt >= offered.namedAt):
+	case r == nil || r.Count == 0 || a.Count == 0:
+	case s.contacts == nil, offered.namedFor != a.digest && (r.namedFor == a.digest || r.namedAt >= offered.namedAt):
 		return r.naming
 	}
 	return offered

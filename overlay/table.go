@@ -177,7 +177,7 @@ func (p *Peer) put(depth int, a *account, named naming) *row {
 	p.adopting = false
 	r.naming = named
 	// The same summary without its values is no news.
-	if r.account == nil || r.digest != a.digest || a.values != nil && r.mark != a.mark {
+	if r.account == nil || r.digest != a.digest || r.Count != a.Count || a.values != nil && r.mark != a.mark {
 		r.describe(a)
 		p.forgetSides(i + 1)
 		p.rowChanged(r)
