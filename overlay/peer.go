@@ -158,11 +158,8 @@ func (p *Peer) redescribe(addrs []string) {
 // Leave tells the fleet that the peer is going, and ends its upkeep.
 func (p *Peer) Leave(done func()) {
 	var nearest []*member
-	for _, r := range slices.Backward(p.rows) {
-		if r.Count > 0 && p.active() {
-			nearest = p.candidates(r)
-			break
-		}
+	if r := p.row(p.deepest()); r != nil && p.active() {
+		nearest = p.candidates(r)
 	}
 	p.left = true
 	p.firstOf(nearest, hedgeDelay(p.roundTrip), func(m *member, done func(bool)) {

@@ -39,16 +39,6 @@ func (p *Peer) cellsToScout(ask *wire.Ask, a *answer) []*cell {
 	return best[:min(len(best), scoutWidth)]
 }
 
-// deepest is the depth of the last row that holds anyone.
-func (t *table) deepest() int {
-	for _, r := range slices.Backward(t.rows) {
-		if r.Count > 0 {
-			return r.depth
-		}
-	}
-	return -1
-}
-
 // scout gives cells of the answer their leads. It calls done once, at once if there is nothing to wait for.
 func (p *Peer) scout(ask *wire.Ask, a *answer, done func()) {
 	waiting, finish := 0, sync.OnceFunc(done)

@@ -30,7 +30,7 @@ type stamp struct {
 
 func appendStamp(to []byte, depth int, age time.Duration, digest uint32, free freeClasses) []byte {
 	to = le.AppendUint16(to, uint16(depth))
-	to = le.AppendUint16(to, uint16(min((age+ageUnit-1)/ageUnit, math.MaxUint16)))
+	to = le.AppendUint16(to, uint16(min(ageUnits(age), math.MaxUint16)))
 	return append(le.AppendUint32(to, digest), free[:]...)
 }
 

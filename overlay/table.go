@@ -115,6 +115,16 @@ func (t *table) modern() bool {
 	return t.own.modern() && !slices.ContainsFunc(t.rows, func(r *row) bool { return r.dated })
 }
 
+// deepest is the depth of the last row that holds anyone.
+func (t *table) deepest() int {
+	for _, r := range slices.Backward(t.rows) {
+		if r.Count > 0 {
+			return r.depth
+		}
+	}
+	return -1
+}
+
 func (t *table) fleet() int { return t.count(-1) }
 
 func (t *table) sideFree(depth int) freeClasses {
