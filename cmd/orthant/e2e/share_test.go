@@ -65,7 +65,8 @@ func (s *sharer) secondsBetween(from, to time.Time) (seconds float64) {
 }
 
 // checkFairShare fills the fleet with six batches of the first user's, and then gives it one of the second's.
-func checkFairShare(t *testing.T, first, second *sharer) {
+// It returns the largest ratio of a user's usage to the time by its commands' own clocks.
+func checkFairShare(t testing.TB, cores float64, first, second *sharer) (worst float64) {
 	began := time.Now()
 	for range 6 {
 		first.submit()
@@ -93,6 +94,10 @@ func checkFairShare(t *testing.T, first, second *sharer) {
 	if len(used.Users) != 2 || used.Silent != 0 {
 		t.Fatalf("usage is %+v", used)
 	}
+	// How long a sandbox takes to start and end depends on the load, but no core is granted twice.
+	if held := cores * time.Since(began).Seconds(); used.Users[0].CPUSeconds+used.Users[1].CPUSeconds > held {
+		t.Errorf("usage is %+v, and the fleet had only %.2f s", used, held)
+	}
 	for _, got := range used.Users {
 		s := first
 		if got.User == second.name {
@@ -101,31 +106,52 @@ func checkFairShare(t *testing.T, first, second *sharer) {
 		want := s.secondsBetween(began, time.Now())
 		t.Logf("usage has %.2f s where the commands' clocks have %.2f s", got.CPUSeconds, want)
 		// A command that is cancelled as it starts leaves no line.
-		if got.User != s.name || math.Abs(got.CPUSeconds-want) > 0.05*want || got.GPUSeconds != 0 || got.Subtasks < len(s.stamps)/2 {
+		if got.User != s.name || got.CPUSeconds < 0.95*want || got.GPUSeconds != 0 || got.Subtasks < len(s.stamps)/2 {
 			t.Errorf("usage has %+v for %s", got, s.name)
 		}
+		worst = max(worst, got.CPUSeconds/want)
 	}
+	return worst
+}
+
+func shareBetweenPeers(tb testing.TB) (worst float64) {
+	f := newFleet(tb, "cpu=4", "cpu=2")
+	return checkFairShare(tb, 6, &sharer{machine: f.peers[0], name: f.peers[0].ID}, &sharer{machine: f.peers[1], name: f.peers[1].ID})
+}
+
+// Neither user runs a peer, so one request manager leads all their jobs.
+func shareBetweenUsers(tb testing.TB) (worst float64) {
+	d := newDepartment(tb)
+	first, second := d.user("first"), d.user("second")
+	lab := d.machine(nil, "--set", "cpu=4")
+	lab.sees(2)
+	via := []string{"--via", lab.ID}
+	return checkFairShare(tb, 4,
+		&sharer{machine: first, name: "first", flags: via},
+		&sharer{machine: second, name: "second", flags: via})
 }
 
 func TestTwoSubmittingPeersShareAFleet(t *testing.T) {
 	long(t)
 	t.Parallel()
-	f := newFleet(t, "cpu=4", "cpu=2")
-	checkFairShare(t, &sharer{machine: f.peers[0], name: f.peers[0].ID}, &sharer{machine: f.peers[1], name: f.peers[1].ID})
+	shareBetweenPeers(t)
 }
 
-// Neither user runs a peer, so one request manager leads all their jobs.
 func TestTwoNamedUsersShareAFleet(t *testing.T) {
 	long(t)
 	t.Parallel()
-	d := newDepartment(t)
-	first, second := d.user("first"), d.user("second")
-	lab := d.machine(nil, "--set", "cpu=4")
-	lab.sees(2)
-	via := []string{"--via", lab.ID}
-	checkFairShare(t,
-		&sharer{machine: first, name: "first", flags: via},
-		&sharer{machine: second, name: "second", flags: via})
+	shareBetweenUsers(t)
+}
+
+func BenchmarkUsageAgainstClocks(b *testing.B) {
+	for name, share := range map[string]func(testing.TB) float64{"peers": shareBetweenPeers, "users": shareBetweenUsers} {
+		b.Run(name, func(b *testing.B) {
+			worst := share(b)
+			if b.ReportMetric(worst, "x-clocks"); worst > 1.05 {
+				b.Errorf("usage is %.3f times the commands' clocks, want at most 1.05", worst)
+			}
+		})
+	}
 }
 
 func TestUsageOutlivesARestartAndSaysWhoIsMissing(t *testing.T) {
