@@ -2,6 +2,7 @@ package overlay
 
 import (
 	"math"
+	"unique"
 
 	"github.com/orthant/orthant/space"
 )
@@ -56,6 +57,8 @@ const versionBits = 24
 
 // accountOf describes one peer. Its share of Members covers its labels, which a full filter would hide.
 func accountOf(s space.Summary, labels space.Labels) *account {
+	// The peers of a simulation then share their lists of keys, which compare at once.
+	s.Attributes, s.LabelKeys = unique.Make(s.Attributes).Value(), unique.Make(s.LabelKeys).Value()
 	values := valuesOf(labels)
 	s.Members = uint64(hash(s.Members).word(uint64(values.digest)))<<versionBits | 1
 	return newAccount(s, values)

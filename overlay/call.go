@@ -31,7 +31,9 @@ func (p *Peer) receive(from ID, request []byte, mayWait bool, done func([]byte, 
 	case err != nil:
 		done(nil, err)
 	case a == nil:
-		done(proto.Marshal(reply))
+		data, err := proto.Marshal(reply)
+		recycleChanges(reply.Exchange)
+		done(data, err)
 	default:
 		answer := func() {
 			reply.Answer = p.encodeAnswer(req.GetAsk(), a, Contact{ID: from})
@@ -93,6 +95,7 @@ func (p *Peer) sendAfter(base *baseline, to Contact, req *wire.Request, timeout 
 		req.Axes = p.axesText
 	}
 	data, err := proto.Marshal(req)
+	recycleChanges(req.GetExchangeV2())
 	if err != nil {
 		p.cfg.Clock.After(0, func() { done(nil, nil, err) })
 		return

@@ -1,10 +1,10 @@
 package overlay
 
 import (
-	"bytes"
 	"encoding/binary"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/orthant/orthant/overlay/internal/wire"
@@ -29,11 +29,22 @@ const (
 // usualChanges is room for most messages.
 const usualChanges = 8 << 10
 
+var changesRoom = sync.Pool{New: func() any { return new([usualChanges]byte) }}
+
+// recycleChanges takes back the room of a message that has been marshalled. w may be nil.
+func recycleChanges(w *wire.Exchange) {
+	if cap(w.GetChanges()) >= usualChanges {
+		changesRoom.Put((*[usualChanges]byte)(w.Changes[:usualChanges]))
+		w.Changes = nil
+	}
+}
+
 func ageUnits(age time.Duration) uint64 { return uint64((max(age, 0) + ageUnit - 1) / ageUnit) }
 
 // encodeChanges writes version 2. A reply has the request, whose stamps it may repeat.
 func (p *Peer) encodeChanges(x *exchange, base *baseline, request []stamp, to Contact) *wire.Exchange {
-	b := binary.AppendUvarint(make([]byte, 0, usualChanges), uint64(x.side.depth))
+	room := changesRoom.Get().(*[usualChanges]byte) //nolint:forcetypeassert // the pool holds nothing else
+	b := binary.AppendUvarint(room[:0], uint64(x.side.depth))
 	last := -1
 	for i := range x.shared {
 		s := &x.shared[i]
@@ -50,7 +61,7 @@ func (p *Peer) encodeChanges(x *exchange, base *baseline, request []stamp, to Co
 	if s.inFull && s.body.Count > 0 {
 		b = p.appendContacts(b, s.contacts[1:], 0, to) // the first is the sender
 	}
-	x.Changes, x.Leads = bytes.Clone(b), p.packMembers(x.leads, to)
+	x.Changes, x.Leads = b, p.packMembers(x.leads, to)
 	return x.Exchange
 }
 

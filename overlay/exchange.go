@@ -139,6 +139,7 @@ func (p *Peer) readExchange(to, from *member, reply *wire.Reply, request *exchan
 
 // serveExchange has a nil sender if the request left it out.
 func (p *Peer) serveExchange(id ID, from *member, w *wire.Exchange, terse bool, reply *wire.Reply) (err error) {
+	p.expire()
 	depth, base := splitOf(w), noBaseline
 	if terse {
 		depth = splitOfChanges(w)
@@ -158,7 +159,6 @@ func (p *Peer) serveExchange(id ID, from *member, w *wire.Exchange, terse bool, 
 		reply.Exchange = &wire.Exchange{Leads: p.packMembers(p.sideContacts(-1, p.cfg.Rand)[1:], from.Contact)}
 		return nil
 	}
-	p.expire()
 	var request *exchange
 	if terse {
 		request, err = p.decodeChanges(from, w, base, nil)

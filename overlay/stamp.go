@@ -65,12 +65,12 @@ func newExchange(w *wire.Exchange, from *member, terse bool) *exchange {
 	return &exchange{Exchange: w, from: from, terse: terse, shared: room[:0], room: room}
 }
 
-// release ends the use of the shared stamps. x may be nil.
+// release empties x, which the timers of a walk may keep long after its use. x may be nil.
 func (x *exchange) release() {
 	if x != nil && x.room != nil {
 		clear(x.room[:min(len(x.shared), usualRows)])
 		stampRoom.Put(x.room)
-		x.room, x.shared = nil, nil
+		*x = exchange{}
 	}
 }
 

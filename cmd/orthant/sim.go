@@ -78,7 +78,7 @@ func (o *simOptions) run(a *app, cmd *cobra.Command) error {
 			}
 		}
 		o.config.Progress = func(stage string) { a.notef("%d peers: %s", size, stage) }
-		restore := tuneHeap(size)
+		restore := tuneHeap(size, o.config.Join)
 		report, err := sim.Run(cmd.Context(), o.config)
 		restore()
 		if errors.Is(err, sim.ErrInvalid) {
