@@ -172,14 +172,7 @@ func TestRandomFaultsAmongWideSubtasksLoseNothing(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 4))
 			m := mix{loads: []load{{1, between(random, 50, 0.1, 8)}, {2, between(random, 10, 1, 4)}, {4, between(random, 6, 1, 6)}}, cores: []int{2, 4, 4, 6}}
-			w := m.world(t, seed, roughly).watched().start()
-			var harmed []*machine
-			for range 12 {
-				w.awaitAMoment()
-				harmed = append(harmed, w.fault()...)
-			}
-			w.wantEachDoneOnce()
-			w.wantRepeatsOnlyOn(harmed)
+			m.world(t, seed, roughly).watched().start().wantToSurviveFaults()
 		})
 	}
 }

@@ -96,16 +96,20 @@ func mixedWorld(t *testing.T, seed uint64) *world {
 	return w
 }
 
+// wantToSurviveFaults runs a job that has started to its end, among random faults.
+func (w *world) wantToSurviveFaults() {
+	var harmed []*machine
+	for range 12 {
+		w.awaitAMoment()
+		harmed = append(harmed, w.fault()...)
+	}
+	w.wantEachDoneOnce()
+	w.wantRepeatsOnlyOn(harmed)
+}
+
 func TestRandomFaultsLoseNothingAndRepeatOnlyWhatAHarmedMachineHeld(t *testing.T) {
 	eachSeed(t, func(t *testing.T, seed uint64) {
-		w := mixedWorld(t, seed).start()
-		var harmed []*machine
-		for range 12 {
-			w.awaitAMoment()
-			harmed = append(harmed, w.fault()...)
-		}
-		w.wantEachDoneOnce()
-		w.wantRepeatsOnlyOn(harmed)
+		mixedWorld(t, seed).start().wantToSurviveFaults()
 	})
 }
 

@@ -133,14 +133,7 @@ func TestRandomFaultsBesideAnotherUserLoseNothing(t *testing.T) {
 	for seed := *firstSeed / 10; seed < (*firstSeed+*seeds)/10; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			w := mixedWorld(t, seed)
-			w.withRival(time.Second + w.upTo(3*time.Second)).start()
-			var harmed []*machine
-			for range 12 {
-				w.awaitAMoment()
-				harmed = append(harmed, w.fault()...)
-			}
-			w.wantEachDoneOnce()
-			w.wantRepeatsOnlyOn(harmed)
+			w.withRival(time.Second + w.upTo(3*time.Second)).start().wantToSurviveFaults()
 		})
 	}
 }
