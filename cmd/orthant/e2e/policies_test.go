@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/orthant/orthant/scheduler"
 )
@@ -121,13 +122,19 @@ func (s *turnstiles) stepThrough(policy string, planned queues) (ran queues) {
 }
 
 // runThrough is for tenders, in which no idle slot takes another's contract, and one that is held makes no bid.
-func (s *turnstiles) runThrough(policy string) (ran queues) {
-	before := len(words(s.log))
-	for peer := range s.pipes {
-		s.letThrough(peer, len(policyEstimates))
-	}
-	s.desk.orthant("wait", s.submit(policy)).wait()
-	return s.startsAfter(before)
+// A tender goes on without an agent that is late, so a run that left the plan is repeated if it lasted long enough for that.
+func (s *turnstiles) runThrough(policy string, planned queues) (ran queues) {
+	const answerTime = 2 * time.Second
+	eventually(s.t, fmt.Sprint(policy, " runs ", planned), func() bool {
+		before, began := len(words(s.log)), time.Now()
+		for peer := range s.pipes {
+			s.letThrough(peer, len(policyEstimates))
+		}
+		s.desk.orthant("wait", s.submit(policy)).wait()
+		ran = s.startsAfter(before)
+		return fmt.Sprint(ran) == fmt.Sprint(planned) || time.Since(began) < answerTime
+	})
+	return ran
 }
 
 func TestEachPolicyRunsALiveJobWhereAndInTheOrderThatItPlans(t *testing.T) {
@@ -155,7 +162,7 @@ func TestEachPolicyRunsALiveJobWhereAndInTheOrderThatItPlans(t *testing.T) {
 	isTender := func(policy string) bool { return strings.HasPrefix(policy, "tender") }
 	for _, policy := range policies {
 		if isTender(policy) {
-			want(policy, s.runThrough(policy))
+			want(policy, s.runThrough(policy, plannedQueues(t, policy)))
 		}
 	}
 	s = newTurnstiles(t, desk)
