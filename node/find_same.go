@@ -61,7 +61,11 @@ func (a *Answer) keepGroup(key string, k int) {
 		return
 	case len(group.Members) < k:
 		a.Largest = newMatchGroup(group)
-		a.explainNoGroup(fmt.Sprintf("no %d machines that match share one value of %s; the largest group is %s, with %d", k, key, group.Value, len(group.Members)))
+		value := group.Value
+		if amount, isAttribute := group.Members[0].Capacity[key]; isAttribute {
+			value = space.FormatQuantity(key, amount)
+		}
+		a.explainNoGroup(fmt.Sprintf("no %d machines that match share one value of %s; the largest group is %s, with %d", k, key, value, len(group.Members)))
 		return
 	case k > 0:
 		group, _ = grouping.Best(members, key, k) // The largest, at least, has k.

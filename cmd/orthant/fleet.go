@@ -37,7 +37,11 @@ What is partly in use is shown as free/capacity. Every machine that is counted i
 				return err
 			}
 			if err := checkRequirement(query.Requirement); err != nil {
-				if len(args) == 1 && !strings.ContainsAny(args[0], "<>=! ") {
+				switch {
+				case len(args) != 1 || strings.ContainsAny(args[0], "<>=! "):
+				case query.By != "":
+					err = fmt.Errorf("%w\n--by takes one label", err)
+				default:
 					err = fmt.Errorf("%w\nto group by a label, write --by %s", err, args[0])
 				}
 				return usageError(err)

@@ -72,6 +72,7 @@ func TestGroupsOfMachines(t *testing.T) {
 	if got := decode[sameAnswer](p); len(got.Matches) > 0 || got.Reason != "no-group" || got.Largest.Peers != 3 {
 		t.Error(p)
 	}
+	run("query -n 7 --same mem").exits(1, "the largest group is 8GiB, with 6")
 	run("query name=stray -n 1 --same site").exits(1, "no machine that matches has the label site")
 	run("query cpu=99 --same site").exits(1, "cpu=99 fails")
 	run("query --same site --route greedy").exits(3, "incomplete")
@@ -107,6 +108,7 @@ nancy   2      4/8  8GiB/16GiB  0     0
 		}
 	}
 	run("fleet site").exits(2, "--by site")
+	run("fleet --by site rack").exits(2, "--by takes one label")
 	run("query --same site --watch").exits(2, "watch")
 }
 
