@@ -35,7 +35,11 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
-require github.com/klauspost/compress v1.20.1
+require (
+	al.essio.dev/pkg/shellescape v1.6.1
+	github.com/klauspost/compress v1.20.1
+	github.com/maruel/natural v1.3.0
+)
 
 require (
 	filippo.io/bigmod v0.1.1-0.20260103110540-f8a47775ebe5 // indirect

@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/kballard/go-shellquote"
+	"al.essio.dev/pkg/shellescape"
 
 	"github.com/orthant/orthant/node/internal/state"
 )
@@ -79,7 +79,7 @@ func (s settings) answers(ctx context.Context, holder state.Holder) bool {
 }
 
 func fixShared(folder state.Folder) string {
-	own := shellquote.Join(string(folder) + "-" + hostName())
+	own := shellescape.Quote(string(folder) + "-" + hostName())
 	return fmt.Sprintf("each machine needs a state folder of its own: run `export ORTHANT_DIR=%s` here, or give that as --dir, and join with a token from the other", own)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -45,6 +46,8 @@ type Query struct {
 type Answer struct {
 	// Matches has the best fit first.
 	Matches []Match `json:"matches"`
+	// More means that other machines match too, and fit no better. It is not set for a query with Same.
+	More bool `json:"more,omitempty"`
 	// Group describes the matches of a query with Same. If there are too few, Largest is the group that comes nearest.
 	Group   *MatchGroup `json:"group,omitempty"`
 	Largest *MatchGroup `json:"largest,omitempty"`
@@ -128,15 +131,21 @@ func (n *Node) find(ctx context.Context, query Query) (Answer, error) {
 	if err != nil {
 		return Answer{}, err
 	}
-	began := time.Now()
+	began, sought := time.Now(), count
+	if count > 0 && count < math.MaxInt {
+		sought++ // the one after the last tells whether more match
+	}
 	result, err := n.lookup(ctx, overlay.Query{
-		Requirement: requirement, Count: count,
+		Requirement: requirement, Count: sought,
 		ByCapacity: query.ByCapacity, Greedy: query.Greedy, Trace: query.Trace, Explain: true,
 	})
 	if err != nil {
 		return Answer{}, err
 	}
 	answer := newAnswer(result)
+	if answer.More = count > 0 && len(answer.Matches) > count; answer.More {
+		answer.Matches = answer.Matches[:count]
+	}
 	answer.Seconds, answer.Hints = time.Since(began).Seconds(), requirement.Hints()
 	return answer, nil
 }

@@ -44,7 +44,7 @@ func (g gatherer) same(ctx context.Context, query Query) (Answer, error) {
 		return Answer{}, invalidf("a group of %d machines is more than the limit of %d", k, maxGrouped)
 	}
 	answer, err := g.gather(ctx, query, key, k)
-	if err == nil && len(answer.Matches) > 0 {
+	if answer.More = false; err == nil && len(answer.Matches) > 0 {
 		answer.keepGroup(key, k)
 	}
 	return answer, err

@@ -71,9 +71,9 @@ func (n *Node) startMeter() *usage.Meter {
 }
 
 func (n *Node) serveFleetUsage(local *base.Peer) {
-	asker := usage.Asker{Peer: local, OwnerKey: n.ownerKey, Trusts: n.trusts, Expected: n.certifiedMachines}
+	n.tiers.usage = usage.Asker{Peer: local, OwnerKey: n.ownerKey, Trusts: n.trusts, Expected: n.certifiedMachines}
 	serveToLogins(n, usageMethod, func(ctx context.Context, question usageQuestion) (FleetUsage, error) {
-		survey, err := asker.Ask(ctx, question.Since)
+		survey, err := n.tiers.usage.Ask(ctx, question.Since, 0)
 		return newFleetUsage(survey, n.logins.nameOf), err
 	})
 }
@@ -92,7 +92,7 @@ func (n *Node) certifiedMachines() (machines []*wire.Peer) {
 }
 
 func newFleetUsage(survey usage.Survey, nameOf func(user string) string) FleetUsage {
-	all := FleetUsage{Users: []UserUsage{}, Machines: survey.Answered, Silent: len(survey.Missing) + survey.Unfound}
+	all := FleetUsage{Users: []UserUsage{}, Machines: len(survey.Answered), Silent: len(survey.Missing) + survey.Unfound}
 	toMilliseconds := func(seconds float64) float64 { return math.Round(seconds*1000) / 1000 }
 	for _, user := range survey.Totals.Users() {
 		use := survey.Totals[user]

@@ -82,30 +82,40 @@ func (c *Client) Preview(ctx context.Context, job Job) (tasks []TaskPreview, err
 
 // Jobs lists the jobs of the state folder, oldest first.
 func (c *Client) Jobs(ctx context.Context) ([]JobStatus, error) {
-	jobs := []JobStatus{}
-	err := c.ask(ctx, &wire.Request{Kind: &wire.Request_List{}}, func(_ *exchange, reply *wire.Reply) error {
-		if reply.GetSummary() != nil {
-			jobs = append(jobs, newJobStatus(reply.GetSummary()))
-		}
-		return nil
-	})
-	return jobs, err
+	list, err := c.listJobs(ctx, false)
+	return list.Jobs, err
 }
 
 // FleetJobs lists every job in the fleet that the client may see: its own, those that its peer keeps,
 // and those of the members that allow all members.
 func (c *Client) FleetJobs(ctx context.Context) (FleetJobs, error) {
-	list := FleetJobs{Jobs: []JobStatus{}}
 	if err := c.checkKeeps(ctx, "list the fleet's jobs"); err != nil {
-		return list, err
+		return FleetJobs{Jobs: []JobStatus{}}, err
 	}
-	err := c.ask(ctx, &wire.Request{Kind: &wire.Request_ListFleet{}}, func(_ *exchange, reply *wire.Reply) error {
-		if list.Silent += int(reply.GetSilent()); reply.GetSummary() != nil {
-			list.Jobs = append(list.Jobs, newJobStatus(reply.GetSummary()))
+	return c.listJobs(ctx, true)
+}
+
+func (c *Client) listJobs(ctx context.Context, wholeFleet bool) (FleetJobs, error) {
+	summaries, silent, err := c.summaries(ctx, wholeFleet)
+	list := FleetJobs{Jobs: make([]JobStatus, len(summaries)), Silent: silent}
+	for i, summary := range summaries {
+		list.Jobs[i] = newJobStatus(summary)
+	}
+	return list, err
+}
+
+func (c *Client) summaries(ctx context.Context, wholeFleet bool) (jobs []*wire.Summary, silent int, err error) {
+	request := &wire.Request{Kind: &wire.Request_List{}}
+	if wholeFleet {
+		request.Kind = &wire.Request_ListFleet{}
+	}
+	err = c.ask(ctx, request, func(_ *exchange, reply *wire.Reply) error {
+		if silent += int(reply.GetSilent()); reply.GetSummary() != nil {
+			jobs = append(jobs, reply.GetSummary())
 		}
 		return nil
 	})
-	return list, err
+	return jobs, silent, err
 }
 
 // Status describes a job and each of its subtasks. Here and in the other methods, id may be
@@ -115,18 +125,28 @@ func (c *Client) Status(ctx context.Context, id string) (status JobStatus, err e
 }
 
 func statusOf(ctx context.Context, ask asker, id string) (status JobStatus, err error) {
-	subtasks := []SubtaskStatus{}
+	summary, subtasks, err := ask.subtasks(ctx, id)
+	if summary != nil {
+		status = newJobStatus(summary)
+	}
+	status.Subtasks = make([]SubtaskStatus, len(subtasks))
+	for i, subtask := range subtasks {
+		status.Subtasks[i], subtasks[i] = newSubtaskStatus(subtask), nil
+	}
+	return status, err
+}
+
+func (ask asker) subtasks(ctx context.Context, id string) (summary *wire.Summary, subtasks []*wire.Subtask, err error) {
 	err = ask(ctx, &wire.Request{Job: id, Kind: &wire.Request_Status{Status: &wire.Status{Subtasks: true}}}, func(_ *exchange, reply *wire.Reply) error {
 		switch kind := reply.GetKind().(type) {
 		case *wire.Reply_Subtask:
-			subtasks = append(subtasks, newSubtaskStatus(kind.Subtask))
+			subtasks = append(subtasks, kind.Subtask)
 		case *wire.Reply_Summary:
-			status = newJobStatus(kind.Summary)
+			summary = kind.Summary
 		}
 		return nil
 	})
-	status.Subtasks = subtasks
-	return status, err
+	return summary, subtasks, err
 }
 
 // exchange is one call about a job.

@@ -16,6 +16,7 @@ import (
 	"github.com/orthant/orthant/node/internal/jobs/manager"
 	"github.com/orthant/orthant/node/internal/jobs/request"
 	"github.com/orthant/orthant/node/internal/jobs/store"
+	"github.com/orthant/orthant/node/internal/jobs/usage"
 	"github.com/orthant/orthant/node/internal/jobs/worker"
 	"github.com/orthant/orthant/node/internal/watch"
 	"github.com/orthant/orthant/overlay"
@@ -35,6 +36,7 @@ type tiers struct {
 	worker   *worker.Worker
 	requests *request.Service
 	cache    *files.Cache
+	usage    usage.Asker
 }
 
 func (n *Node) serveJobs(context.Context) error {

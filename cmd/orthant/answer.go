@@ -51,7 +51,11 @@ func whyIncomplete(silent int) string {
 }
 
 func describeLookup(answer node.Answer) string {
-	return fmt.Sprintf("%s in a fleet of %d; %s", format.Count(len(answer.Matches), "match"), answer.Fleet, describeCost(answer.Asked, answer.Rounds, answer.Seconds))
+	cost := describeCost(answer.Asked, answer.Rounds, answer.Seconds)
+	if answer.More {
+		return fmt.Sprintf("the best %d in a fleet of %d; more match, which --all lists; %s", len(answer.Matches), answer.Fleet, cost)
+	}
+	return fmt.Sprintf("%s in a fleet of %d; %s", format.Count(len(answer.Matches), "match"), answer.Fleet, cost)
 }
 
 func describeCost(asked, rounds int, seconds float64) string {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/kballard/go-shellquote"
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/pflag"
 )
 
@@ -46,7 +46,7 @@ func absolute(path string) string {
 
 // commandLine writes a command for the user to paste into a shell.
 func (a *app) commandLine(args ...string) string {
-	return a.socketToCarry() + shellquote.Join(slices.Concat([]string{"orthant"}, args, a.carried)...)
+	return a.socketToCarry() + shellescape.QuoteCommand(slices.Concat([]string{"orthant"}, args, a.carried))
 }
 
 func (a *app) waitCommand(job string, to destination) string {
@@ -72,7 +72,7 @@ func (a *app) addCarried(message string) string {
 	if len(a.carried) == 0 {
 		return message
 	}
-	flags := " " + shellquote.Join(a.carried...)
+	flags := " " + shellescape.QuoteCommand(a.carried)
 	if strings.Contains(message, flags) {
 		return message
 	}

@@ -46,9 +46,9 @@ func TestImportsPointDownwards(t *testing.T) {
 	mayImport := map[string][]string{
 		"overlay":   {"space"},
 		"scheduler": {"space"},
-		"node":      {"space", "overlay", "scheduler"},
+		"node":      {"internal", "space", "overlay", "scheduler"},
 		"testnet":   {"space", "overlay", "scheduler", "node"},
-		"cmd":       {"space", "overlay", "scheduler", "node", "testnet"},
+		"cmd":       {"internal", "space", "overlay", "scheduler", "node", "testnet"},
 	}
 	checked := 0
 	eachImport(t, func(file, imported string) {

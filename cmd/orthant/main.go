@@ -4,9 +4,6 @@ package main
 
 import "os"
 
-// version is set by the release build: -ldflags "-X main.version=1.2.3".
-var version string
-
 func main() {
 	restartWithSlack(os.Args[1:])
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}

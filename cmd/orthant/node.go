@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kballard/go-shellquote"
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -106,7 +106,7 @@ func (a *app) onFolder(command string) string {
 	if usual, _ := node.DefaultDir(); a.dir == cmp.Or(os.Getenv("ORTHANT_DIR"), usual) {
 		return "orthant " + command
 	}
-	return shellquote.Join("orthant", command, "--dir", absolute(a.dir))
+	return shellescape.QuoteCommand([]string{"orthant", command, "--dir", absolute(a.dir)})
 }
 
 // noteLostSettings tells the user what the last start had and this one lacks.

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kballard/go-shellquote"
+	"al.essio.dev/pkg/shellescape"
 
 	"github.com/orthant/orthant/cmd/orthant/internal/format"
 	"github.com/orthant/orthant/cmd/orthant/internal/table"
@@ -80,7 +80,7 @@ func addCommands(t *table.Table, task node.TaskPreview) {
 		commands = task.Commands[:min(len(task.Commands), commandsShown)]
 	}
 	for i, planned := range commands {
-		text := shellquote.Join(planned.Command...)
+		text := shellescape.QuoteCommand(planned.Command)
 		switch {
 		case planned.Cached:
 			text += "  # cached"

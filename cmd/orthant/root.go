@@ -1,9 +1,9 @@
 package main
 
 import (
-	"runtime/debug"
-
 	"github.com/spf13/cobra"
+
+	"github.com/orthant/orthant/internal/release"
 )
 
 // Help lists the commands in the order in which they are met.
@@ -29,7 +29,7 @@ Each machine runs a peer. Ask for machines by what they have, and run commands o
 		Example: `  orthant demo
   orthant query cpu=8 mem=32GiB
   orthant run --need gpu=1 --array 1-100 --results out -- python train.py --seed {}`,
-		Version:       buildVersion(),
+		Version:       release.Version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
@@ -96,14 +96,4 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 		command.GroupID = title
 		root.AddCommand(command)
 	}
-}
-
-func buildVersion() string {
-	if version != "" {
-		return version
-	}
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "unknown"
 }

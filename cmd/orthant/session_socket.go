@@ -7,7 +7,7 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/kballard/go-shellquote"
+	"al.essio.dev/pkg/shellescape"
 
 	"github.com/orthant/orthant/node"
 )
@@ -79,5 +79,5 @@ func (a *app) socketToCarry() string {
 	case named != node.NoSocket:
 		named = absolute(named)
 	}
-	return socketVariable + "=" + shellquote.Join(named) + " "
+	return socketVariable + "=" + shellescape.Quote(named) + " "
 }

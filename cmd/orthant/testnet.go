@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kballard/go-shellquote"
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
 	"github.com/orthant/orthant/cmd/orthant/internal/format"
@@ -101,7 +101,7 @@ func (a *app) visitCommand(bootstrap string) string {
 	} else if key != "" {
 		words = append(words, "--swarm-key", "swarm.key")
 	}
-	return shellquote.Join(words...)
+	return shellescape.QuoteCommand(words)
 }
 
 // startTestnet says every few seconds how far a large one has come.

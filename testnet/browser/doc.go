@@ -1,4 +1,3 @@
-// Package browser holds the test that drives the dashboard in headless
-// Chromium. It is a module of its own, so that the product does not depend on
-// a browser driver.
+// Package browser holds the tests that drive the dashboard in headless Chromium and Firefox.
+// It is a module of its own, so that `go test ./...` in the root needs only Go.
 package browser

@@ -51,7 +51,7 @@ var build = sync.OnceValue(func() error {
 	if err != nil {
 		return err
 	}
-	if out, err := exec.Command("go", "build", "-ldflags=-s -X main.version=0.0.0-e2e", "-o", binDir, "..").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-ldflags=-s -X github.com/orthant/orthant/internal/release.version=0.0.0-e2e", "-o", binDir, "..").CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, out)
 	}
 	return nil

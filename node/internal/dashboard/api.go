@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+
+	"github.com/orthant/orthant/node/internal/rpc"
 )
 
 // maxViews bounds the views that are worked out at once, for each may cost a lookup.
@@ -24,6 +26,11 @@ func JSON[T any](get func(context.Context, url.Values) (T, error)) View {
 		}
 		return json.Marshal(value)
 	}
+}
+
+// invalidf makes an error that is the asker's fault.
+func invalidf(format string, args ...any) error {
+	return rpc.WithKind(rpc.ErrInvalid, fmt.Errorf(format, args...))
 }
 
 type api struct {
@@ -56,7 +63,7 @@ func (a api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case err == nil:
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = w.Write(body)
-	case errors.Is(err, a.source.Invalid):
+	case errors.Is(err, rpc.ErrInvalid):
 		http.Error(w, err.Error(), http.StatusBadRequest)
 	default:
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)

@@ -3,6 +3,9 @@ package dashboard
 import (
 	"slices"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/space"
 )
 
@@ -15,6 +18,12 @@ type Point struct {
 	Name       string               `json:"name"`
 	Attributes map[string]Attribute `json:"attributes"`
 	Labels     space.Labels         `json:"labels"`
+	// Load is the share of its cores that are not free.
+	Load         float64         `json:"load"`
+	OffDuty      overlay.OffDuty `json:"off_duty,omitempty"`
+	ShuttingDown bool            `json:"shutting_down,omitempty"`
+	// Edition is 0 for the first release.
+	Edition uint32 `json:"edition"`
 }
 
 // An Attribute is one figure of a peer, and its place along that direction.
@@ -27,10 +36,16 @@ type Attribute struct {
 	Position float64 `json:"position"`
 }
 
-// NewPoint places a peer, known by its raw ID and its ID as text. On the axes
-// it stands where the overlay has it, so the map shows its true orthants.
-func NewPoint(rawID, id string, m space.Machine, axes space.Axes) Point {
-	p := Point{ID: id, Name: m.Name, Labels: m.Labels, Attributes: map[string]Attribute{}}
+// newPoint places a peer. On the axes it stands where the overlay has it, so the map shows its true orthants.
+func newPoint(match overlay.Match, axes space.Axes) Point {
+	rawID, m := string(match.Contact.ID), match.Machine
+	p := Point{
+		ID: peer.ID(rawID).String(), Name: m.Name, Labels: m.Labels, Attributes: map[string]Attribute{},
+		OffDuty: match.OffDuty, ShuttingDown: match.Draining, Edition: match.Edition,
+	}
+	if free, told := m.Free[space.CPU]; told && free < m.Capacity[space.CPU] {
+		p.Load = 1 - free/m.Capacity[space.CPU]
+	}
 	place := func(key string, point space.Point, axis int) {
 		a := Attribute{Value: m.Capacity[key], Position: float64(point.Coordinate(axis)) / (1 << 48)}
 		a.Text = space.FormatQuantity(key, a.Value)

@@ -36,8 +36,6 @@ const (
 type Source struct {
 	// Views are served at /api/NAME.
 	Views map[string]View
-	// Invalid marks the errors of views that are the asker's fault.
-	Invalid error
 	// Health returns nil for a peer that is doing its job, and otherwise why not.
 	Health func(context.Context) error
 	Read   func(context.Context) (Reading, error)

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/kballard/go-shellquote"
+	"al.essio.dev/pkg/shellescape"
 )
 
 const (
@@ -144,7 +144,7 @@ func (e Entries) Flags() string {
 			}
 		}
 	}
-	return shellquote.Join(words...)
+	return shellescape.QuoteCommand(words)
 }
 
 // Lines writes the settings as lines of a config file.

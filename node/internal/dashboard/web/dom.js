@@ -3,10 +3,12 @@
 
 export const byId = (id) => document.getElementById(id);
 
+const events = ["onclick", "oninput", "onchange", "onsubmit", "onkeydown"];
+
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") element.addEventListener(name, value);
-    else element.setAttribute(name, value);
+    if (events.includes(name)) element[name] = value;
+    else if (value !== undefined && value !== null) element.setAttribute(name, value);
   }
   for (const child of children.flat(Infinity)) {
     if (child || child === 0) element.append(child);
@@ -19,29 +21,47 @@ export const html = (tag, attributes = {}, ...children) => fill(document.createE
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-export function replace(element, ...children) {
-  element.replaceChildren();
-  fill(element, {}, children);
+// update gives an element new children by changing the ones that it has. Replacing them would
+// drop the user's focus, selection and place in a scrolled box at every poll.
+export function update(element, ...children) {
+  const focused = document.activeElement;
+  updateChildren(element, fill(document.createDocumentFragment(), {}, children));
+  if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
 }
 
-export const quiet = (text) => html("p", { class: "quiet" }, text);
+// An old child stands for a new one of the same kind. Children that come and go, or change places, need an id or a data-key.
+const kindOf = (node) => `${node.nodeName} ${node.id ?? ""} ${node.dataset?.key ?? ""}`;
 
-export const table = (attributes, header, rows) =>
-  html("table", attributes,
-    html("thead", {}, html("tr", {}, header.map((text) => html("th", {}, text)))),
-    html("tbody", {}, rows.map((cells) => html("tr", {}, cells.map((cell) => html("td", {}, cell))))));
+function updateChildren(old, wanted) {
+  const spare = Map.groupBy([...old.childNodes].reverse(), kindOf);
+  const children = [...wanted.childNodes].map((child) => updateNode(spare.get(kindOf(child))?.pop(), child));
+  for (const unused of [...spare.values()].flat()) unused.remove();
+  let next = old.firstChild;
+  for (const child of children) {
+    if (child === next) next = next.nextSibling;
+    else old.insertBefore(child, next);
+  }
+}
 
-export const count = (n, one, many = one + "s") => `${n.toLocaleString("en")} ${n === 1 ? one : many}`;
-
-export const shortId = (id) => "…" + id.slice(-6);
-
-export const clip = (text, length) => (text.length > length ? text.slice(0, length - 1) + "…" : text);
-
-export function duration(seconds) {
-  const rounded = (value) => Number(value.toPrecision(3));
-  if (seconds === 0) return "0";
-  if (seconds < 1) return `${rounded(seconds * 1000)} ms`;
-  if (seconds < 120) return `${rounded(seconds)} s`;
-  if (seconds < 7200) return `${rounded(seconds / 60)} min`;
-  return `${rounded(seconds / 3600)} h`;
+function updateNode(old, wanted) {
+  if (!old) return wanted;
+  if (old.nodeType === Node.TEXT_NODE) {
+    if (old.data !== wanted.data) old.data = wanted.data;
+    return old;
+  }
+  // What the user has typed or ticked stays until the page means something else.
+  for (const [property, attribute] of [["value", "value"], ["checked", "checked"], ["selected", "selected"]]) {
+    if (old.getAttribute(attribute) !== wanted.getAttribute(attribute) && old[property] !== wanted[property]) old[property] = wanted[property];
+  }
+  for (const name of old.getAttributeNames()) {
+    if (!wanted.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+  }
+  for (const { name, value } of wanted.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  for (const name of events) {
+    if (old[name] !== wanted[name]) old[name] = wanted[name];
+  }
+  updateChildren(old, wanted);
+  return old;
 }

@@ -1,31 +1,61 @@
 // The map: peers as points, under either one peer's links or a lookup's route.
 
-import { byId, clip, replace, shortId, svg } from "./dom.js";
+import { changed } from "./address.js";
+import { byId, html, svg } from "./dom.js";
+import { feed } from "./feeds.js";
+import { nameOf } from "./fleet.js";
+import { lookupForm, lookupOf, lookupPanel } from "./lookup.js";
+import { card, complaint, legend, menu } from "./parts.js";
+import { peerAddress, peerPanel } from "./peer.js";
 import { bandScale, labelled } from "./scale.js";
+import { clip, shortId } from "./text.js";
 
 const margin = { left: 84, right: 14, top: 8, bottom: 46 };
 // Up to this many peers, all are named on the map.
 const fewPeers = 12;
 
-export function drawMap(state, select) {
-  const map = byId("map");
-  const { width, height } = map.getBoundingClientRect();
+export function mapView(fleet, chosen) {
+  const others = [...fleet.peers.values()].flatMap((peer) => Object.keys(peer.attributes)).sort();
+  const keys = [...new Set([...(fleet.info.axes ?? []), ...others])];
+  const [x, y] = [chosen.x, chosen.y].map((key, i) => (keys.includes(key) ? key : keys[i] ?? keys[0]));
+  const selected = chosen.peer ?? fleet.info.id;
+  const lookup = chosen.tab === "lookup" && lookupOf(chosen);
+  const asked = !lookup && !fleet.departed.has(selected) ? feed("links", { of: selected }) : {};
+  const links = asked.current && !asked.error ? asked.value : null;
+  const names = [...new Set([selected, ...fleet.peers.keys()])].map((id) => [id, nameOf(fleet, id)]).sort((a, b) => a[1].localeCompare(b[1], "en", { numeric: true }));
+  const tab = (name, title) => html("a", { href: changed({ tab: name }), "aria-current": Boolean(lookup) === Boolean(name) || null }, title);
+  const bar = [
+    menu("across", "x", keys.map((key) => [key]), x), menu("up", "y", keys.map((key) => [key]), y), menu("peer", "peer", names, selected, { tab: "" }),
+    legend(["dot", "peer"], ["dot busy", "in use"], ["dot asked", "asked"], ["dot match", "match"], ["line orthant", "orthant link"], ["line cell", "cell link"]),
+  ];
+  return [
+    card("fleet", "Fleet", bar, complaint(fleet.error), drawMap({ ...fleet, x, y, selected, links, lookup })),
+    html("aside", { class: "card" },
+      lookupForm(chosen),
+      html("nav", { class: "tabs", "aria-label": "Panels" }, tab("", "Peer"), tab("lookup", "Lookup")),
+      html("div", { id: lookup ? "lookup" : "peer", class: "panel", role: "group", "aria-label": lookup ? "The lookup" : "The peer", tabindex: 0 },
+        lookup ? lookupPanel(fleet, lookup) : peerPanel(fleet, selected, links, asked.error))),
+  ];
+}
+
+function drawMap(state) {
+  const { width, height } = byId("map")?.getBoundingClientRect() ?? { width: 800, height: 500 };
   const frame = { left: margin.left, right: width - margin.right, top: margin.top, bottom: height - margin.bottom };
   const peers = [...state.peers.values()];
   const x = bandScale(peers, state.x, frame.left, frame.right);
   const y = bandScale(peers, state.y, frame.bottom, frame.top);
   const at = new Map(peers.map((peer) => [peer.id, { x: x.place(peer), y: y.place(peer) }]));
-  const scene = state.tab === "lookup" ? routeScene(state, at) : linkScene(state, at, frame);
+  const scene = state.lookup ? routeScene(state, at) : linkScene(state, at, frame);
   const radius = peers.length <= 30 ? 7 : peers.length <= 400 ? 4 : 2.8;
   const named = peers.length <= fewPeers ? [...scene.named, ...at.keys()] : scene.named;
   // Marked points go last, so that no plain one covers them.
   peers.sort((a, b) => scene.marks.has(a.id) - scene.marks.has(b.id));
-  map.classList.toggle("faded", state.tab === "lookup" && scene.marks.size > 0);
-  replace(map,
+  const faded = state.lookup && scene.marks.size > 0;
+  return svg("svg", { id: "map", class: faded ? "faded" : null, role: "img", "aria-label": "The fleet's peers as points" },
     grid(x, y, frame, state),
-    scene.lines,
-    peers.map((peer) => point(peer, at.get(peer.id), radius, scene.marks.get(peer.id), select)),
-    names(named, [...scene.marks.keys()], state.peers, at, radius, frame));
+    svg("g", {}, scene.lines),
+    svg("g", {}, peers.map((peer) => point(peer, at.get(peer.id), radius, scene.marks.get(peer.id)))),
+    svg("g", {}, names(named, [...scene.marks.keys()], state.peers, at, radius, frame)));
 }
 
 function grid(x, y, frame, state) {
@@ -41,13 +71,16 @@ function grid(x, y, frame, state) {
     svg("text", { transform: `translate(14 ${(top + bottom) / 2}) rotate(-90)`, class: "axis middle" }, state.y));
 }
 
-function point(peer, { x, y }, radius, mark, select) {
+function point(peer, { x, y }, radius, mark) {
   const figures = Object.entries(peer.attributes).map(([key, a]) => `${key} ${a.text}${a.free ? ` (${a.free} free)` : ""}`);
-  const busy = peer.attributes.cpu?.free ? "busy" : "";
-  return svg("circle", {
-    cx: x, cy: y, r: mark ? radius + (mark === "asked" ? 0.5 : 2) : radius,
-    class: `peer ${mark ?? busy}`, "data-id": peer.id, click: () => select(peer.id),
-  }, svg("title", {}, [peer.name || shortId(peer.id), ...figures].join("\n")));
+  const size = mark ? radius + (mark === "asked" ? 0.5 : 2) : radius;
+  const busy = peer.load > 0;
+  return [
+    // A mark takes the point's colour, so a ring shows its load.
+    mark && busy && svg("circle", { cx: x, cy: y, r: size + 2.5, class: "load", "data-key": `load ${peer.id}` }),
+    svg("circle", { cx: x, cy: y, r: size, class: `peer ${mark ?? (busy ? "busy" : "")}`, "data-key": peer.id, onclick: () => (location.hash = peerAddress(peer.id)) },
+      svg("title", {}, [peer.name || shortId(peer.id), ...figures].join("\n"))),
+  ];
 }
 
 // names labels points in order of importance, each on its first free side. A
@@ -78,7 +111,7 @@ function arc(from, to, attributes) {
 function linkScene({ selected, links }, at, { left, right, top, bottom }) {
   const centre = at.get(selected);
   if (!centre) return { lines: [], marks: new Map(), named: [] };
-  const own = links?.id === selected ? links : { orthants: [], cells: [] };
+  const own = links ?? { orthants: [], cells: [] };
   const linked = own.orthants.map((link) => link.id).filter((id) => at.has(id));
   const contacts = own.cells.map((row) => row.contacts[0]).filter((id) => at.has(id) && !linked.includes(id));
   const { x, y } = centre;
@@ -94,8 +127,8 @@ function linkScene({ selected, links }, at, { left, right, top, bottom }) {
   };
 }
 
-// routeScene shows the first state.shown hops. The newest is drawn as it grows.
-function routeScene({ answer, shown, info }, at) {
+// routeScene shows the hops that have been replayed. The newest is drawn as it grows.
+function routeScene({ lookup: { answer, shown }, info }, at) {
   const scene = { lines: [], marks: new Map(), named: [] };
   if (!answer) return scene;
   const trace = answer.trace ?? [];

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/files"
@@ -140,7 +141,7 @@ func arrange(message *wire.Job, annex *wire.Annex, parse requirementParser) (*Jo
 		Cuts: packCuts(j.Tasks), Keepers: annex.GetKeepers(), KeepAtOnce: annex.GetKeepAtOnce(), Priority: annex.GetPriority(),
 		Inputs: annex.GetInputs(), Shared: annex.GetShared(), OwnInputs: annex.GetOwnInputs(),
 	}
-	j.Name = wire.Clip(cmp.Or(message.GetName(), strings.Join(tasks[0].GetCommand(), " "), tasks[0].GetName(), strings.Join(j.Command(0), " ")))
+	j.Name = wire.Clip(cmp.Or(message.GetName(), shellescape.QuoteCommand(tasks[0].GetCommand()), tasks[0].GetName(), shellescape.QuoteCommand(j.Command(0))))
 	return j, nil
 }
 

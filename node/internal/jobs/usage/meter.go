@@ -1,9 +1,11 @@
 package usage
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,7 +32,7 @@ type Store interface {
 
 // Grant is what one command holds while it runs.
 type Grant struct {
-	User      string
+	Job, User string
 	CPU, GPUs float64
 }
 
@@ -194,6 +196,30 @@ func (m *Meter) Since(span time.Duration) Totals {
 		return m.record.since(time.Time{})
 	}
 	return m.record.since(time.Now().Add(-span))
+}
+
+// steps divides so long a time up to now into equal steps, and returns the use in each, oldest first.
+func (m *Meter) steps(span time.Duration, count int) []Totals {
+	m.recording.Lock()
+	defer m.recording.Unlock()
+	m.load()
+	m.closePeriod()
+	return m.record.steps(time.Now(), span, count)
+}
+
+// runningNow counts the commands of each job.
+func (m *Meter) runningNow() (running []Running) {
+	m.counting.Lock()
+	defer m.counting.Unlock()
+	commands := map[Running]int{}
+	for c := range m.running {
+		commands[Running{Job: c.Job, User: c.User}]++
+	}
+	for of, count := range commands {
+		running = append(running, Running{of.Job, of.User, count})
+	}
+	slices.SortFunc(running, func(a, b Running) int { return cmp.Or(b.Commands-a.Commands, cmp.Compare(a.Job, b.Job)) })
+	return running[:min(len(running), maxRunning)]
 }
 
 // Close saves what has been counted. It comes after the last command's end.

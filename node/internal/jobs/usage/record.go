@@ -22,6 +22,9 @@ const (
 	fineness = 32
 	// maxUsers bounds the names in a period, and in an answer. The smallest users beyond it are summed as Others.
 	maxUsers = 512
+	// MaxSteps and maxStepUsers keep an answer with steps small.
+	MaxSteps     = 60
+	maxStepUsers = 32
 	// Others is no user's name.
 	Others = "(others)"
 	// absurd is more than any machine can have counted. It keeps sums finite.
@@ -52,11 +55,11 @@ func (t Totals) Users() []string {
 	})
 }
 
-func (t Totals) bound() {
-	if len(t) <= maxUsers {
+func (t Totals) bound(most int) {
+	if len(t) <= most {
 		return
 	}
-	for _, user := range t.Users()[maxUsers-1:] {
+	for _, user := range t.Users()[most-1:] {
 		if user != Others {
 			t.add(Others, t[user], 1)
 			delete(t, user)
@@ -81,7 +84,7 @@ func unpack(packed []*wire.UserUsage) (Totals, error) {
 		}
 		totals.add(wire.Clip(u.GetUser()), use, 1)
 	}
-	totals.bound()
+	totals.bound(maxUsers)
 	return totals, nil
 }
 
@@ -95,13 +98,13 @@ type period struct {
 
 // add takes the newest period, and joins those that have grown old enough.
 func (r record) add(newest period) record {
-	newest.totals.bound()
+	newest.totals.bound(maxUsers)
 	joined := r[:0]
 	for _, p := range r {
 		if last := len(joined) - 1; last >= 0 && p.to.Sub(joined[last].from) <= newest.to.Sub(p.to).Abs()/fineness {
 			joined[last].to = p.to
 			joined[last].totals.addAll(p.totals, 1)
-			joined[last].totals.bound()
+			joined[last].totals.bound(maxUsers)
 		} else {
 			joined = append(joined, p)
 		}
@@ -109,18 +112,41 @@ func (r record) add(newest period) record {
 	return append(joined, newest)
 }
 
-// since takes the use to be even within the period in which the moment lies.
-func (r record) since(moment time.Time) Totals {
+// since returns the use from a moment on.
+func (r record) since(moment time.Time) Totals { return r.between(moment, endOfTime, maxUsers) }
+
+// endOfTime comes after every period, even one that a wrong clock has stored.
+var endOfTime = time.Unix(0, math.MaxInt64).Add(time.Second)
+
+// between takes the use to be even within each period.
+func (r record) between(from, until time.Time, mostUsers int) Totals {
 	totals := Totals{}
 	for _, p := range r {
-		if !p.from.Before(moment) {
+		start, end := p.from, p.to
+		if start.Before(from) {
+			start = from
+		}
+		if end.After(until) {
+			end = until
+		}
+		if start.Equal(p.from) && end.Equal(p.to) && start.Before(until) {
 			totals.addAll(p.totals, 1)
-		} else if p.to.After(moment) {
-			totals.addAll(p.totals, float64(p.to.Sub(moment))/float64(p.to.Sub(p.from)))
+		} else if end.After(start) {
+			totals.addAll(p.totals, float64(end.Sub(start))/float64(p.to.Sub(p.from)))
 		}
 	}
-	totals.bound()
+	totals.bound(mostUsers)
 	return totals
+}
+
+func (r record) steps(now time.Time, span time.Duration, count int) []Totals {
+	steps := make([]Totals, min(count, MaxSteps))
+	for i := range steps {
+		length := span / time.Duration(len(steps))
+		from := now.Add(-length * time.Duration(len(steps)-i))
+		steps[i] = r.between(from, from.Add(length), maxStepUsers)
+	}
+	return steps
 }
 
 func (r record) encode() ([]byte, error) {

@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/orthant/orthant/internal/release"
 	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
@@ -26,6 +27,8 @@ const (
 	maxAsking = 64
 	// maxQuestion has room for a delegation.
 	maxQuestion = 16 << 10
+	// maxRunning bounds the jobs that one machine lists.
+	maxRunning = 64
 )
 
 var (
@@ -49,10 +52,22 @@ func Serve(on *mesh.Mesh, meter *Meter, tells func(user peer.ID) bool) {
 		case !tells(user):
 			answer.Refusal = "it tells only those whose work it takes; start it with --allow " + user.String()
 		default:
-			answer.Users = meter.Since(time.Duration(question.GetSinceNanos())).pack()
+			answer = answerOf(meter, question)
 		}
 		_ = mesh.Send(wire.Transfer(s), answer) // The asker counts this machine as silent.
 	})
+}
+
+func answerOf(meter *Meter, question *wire.UsageQuestion) *wire.UsageAnswer {
+	span := time.Duration(question.GetSinceNanos())
+	answer := &wire.UsageAnswer{Users: meter.Since(span).pack(), Version: release.Version()}
+	for _, step := range meter.steps(max(span, 0), int(min(question.GetSteps(), MaxSteps))) {
+		answer.Steps = append(answer.Steps, &wire.UsagePeriod{Users: step.pack()})
+	}
+	for _, r := range meter.runningNow() {
+		answer.Running = append(answer.Running, &wire.RunningCommands{Job: r.Job, User: r.User, Commands: uint32(r.Commands)})
+	}
+	return answer
 }
 
 // Asker gathers the fleet's usage in its owner's name.
@@ -67,11 +82,29 @@ type Asker struct {
 
 // Survey is what the fleet's machines said.
 type Survey struct {
-	Totals   Totals
-	Answered int
+	Totals Totals
+	// Steps divides Totals over time, oldest first.
+	Steps    []Totals
+	Answered []Report
 	// Missing are the machines that were found or expected and are not in Totals, in order of name. Unfound is at least how many more there are.
 	Missing []Missing
 	Unfound int
+}
+
+// Report is one machine's answer.
+type Report struct {
+	Machine peer.ID
+	Version string
+	// Running has the job with the most commands first.
+	Running []Running
+	totals  Totals
+	steps   []Totals
+}
+
+// Running counts the commands of one job on one machine.
+type Running struct {
+	Job, User string
+	Commands  int
 }
 
 // Missing is a machine whose use is not known.
@@ -81,12 +114,16 @@ type Missing struct {
 }
 
 // Ask asks every machine for its use in so long a time up to now, or for all of it with 0.
-func (a Asker) Ask(ctx context.Context, span time.Duration) (Survey, error) {
+// It also divides that time into so many steps, up to MaxSteps.
+func (a Asker) Ask(ctx context.Context, span time.Duration, steps int) (Survey, error) {
 	found, err := a.Peer.Lookup(ctx, overlay.Query{ByCapacity: true})
 	if err = cmp.Or(err, found.Err); err != nil {
 		return Survey{}, err
 	}
 	survey := Survey{Totals: Totals{}}
+	for range steps {
+		survey.Steps = append(survey.Steps, Totals{})
+	}
 	for _, machine := range a.Expected() {
 		if !slices.ContainsFunc(found.Matches, func(m overlay.Match) bool { return string(m.Contact.ID) == machine.GetId() }) {
 			survey.Missing = append(survey.Missing, Missing{machine, errAbsent})
@@ -105,7 +142,7 @@ func (a Asker) Ask(ctx context.Context, span time.Duration) (Survey, error) {
 		}
 		turns <- struct{}{}
 		asking.Go(func() {
-			totals, err := a.askOne(ctx, match, span)
+			report, err := a.askOne(ctx, match, span, steps)
 			<-turns
 			mu.Lock()
 			defer mu.Unlock()
@@ -113,8 +150,7 @@ func (a Asker) Ask(ctx context.Context, span time.Duration) (Survey, error) {
 				survey.Missing = append(survey.Missing, Missing{base.PeerOf(match), err})
 				return
 			}
-			survey.Totals.addAll(totals, 1)
-			survey.Answered++
+			survey.add(report)
 		})
 	}
 	asking.Wait()
@@ -122,31 +158,57 @@ func (a Asker) Ask(ctx context.Context, span time.Duration) (Survey, error) {
 	return survey, ctx.Err()
 }
 
-func (a Asker) askOne(ctx context.Context, match overlay.Match, span time.Duration) (Totals, error) {
+func (s *Survey) add(r Report) {
+	s.Totals.addAll(r.totals, 1)
+	for i, step := range r.steps {
+		s.Steps[i].addAll(step, 1)
+	}
+	r.totals, r.steps = nil, nil
+	s.Answered = append(s.Answered, r)
+}
+
+func (a Asker) askOne(ctx context.Context, match overlay.Match, span time.Duration, steps int) (Report, error) {
 	machine := base.PeerOf(match).AddrInfo()
 	switch {
 	case !a.Trusts(machine.ID):
-		return nil, errUntrusted
+		return Report{}, errUntrusted
 	case match.Edition < wire.EditionUsers:
-		return nil, errTooOld
+		return Report{}, errTooOld
 	}
 	delegation, err := spec.Delegate(a.OwnerKey, a.Peer.Mesh.ID(), machine.ID)
 	if err != nil {
-		return nil, err
+		return Report{}, err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, errNoAnswer)
 	defer cancel()
-	s, err := a.Peer.Open(ctx, machine, wire.UsageProtocol, &wire.UsageQuestion{Delegation: delegation, SinceNanos: int64(span)})
+	s, err := a.Peer.Open(ctx, machine, wire.UsageProtocol, &wire.UsageQuestion{Delegation: delegation, SinceNanos: int64(span), Steps: uint32(steps)})
 	if err != nil {
-		return nil, cmp.Or(context.Cause(ctx), err)
+		return Report{}, cmp.Or(context.Cause(ctx), err)
 	}
 	defer s.Close()
 	answer := &wire.UsageAnswer{}
 	if err := mesh.Receive(s, answer, wire.MaxSmallMessage); err != nil {
-		return nil, cmp.Or(context.Cause(ctx), err)
+		return Report{}, cmp.Or(context.Cause(ctx), err)
 	}
-	if answer.GetRefusal() != "" {
-		return nil, errors.New(wire.Clip(answer.GetRefusal()))
+	return readAnswer(machine.ID, answer, steps)
+}
+
+func readAnswer(from peer.ID, answer *wire.UsageAnswer, steps int) (r Report, err error) {
+	switch {
+	case answer.GetRefusal() != "":
+		return r, errors.New(wire.Clip(answer.GetRefusal()))
+	case len(answer.GetSteps()) > steps || len(answer.GetRunning()) > maxRunning:
+		return r, errors.New("it says more than it was asked")
 	}
-	return unpack(answer.GetUsers())
+	r = Report{Machine: from, Version: wire.Clip(answer.GetVersion()), steps: make([]Totals, len(answer.GetSteps()))}
+	for _, one := range answer.GetRunning() {
+		r.Running = append(r.Running, Running{wire.Clip(one.GetJob()), wire.Clip(one.GetUser()), int(one.GetCommands())})
+	}
+	for i, step := range answer.GetSteps() {
+		if r.steps[i], err = unpack(step.GetUsers()); err != nil {
+			return r, err
+		}
+	}
+	r.totals, err = unpack(answer.GetUsers())
+	return r, err
 }

@@ -28,7 +28,9 @@ type UsageQuestion struct {
 	// A Signed Delegation, from a short-lived peer.
 	Delegation *Signed `protobuf:"bytes,1,opt,name=delegation" json:"delegation,omitempty"`
 	// How far back to count, by the node's own clock. 0 asks for all that it has.
-	SinceNanos    int64 `protobuf:"varint,2,opt,name=since_nanos,json=sinceNanos" json:"since_nanos,omitempty"`
+	SinceNanos int64 `protobuf:"varint,2,opt,name=since_nanos,json=sinceNanos" json:"since_nanos,omitempty"`
+	// Into how many equal steps to divide that time as well, up to 60.
+	Steps         uint32 `protobuf:"varint,3,opt,name=steps" json:"steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -77,10 +79,22 @@ func (x *UsageQuestion) GetSinceNanos() int64 {
 	return 0
 }
 
+func (x *UsageQuestion) GetSteps() uint32 {
+	if x != nil {
+		return x.Steps
+	}
+	return 0
+}
+
 type UsageAnswer struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Refusal       string                 `protobuf:"bytes,1,opt,name=refusal" json:"refusal,omitempty"`
-	Users         []*UserUsage           `protobuf:"bytes,2,rep,name=users" json:"users,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Refusal string                 `protobuf:"bytes,1,opt,name=refusal" json:"refusal,omitempty"`
+	Users   []*UserUsage           `protobuf:"bytes,2,rep,name=users" json:"users,omitempty"`
+	// The users of each step, oldest first, without their times.
+	Steps   []*UsagePeriod     `protobuf:"bytes,3,rep,name=steps" json:"steps,omitempty"`
+	Running []*RunningCommands `protobuf:"bytes,4,rep,name=running" json:"running,omitempty"`
+	// The node's release, as `orthant --version` gives it.
+	Version       string `protobuf:"bytes,5,opt,name=version" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -129,6 +143,88 @@ func (x *UsageAnswer) GetUsers() []*UserUsage {
 	return nil
 }
 
+func (x *UsageAnswer) GetSteps() []*UsagePeriod {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+func (x *UsageAnswer) GetRunning() []*RunningCommands {
+	if x != nil {
+		return x.Running
+	}
+	return nil
+}
+
+func (x *UsageAnswer) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+// RunningCommands are those of one job on one machine.
+type RunningCommands struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           string                 `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	User          string                 `protobuf:"bytes,2,opt,name=user" json:"user,omitempty"`
+	Commands      uint32                 `protobuf:"varint,3,opt,name=commands" json:"commands,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunningCommands) Reset() {
+	*x = RunningCommands{}
+	mi := &file_node_internal_jobs_wire_usage_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunningCommands) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunningCommands) ProtoMessage() {}
+
+func (x *RunningCommands) ProtoReflect() protoreflect.Message {
+	mi := &file_node_internal_jobs_wire_usage_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunningCommands.ProtoReflect.Descriptor instead.
+func (*RunningCommands) Descriptor() ([]byte, []int) {
+	return file_node_internal_jobs_wire_usage_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RunningCommands) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *RunningCommands) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *RunningCommands) GetCommands() uint32 {
+	if x != nil {
+		return x.Commands
+	}
+	return 0
+}
+
 // UserUsage is what one user's commands were granted on one machine.
 type UserUsage struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -143,7 +239,7 @@ type UserUsage struct {
 
 func (x *UserUsage) Reset() {
 	*x = UserUsage{}
-	mi := &file_node_internal_jobs_wire_usage_proto_msgTypes[2]
+	mi := &file_node_internal_jobs_wire_usage_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -155,7 +251,7 @@ func (x *UserUsage) String() string {
 func (*UserUsage) ProtoMessage() {}
 
 func (x *UserUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_usage_proto_msgTypes[2]
+	mi := &file_node_internal_jobs_wire_usage_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -168,7 +264,7 @@ func (x *UserUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserUsage.ProtoReflect.Descriptor instead.
 func (*UserUsage) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_usage_proto_rawDescGZIP(), []int{2}
+	return file_node_internal_jobs_wire_usage_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *UserUsage) GetUser() string {
@@ -211,7 +307,7 @@ type UsageRecord struct {
 
 func (x *UsageRecord) Reset() {
 	*x = UsageRecord{}
-	mi := &file_node_internal_jobs_wire_usage_proto_msgTypes[3]
+	mi := &file_node_internal_jobs_wire_usage_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -223,7 +319,7 @@ func (x *UsageRecord) String() string {
 func (*UsageRecord) ProtoMessage() {}
 
 func (x *UsageRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_usage_proto_msgTypes[3]
+	mi := &file_node_internal_jobs_wire_usage_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -236,7 +332,7 @@ func (x *UsageRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageRecord.ProtoReflect.Descriptor instead.
 func (*UsageRecord) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_usage_proto_rawDescGZIP(), []int{3}
+	return file_node_internal_jobs_wire_usage_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *UsageRecord) GetVersion() uint32 {
@@ -265,7 +361,7 @@ type UsagePeriod struct {
 
 func (x *UsagePeriod) Reset() {
 	*x = UsagePeriod{}
-	mi := &file_node_internal_jobs_wire_usage_proto_msgTypes[4]
+	mi := &file_node_internal_jobs_wire_usage_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -277,7 +373,7 @@ func (x *UsagePeriod) String() string {
 func (*UsagePeriod) ProtoMessage() {}
 
 func (x *UsagePeriod) ProtoReflect() protoreflect.Message {
-	mi := &file_node_internal_jobs_wire_usage_proto_msgTypes[4]
+	mi := &file_node_internal_jobs_wire_usage_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -290,7 +386,7 @@ func (x *UsagePeriod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsagePeriod.ProtoReflect.Descriptor instead.
 func (*UsagePeriod) Descriptor() ([]byte, []int) {
-	return file_node_internal_jobs_wire_usage_proto_rawDescGZIP(), []int{4}
+	return file_node_internal_jobs_wire_usage_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *UsagePeriod) GetFromUnixNanos() int64 {
@@ -318,16 +414,24 @@ var File_node_internal_jobs_wire_usage_proto protoreflect.FileDescriptor
 
 const file_node_internal_jobs_wire_usage_proto_rawDesc = "" +
 	"\n" +
-	"#node/internal/jobs/wire/usage.proto\x12\x0forthant.jobs.v1\x1a!node/internal/jobs/wire/job.proto\"i\n" +
+	"#node/internal/jobs/wire/usage.proto\x12\x0forthant.jobs.v1\x1a!node/internal/jobs/wire/job.proto\"\x7f\n" +
 	"\rUsageQuestion\x127\n" +
 	"\n" +
 	"delegation\x18\x01 \x01(\v2\x17.orthant.jobs.v1.SignedR\n" +
 	"delegation\x12\x1f\n" +
 	"\vsince_nanos\x18\x02 \x01(\x03R\n" +
-	"sinceNanos\"Y\n" +
+	"sinceNanos\x12\x14\n" +
+	"\x05steps\x18\x03 \x01(\rR\x05steps\"\xe3\x01\n" +
 	"\vUsageAnswer\x12\x18\n" +
 	"\arefusal\x18\x01 \x01(\tR\arefusal\x120\n" +
-	"\x05users\x18\x02 \x03(\v2\x1a.orthant.jobs.v1.UserUsageR\x05users\"}\n" +
+	"\x05users\x18\x02 \x03(\v2\x1a.orthant.jobs.v1.UserUsageR\x05users\x122\n" +
+	"\x05steps\x18\x03 \x03(\v2\x1c.orthant.jobs.v1.UsagePeriodR\x05steps\x12:\n" +
+	"\arunning\x18\x04 \x03(\v2 .orthant.jobs.v1.RunningCommandsR\arunning\x12\x18\n" +
+	"\aversion\x18\x05 \x01(\tR\aversion\"S\n" +
+	"\x0fRunningCommands\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x1a\n" +
+	"\bcommands\x18\x03 \x01(\rR\bcommands\"}\n" +
 	"\tUserUsage\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x1f\n" +
 	"\vcpu_seconds\x18\x02 \x01(\x01R\n" +
@@ -355,25 +459,28 @@ func file_node_internal_jobs_wire_usage_proto_rawDescGZIP() []byte {
 	return file_node_internal_jobs_wire_usage_proto_rawDescData
 }
 
-var file_node_internal_jobs_wire_usage_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_node_internal_jobs_wire_usage_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_node_internal_jobs_wire_usage_proto_goTypes = []any{
-	(*UsageQuestion)(nil), // 0: orthant.jobs.v1.UsageQuestion
-	(*UsageAnswer)(nil),   // 1: orthant.jobs.v1.UsageAnswer
-	(*UserUsage)(nil),     // 2: orthant.jobs.v1.UserUsage
-	(*UsageRecord)(nil),   // 3: orthant.jobs.v1.UsageRecord
-	(*UsagePeriod)(nil),   // 4: orthant.jobs.v1.UsagePeriod
-	(*Signed)(nil),        // 5: orthant.jobs.v1.Signed
+	(*UsageQuestion)(nil),   // 0: orthant.jobs.v1.UsageQuestion
+	(*UsageAnswer)(nil),     // 1: orthant.jobs.v1.UsageAnswer
+	(*RunningCommands)(nil), // 2: orthant.jobs.v1.RunningCommands
+	(*UserUsage)(nil),       // 3: orthant.jobs.v1.UserUsage
+	(*UsageRecord)(nil),     // 4: orthant.jobs.v1.UsageRecord
+	(*UsagePeriod)(nil),     // 5: orthant.jobs.v1.UsagePeriod
+	(*Signed)(nil),          // 6: orthant.jobs.v1.Signed
 }
 var file_node_internal_jobs_wire_usage_proto_depIdxs = []int32{
-	5, // 0: orthant.jobs.v1.UsageQuestion.delegation:type_name -> orthant.jobs.v1.Signed
-	2, // 1: orthant.jobs.v1.UsageAnswer.users:type_name -> orthant.jobs.v1.UserUsage
-	4, // 2: orthant.jobs.v1.UsageRecord.periods:type_name -> orthant.jobs.v1.UsagePeriod
-	2, // 3: orthant.jobs.v1.UsagePeriod.users:type_name -> orthant.jobs.v1.UserUsage
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	6, // 0: orthant.jobs.v1.UsageQuestion.delegation:type_name -> orthant.jobs.v1.Signed
+	3, // 1: orthant.jobs.v1.UsageAnswer.users:type_name -> orthant.jobs.v1.UserUsage
+	5, // 2: orthant.jobs.v1.UsageAnswer.steps:type_name -> orthant.jobs.v1.UsagePeriod
+	2, // 3: orthant.jobs.v1.UsageAnswer.running:type_name -> orthant.jobs.v1.RunningCommands
+	5, // 4: orthant.jobs.v1.UsageRecord.periods:type_name -> orthant.jobs.v1.UsagePeriod
+	3, // 5: orthant.jobs.v1.UsagePeriod.users:type_name -> orthant.jobs.v1.UserUsage
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_node_internal_jobs_wire_usage_proto_init() }
@@ -388,7 +495,7 @@ func file_node_internal_jobs_wire_usage_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_internal_jobs_wire_usage_proto_rawDesc), len(file_node_internal_jobs_wire_usage_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -107,7 +107,7 @@ func (w *Worker) execute(ctx context.Context, t *tenant, a job.Attempt, run *att
 	}
 	command.Lease, run.saver = &run.lease, w.newSaver(t, a, workspace.Dir(), &setting)
 	stopSaving := run.saver.watch(ctx)
-	stopMetering := w.Meter.Begin(usage.Grant{User: w.peer.UserOf(t.Submitter), CPU: command.CPU, GPUs: command.GPUs})
+	stopMetering := w.Meter.Begin(usage.Grant{Job: t.ID, User: w.peer.UserOf(t.Submitter), CPU: command.CPU, GPUs: command.GPUs})
 	exit := w.Runner.Run(ctx, workspace, command)
 	stopMetering(exit.Ran)
 	stopSaving()
