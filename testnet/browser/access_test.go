@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/orthant/orthant/node"
 )
@@ -133,7 +134,9 @@ func TestEveryViewFitsAPhone(t *testing.T) {
 		})
 		if name == "job" {
 			p.awaitList("#timeline .tier", "Request manager", "Service managers", "Service nodes")
-			p.awaitThat("the timeline to fit", func() bool { return evaluate[[]int](p, all("#timeline svg")+".map(e => e.clientWidth)")[0] < phoneWidth })
+			p.awaitThat("the timeline to fit", func() bool {
+				return evaluate[[]int](p, all("#timeline svg")+".map(e => e.clientWidth)")[0] < phoneWidth
+			})
 		}
 		p.shoot("phone-" + name)
 	})
@@ -176,7 +179,9 @@ func TestASilentPeerIsNoticedWhereverThePageIsScrolled(t *testing.T) {
 			{m.stop, func() { m.start("solo") }},
 		} {
 			outage[0]()
+			began := time.Now()
 			p.awaitText("#trouble", "The peer has not answered since ")
+			p.Logf("the notice came after %v", time.Since(began))
 			if !evaluate[bool](p, noticeInSight+" && scrollY > 1000") || len(p.texts(subtaskRows)) != 80 {
 				p.Error("the notice is out of sight, or the page has lost what it showed")
 			}

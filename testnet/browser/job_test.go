@@ -49,8 +49,7 @@ func TestAJobsPageSaysAllThatStatusSays(t *testing.T) {
 			p.awaitText("#notes p", string(waiting.Reason), waiting.Detail)
 		}
 		p.awaitText("#notes p", "Used (task fit)", "9 commands")
-		p.await(3, "#keepers li")
-		p.awaitText("#keepers li", "desk (leads)")
+		p.awaitList("#keepers li", "desk (leads)")
 		p.await(len(status.Subtasks), subtaskRows)
 		for _, s := range status.Subtasks {
 			row := []string{fmt.Sprintf("%d|%s|", s.Index, s.Item), fmt.Sprintf("|%s|%s", s.State, s.Cause), "|" + s.Task + "|" + s.PeerName}

@@ -1,6 +1,8 @@
 package browser
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -66,21 +68,26 @@ func TestAMachineThatHasLeftKeepsItsNameAndSaysWhen(t *testing.T) {
 
 func TestThePageShowsTheWholeFleetsJobsAndShares(t *testing.T) {
 	first, second := newMachine(t), newMachine(t)
-	first.orthant("keygen")
-	first.start("first", "--allow", "members")
+	key := filepath.Join(t.TempDir(), "key")
+	must(0, os.WriteFile(key, []byte(first.orthant("keygen")), 0o600))(t)
+	first.start("first", "--allow", "members", "--swarm-key", key)
 	second.start("second", "--allow", "members", "--join", first.orthant("invite"))
+	newMachine(t).start("third", "--allow", "members", "--join", first.orthant("invite"))
 	version := strings.Fields(first.orthant("--version"))
 	first.orthant("run", "--keepers", "1", "--need", "name=first", "--", "sleep", "0.5")
-	other := second.orthant("run", "--detach", "--keepers", "1", "--need", "name=second", "--", "sleep", "600")
+	other := second.orthant("run", "--detach", "--need", "name=second", "--", "sleep", "600")
 	t.Cleanup(func() { second.orthant("cancel", other) })
 	inEachBrowser(t, func(p *page) {
 		p.open(first.url() + "#/jobs")
 		p.awaitList("#job-list td.command", "sleep 600", "sleep 0.5")
 		p.click("#job-list a", other)
 		p.awaitText(subtaskRows, "|running|", "|second|")
+		p.await(3, "#keepers li")
+		p.awaitText("#keepers li", "second (leads)")
 
 		p.open(first.url() + "#/usage?span=10m")
 		p.await(2, "#users tbody tr")
+		p.awaitText("#users tbody tr", "@second|")
 		p.awaitThat("both users in the chart", func() bool { return len(p.texts("#shares .user0")) > 0 && len(p.texts("#shares .user1")) > 0 })
 		p.click("summary", "Shares in each step of 20 s")
 		p.awaitText("#steps tbody tr:last-child", "%")
@@ -96,9 +103,9 @@ func TestThePageShowsTheWholeFleetsJobsAndShares(t *testing.T) {
 
 func TestAFleetWithAnAuthorityShowsNoUsersText(t *testing.T) {
 	m := newMachine(t)
-	m.orthant("init", "--name", "ada")
+	m.orthant("init", "--admin", "ada")
 	m.start("lab", "--sandbox=false")
-	job := m.orthant("run", "--detach", "--", "sh", "-c", "echo secret {}; exit 3", ":::", "secret-item")
+	job := m.orthant("run", "--detach", "--grid", "word=secret-item", "--", "sh", "-c", "echo secret {word}; exit 3")
 	inEachBrowser(t, func(p *page) {
 		for _, view := range [][3]string{
 			{"jobs", "#job-list tbody tr", job + "|ada|failed"},

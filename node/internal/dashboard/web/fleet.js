@@ -30,6 +30,9 @@ export const machineOf = (fleet, id) => fleet.peers.get(id) ?? fleet.departed.ge
 
 export const nameOf = (fleet, id, name) => name || machineOf(fleet, id)?.name || shortId(id);
 
+// Where a fleet has no names, a user is a peer ID, which is longer than any name. It is then known by its machine.
+export const userName = (fleet, user) => (user.length > 40 ? "@" + nameOf(fleet, user) : user);
+
 export const departure = (machine) => `${machine.silent ? "silent since" : "left at"} ${moment(machine.missed)}`;
 
 // machineLink names a machine, says if it has left, and leads to it on the map.

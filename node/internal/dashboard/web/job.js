@@ -3,12 +3,12 @@
 import { changed } from "./address.js";
 import { html } from "./dom.js";
 import { feed } from "./feeds.js";
-import { machineLink, nameOf } from "./fleet.js";
+import { machineLink, nameOf, userName } from "./fleet.js";
 import { privacyNote } from "./jobs.js";
 import { card, complaint, note, progress, quiet, stateWord, table } from "./parts.js";
 import { stagesCard } from "./stages.js";
 import { noFilter, subtasksCard } from "./subtasks.js";
-import { bytes, count, duration, moment, number, outcome, sum, userName } from "./text.js";
+import { bytes, count, duration, moment, number, outcome, sum } from "./text.js";
 import { timelineCard } from "./timeline.js";
 
 export function jobView(fleet, chosen) {
@@ -32,7 +32,7 @@ function summary(fleet, status) {
     status.name && html("p", { class: "command" }, status.name),
     html("p", { id: "outcome" }, stateWord(status.state), ` after ${duration(status.seconds)}: ${outcome(status.counts, cached)}`, progress(status.counts)),
     html("dl", { class: "facts" },
-      fact("user", userName(status.user)), fact("submitted", moment(status.submitted)), fact("policy", status.policy),
+      fact("user", userName(fleet, status.user)), fact("submitted", moment(status.submitted)), fact("policy", status.policy),
       status.priority !== 0 && fact("priority", status.priority),
       fact("keepers", keepers(fleet, status))),
     html("div", { id: "notes" },

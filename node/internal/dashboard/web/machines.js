@@ -3,10 +3,10 @@
 import { addressOf } from "./address.js";
 import { html } from "./dom.js";
 import { feed } from "./feeds.js";
-import { dutyOf, nameOf } from "./fleet.js";
+import { dutyOf, nameOf, userName } from "./fleet.js";
 import { allJobs } from "./jobs.js";
 import { card, complaint, localTable, progress, quiet, search } from "./parts.js";
-import { clip, count, number, percent, sum, userName } from "./text.js";
+import { clip, count, number, percent, sum } from "./text.js";
 
 function rowsOf(fleet, activity, jobs) {
   const names = new Map(jobs.map((job) => [job.job, job.name]));
@@ -34,7 +34,7 @@ const amount = (key, title) => ({
   cell: ({ attributes: { [key]: a } }) => (a?.value ? a.text : "–"),
 });
 
-const columns = [
+const columnsOf = (fleet) => [
   { title: "machine", sort: "name", value: (m) => m.name, cell: (m) => html("a", { class: "peer-name", href: addressOf("map", { peer: m.id }) }, m.name) },
   {
     title: "state", sort: "state", value: stateOf,
@@ -52,7 +52,7 @@ const columns = [
   {
     title: "running", sort: "running", class: "wraps", value: (m) => sum(m.running, (one) => one.commands),
     cell: (m) => m.running.map((one) =>
-      html("div", { "data-key": one.job }, `${number(one.commands)} × `, jobLink(one.job, clip(one.name, 40), m.id), html("span", { class: "quiet" }, ` of ${userName(one.user)}`))),
+      html("div", { "data-key": one.job }, `${number(one.commands)} × `, jobLink(one.job, clip(one.name, 40), m.id), html("span", { class: "quiet" }, ` of ${userName(fleet, one.user)}`))),
   },
   { title: "version", sort: "version", value: (m) => m.version, cell: (m) => m.version || "–" },
   { title: "labels", class: "wraps quiet", cell: (m) => m.labels },
@@ -64,6 +64,6 @@ export function machinesView(fleet) {
   const textOf = (m) => [m.name, m.id, stateOf(m), m.version, m.labels, ...m.running.flatMap((one) => [one.job, one.name, one.user])].join(" ");
   return card("machines", "Machines", search("Search the machines"),
     complaint(fleet.error ?? usage.error),
-    localTable("machine-list", columns, rows, { keyOf: (m) => m.id, textOf, sorted: "name" }),
+    localTable("machine-list", columnsOf(fleet), rows, { keyOf: (m) => m.id, textOf, sorted: "name" }),
     usage.value?.silent > 0 && quiet(`${count(usage.value.silent, "machine")} did not give a version or say what runs there. `, html("a", { href: addressOf("usage") }, "See why")));
 }

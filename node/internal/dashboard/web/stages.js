@@ -42,11 +42,11 @@ function edge(from, to, kind) {
 
 function stageBox(stage, { x, y }, chosen) {
   const { task, counts, cached } = stage;
-  const waits = edgesOf(stage).map(([from, kind]) => `; waits for ${kind} of ${from}`).join("");
+  const waits = edgesOf(stage).map(([from, kind]) => `waits for ${kind} of ${from}`).join("; ");
   const rest = outcome({ ...counts, done: 0, queued: 0 }) || (cached ? `${number(cached)} cached` : "");
   return svg("a", {
     class: "stage", "data-key": task, href: changed({ ...noFilter, task: chosen ? "" : task }),
-    "aria-current": chosen || null, "aria-label": `${task}: ${outcome(counts, cached)}${waits}`,
+    "aria-current": chosen || null, "aria-description": waits || null,
   },
   svg("rect", { class: "frame", x, y, width: box.width, height: box.height, rx: 8 }),
   svg("text", { class: "tier", x: x + 12, y: y + 19 }, clip(task, 22)),

@@ -8,9 +8,6 @@ export const percent = (share) => `${number(100 * share)}%`;
 
 export const shortId = (id) => "…" + id.slice(-6);
 
-// Where a fleet has no names, a user is a peer ID, which is longer than any name.
-export const userName = (user) => (user.length > 40 ? shortId(user) : user);
-
 export const clip = (text, length) => (text.length > length ? text.slice(0, Math.max(0, length - 1)) + "…" : text);
 
 export const sum = (list, of = (n) => n) => list.reduce((total, one) => total + of(one), 0);

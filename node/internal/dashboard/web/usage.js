@@ -2,8 +2,9 @@
 
 import { byId, html, svg } from "./dom.js";
 import { feed } from "./feeds.js";
+import { userName } from "./fleet.js";
 import { card, complaint, legend, menu, quiet, scrolling, table } from "./parts.js";
-import { count, duration, moment, number, percent, sum, userName } from "./text.js";
+import { count, duration, moment, number, percent, sum } from "./text.js";
 
 const spans = [["1m", "minute"], ["10m", "10 minutes"], ["1h", "hour"], ["24h", "day"], ["168h", "week"], ["720h", "30 days"]];
 // There are so many colours. The smallest users share the last.
@@ -11,7 +12,7 @@ const colours = 7;
 const frame = { left: 44, top: 10, bottom: 220, height: 244 };
 
 function seriesOf(users) {
-  const series = users.map(({ user, cores }) => ({ name: userName(user), cores }));
+  const series = users.map(({ name, cores }) => ({ name, cores }));
   if (series.length <= colours) return series;
   const rest = series.splice(colours - 1);
   return [...series, { name: count(rest.length, "other user"), cores: rest[0].cores.map((_, i) => sum(rest, (one) => one.cores[i])) }];
@@ -43,7 +44,7 @@ function overTime(usage, series) {
   const steps = stepsOf(usage, series);
   const columns = [
     { title: "from", cell: (step) => moment(step.start) },
-    { title: "cores", class: "figure", cell: (step) => number(step.total) },
+    { title: "cores", class: "figure", cell: (step) => step.total.toFixed(2) },
     ...series.map(({ name }, user) => ({ title: name, class: "figure", cell: (step) => (step.total ? percent(step.cores[user] / step.total) : "–") })),
   ];
   return [
@@ -56,7 +57,7 @@ function overTime(usage, series) {
 function totals(users) {
   const all = sum(users, (user) => user.cpu_seconds);
   return scrolling("The table of users", table("users", [
-    { title: "user", cell: (u) => userName(u.user) },
+    { title: "user", cell: (u) => u.name },
     { title: "share", class: "figure", cell: (u) => (all ? percent(u.cpu_seconds / all) : "–") },
     { title: "core time", class: "figure", cell: (u) => duration(u.cpu_seconds) },
     { title: "GPU time", class: "figure", cell: (u) => duration(u.gpu_seconds) },
@@ -66,10 +67,11 @@ function totals(users) {
 
 export function usageView(fleet, { span = "1h" }) {
   const { value: usage, error } = feed("usage", { span }, fleet.everyPeer);
-  const series = seriesOf(usage?.users ?? []);
+  const users = (usage?.users ?? []).map((one) => ({ ...one, name: userName(fleet, one.user) }));
+  const series = seriesOf(users);
   return card("usage", "Cores held by each user", menu("in the last", "span", spans, span),
     complaint(error),
-    !usage ? quiet("Asking the machines…") : series.length === 0 ? quiet("No command ran in that time.") : [overTime(usage, series), totals(usage.users)],
+    !usage ? quiet("Asking the machines…") : series.length === 0 ? quiet("No command ran in that time.") : [overTime(usage, series), totals(users)],
     usage?.silent > 0 && html("div", { id: "missing" },
       quiet(`What ran on ${count(usage.silent, "machine")} is left out.`),
       usage.missing.slice(0, 20).map(({ name, cause }) => quiet(`${name}: ${cause}`))));
