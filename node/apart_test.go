@@ -19,12 +19,14 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/orthant/orthant/node/internal/dashboard"
 	"github.com/orthant/orthant/node/internal/files"
 	"github.com/orthant/orthant/node/internal/jobs/keeper/post"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 // neighbours is a fleet with an authority, in which only the machine has cores. FirstToo is another device of the first user's.
@@ -99,7 +101,7 @@ func TestADigestGetsAUserOnlyWhatThatUserHasSupplied(t *testing.T) {
 	for user, has := range map[*Node]bool{n.firstToo: true, n.second: false} {
 		handed := namingPrivate(t, fmt.Sprintf("%x", sha256.Sum256([]byte(user.owner)))[:12], user, n.machine)
 		if reply := askAt(t, user, n.machine, &wire.Request{UploadTry: 1, Kind: &wire.Request_Submit{Submit: handed.Signed}}); (reply.GetSummary() != nil) != has {
-			t.Errorf("a job that %s handed on got %v", user.resources.whole.Name, reply)
+			t.Errorf("a job that %s handed on got %v", user.resources.Whole().Name, reply)
 		}
 
 		own := namingPrivate(t, absentJob, user, user)
@@ -109,7 +111,7 @@ func TestADigestGetsAUserOnlyWhatThatUserHasSupplied(t *testing.T) {
 		// A malformed request ends the stream.
 		must(0, mesh.Send(s, &wire.BlobRequest{Job: own.Identity(), Pass: pass, Blobs: []*wire.WantedBlob{{}}}))(t)
 		if answer, _ := io.ReadAll(s); bytes.Contains(answer, []byte(privateText)) != has {
-			t.Errorf("a pass for its own job got %s %q", user.resources.whole.Name, answer)
+			t.Errorf("a pass for its own job got %s %q", user.resources.Whole().Name, answer)
 		}
 	}
 
@@ -152,7 +154,7 @@ func TestCachedResultsAndProductsServeAllOfAUsersDevicesAndNobodyElse(t *testing
 		}}
 	}
 	n.firstToo.Close()
-	peerless := startPeer(t, Config{Dir: string(n.firstToo.settings.folder), Transient: true, Bootstrap: n.machine.Addrs()})
+	peerless := startPeer(t, Config{Dir: string(n.firstToo.way.Folder), Transient: true, Bootstrap: n.machine.Addrs()})
 	for _, step := range []struct {
 		who    string
 		by     *Node
@@ -172,7 +174,7 @@ func TestCachedResultsAndProductsServeAllOfAUsersDevicesAndNobodyElse(t *testing
 	}
 }
 
-func TestNeitherPartOfAnIDNorTheDashboardShowsAnotherUsersJob(t *testing.T) {
+func TestPartOfAnIDDoesNotShowAnotherUsersJob(t *testing.T) {
 	t.Parallel()
 	n := startNeighbours(t)
 	id := wantDone(t, n.first, readingPrivate(t, n.machine.ID())).ID
@@ -182,8 +184,29 @@ func TestNeitherPartOfAnIDNorTheDashboardShowsAnotherUsersJob(t *testing.T) {
 	if held, absent := status(id[:11]), status(absentJob[:11]); held != absent {
 		t.Errorf("the start of its ID gets %s, and any other %s", held, absent)
 	}
-	if _, err := n.machine.viewJob(t.Context(), url.Values{"id": {id}}); err == nil || len(must(n.machine.viewJobs(t.Context(), nil))(t)) > 0 {
-		t.Error("a machine with no sandbox shows it")
+}
+
+func TestNoMembersDashboardShowsWhatAUserWrote(t *testing.T) {
+	t.Parallel()
+	n := startNeighbours(t)
+	id := must(n.first.Run(t.Context(), Job{Name: "secret", Via: n.machine.ID(), Tasks: []Task{
+		{Name: "secret1", Items: []Item{{Text: "secret"}}, Grid: []Parameter{{"secret", []string{"secret"}}}, Command: []string{"secret"}},
+		{Name: "secret2", After: []string{"secret1"}, Command: []string{"true"}},
+		{Name: "secret3", Command: []string{"echo", "secret"}, Outputs: []string{"secret"}, Required: []string{"secret*"}},
+	}}, WaitOptions{}))(t).ID
+	for name, member := range map[string]*Node{"admin": n.admin, "machine": n.machine, "first": n.first, "second": n.second} {
+		views := member.dashboardViews(&dashboard.Machines{Table: member.member.Table, Lookup: member.lookup})
+		var shown []byte
+		for _, view := range views {
+			body, err := view(t.Context(), url.Values{"id": {id}})
+			shown = fmt.Append(append(shown, body...), err)
+		}
+		if bytes.Contains(shown, []byte("secret")) || bytes.Contains(shown, []byte("its program was not found")) == (name == "second") {
+			t.Errorf("%s shows %s", name, shown)
+		}
+		if found, _ := views["subtasks"](t.Context(), url.Values{"id": {id}, "q": {"secret"}}); name != "second" && !bytes.Contains(found, []byte(`"matching":0`)) {
+			t.Errorf("a search at %s finds %s", name, found)
+		}
 	}
 }
 
@@ -218,7 +241,7 @@ func TestAUsersPeerGetsNoPartInAnotherUsersJob(t *testing.T) {
 	answers := make(chan *wire.Envelope, 1)
 	n.second.mesh.Handle(wire.KeepProtocol, func(_ peer.ID, s mesh.Stream) {
 		if request := new(wire.KeepRequest); mesh.Receive(s, request, wire.MaxMessage) == nil && request.GetMail() != nil {
-			post.ServeMail(s, func(envelope *wire.Envelope) bool { signal(answers, envelope); return false })
+			post.ServeMail(s, func(envelope *wire.Envelope) bool { routine.Offer(answers, envelope); return false })
 		}
 	})
 	mail := speak(t, n.second, n.machine, wire.KeepProtocol, &wire.KeepRequest{Kind: &wire.KeepRequest_Mail{}})

@@ -1,18 +1,12 @@
 package node
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
-
-	"github.com/libp2p/go-libp2p/core/protocol"
+	"path/filepath"
 
 	"github.com/orthant/orthant/node/internal/jobs/wire"
-	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/local"
 	"github.com/orthant/orthant/node/internal/rpc"
-	"github.com/orthant/orthant/node/internal/socket"
 	"github.com/orthant/orthant/node/internal/state"
 )
 
@@ -39,27 +33,24 @@ func Connect(ctx context.Context, dir string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return checked(ctx, &Client{folder: folder, open: func(ctx context.Context, p protocol.ID) (mesh.Stream, error) {
-		s, err := socket.Dial(ctx, string(folder), p)
-		switch {
-		case errors.Is(err, socket.ErrAbsent):
-			return nil, notRunning(folder)
-		case errors.Is(err, fs.ErrPermission):
-			return nil, unreachable(cmp.Or(folder.Check(), fmt.Errorf("only the user that runs the peer on %s may use it: %w", folder, err)))
-		case err != nil:
-			return nil, unreachable(err)
-		}
-		return s, nil
-	}})
+	return checked(ctx, &Client{folder: folder, open: local.OnFolder(folder)})
+}
+
+// ConnectSocket returns a client that acts as this process's login, through the peer that has path as its [Config.Socket].
+// It needs no state folder. If nothing serves the socket, the error is [ErrNotRunning].
+func ConnectSocket(ctx context.Context, path string) (*Client, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, rpc.Invalid(err)
+	}
+	return checked(ctx, &Client{open: local.AtSocket(path)})
 }
 
 // checked returns a client once its peer has accepted a call.
 func checked(ctx context.Context, c *Client) (*Client, error) {
 	wire.WarmUp()
-	s, err := c.open(ctx, infoMethod.Protocol)
-	if err != nil {
+	if err := local.Check(ctx, c.open); err != nil {
 		return nil, err
 	}
-	s.Close()
 	return c, nil
 }

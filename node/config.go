@@ -11,15 +11,18 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/address"
+	"github.com/orthant/orthant/node/internal/joining"
+	"github.com/orthant/orthant/node/internal/resources"
+	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/node/internal/state"
+	"github.com/orthant/orthant/node/internal/token"
 	"github.com/orthant/orthant/space"
 )
 
@@ -109,9 +112,9 @@ type Config struct {
 
 	// keyKnown means that a nil SwarmKey is an open fleet, whatever key Dir remembers.
 	keyKnown bool
-	// ownerKey and enrolled, if set, stand in for the identity and the certificate in Dir.
-	ownerKey crypto.PrivKey
-	enrolled *enrolment
+	// ownerKey and certificate, if set, stand in for the identity and the certificate in Dir.
+	ownerKey    crypto.PrivKey
+	certificate *joining.Certificate
 }
 
 // DefaultDir returns the user's state folder for Orthant.
@@ -125,7 +128,7 @@ func DefaultDir() (string, error) {
 	}
 	base, err := find()
 	if err != nil {
-		return "", invalidf("there is no default state folder (%w); name one with --dir", err)
+		return "", rpc.Invalidf("there is no default state folder (%w); name one with --dir", err)
 	}
 	return filepath.Join(base, below, "orthant"), nil
 }
@@ -147,7 +150,7 @@ func Identity(dir string) (string, error) {
 	}
 	key, err := folder.Identity()
 	if err != nil {
-		return "", invalid(err)
+		return "", rpc.Invalid(err)
 	}
 	id, err := peer.IDFromPrivateKey(key)
 	return id.String(), err
@@ -156,16 +159,10 @@ func Identity(dir string) (string, error) {
 // settings is a Config that has been checked, with its text parsed.
 type settings struct {
 	Config
-	folder           state.Folder
+	// way is as it was given. A running node has its own, with what it has learnt since.
+	way              joining.Way
 	listen, announce []ma.Multiaddr
-	bootstrap, book  []peer.AddrInfo
-	invited          invitation
-	// enrolment reads the folder at the first call, which comes after any token has been redeemed.
-	enrolment  func() (*enrolment, error)
-	startLists peerLists // a reload changes them, so a running peer reads Node.lists
-	port       uint16    // to try first, when listen is empty
-	firstRun   bool      // the folder remembers no fleet
-	keepBook   bool      // a later release wrote the book, so it is not replaced
+	startLists       peerLists // a reload changes them, so a running peer reads Node.lists
 }
 
 // peerLists say whose work a peer takes, and where its own may go.
@@ -177,58 +174,57 @@ type peerLists struct {
 func (c Config) parse() (s settings, err error) {
 	s.Config = c
 	s.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
-	if s.folder, err = stateFolder(c.Dir); err != nil {
+	if s.way.Folder, err = stateFolder(c.Dir); err != nil {
 		return s, err
 	}
 	if c.WhenIdle < 0 {
-		return s, invalidf("--when-idle: %v is less than no time", c.WhenIdle)
+		return s, rpc.Invalidf("--when-idle: %v is less than no time", c.WhenIdle)
 	}
 	for _, step := range []func() error{s.parseAddrs, s.parseFleet, s.parsePeerLists} {
 		if err := step(); err != nil {
-			return s, invalid(err)
+			return s, rpc.Invalid(err)
 		}
 	}
-	s.enrolment = sync.OnceValues(s.openEnrolment)
+	s.way.SwarmKey, s.way.KeyKnown, s.way.Name, s.way.Log = s.SwarmKey, c.keyKnown, c.Machine.Name, s.Log
+	s.way = joining.New(s.way, c.certificate)
 	return s, nil
 }
 
 func (s *settings) parseAddrs() (err error) {
-	if s.listen, err = parseEach("listen address", s.Listen, parseAddr); err != nil {
+	if s.listen, err = address.ParseEach("listen address", s.Listen, address.Parse); err != nil {
 		return err
 	}
-	s.announce, err = parseEach("announced address", s.Announce, parseAnnounced)
+	s.announce, err = address.ParseEach("announced address", s.Announce, address.ParseAnnounced)
 	return err
 }
 
 func (s *settings) parseFleet() (err error) {
-	if s.SwarmKey != nil && len(s.SwarmKey) != swarmKeySize {
-		return fmt.Errorf("the swarm key has %d bytes, and must have %d", len(s.SwarmKey), swarmKeySize)
+	if s.SwarmKey != nil && len(s.SwarmKey) != token.KeySize {
+		return fmt.Errorf("the swarm key has %d bytes, and must have %d", len(s.SwarmKey), token.KeySize)
 	}
 	if s.Axes != nil {
 		if s.Axes, err = space.ParseAxes(s.Axes.String()); err != nil {
 			return err
 		}
 	}
-	if slices.ContainsFunc(s.Bootstrap, func(text string) bool {
-		return (strings.Contains(text, tokenPrefix) || strings.Contains(text, secretTokenPrefix)) && !strings.HasPrefix(text, "/")
-	}) {
+	if slices.ContainsFunc(s.Bootstrap, func(text string) bool { return token.IsIn(text) && !strings.HasPrefix(text, "/") }) {
 		return errors.New("a token is not a bootstrap address; pass it with --join")
 	}
-	peers, err := parseEach("bootstrap address", s.Bootstrap, parsePeerAddr)
+	peers, err := address.ParseEach("bootstrap address", s.Bootstrap, address.ParsePeer)
 	if err != nil {
 		return err
 	}
 	if s.Join != "" {
-		invited, err := parseToken(s.Join)
+		invited, err := token.Parse(s.Join)
 		if err != nil {
 			return err
 		}
-		if s.SwarmKey != nil && !slices.Equal(s.SwarmKey, invited.key) {
+		if s.SwarmKey != nil && !slices.Equal(s.SwarmKey, invited.SwarmKey) {
 			return errors.New("the token is for a fleet that does not have this swarm key; give only the token")
 		}
-		s.invited, s.SwarmKey, peers = invited, invited.key, append(peers, invited.peers...)
+		s.way.Token, s.SwarmKey, peers = &invited, invited.SwarmKey, append(peers, invited.Peers...)
 	}
-	s.bootstrap = mergePeers(peers)
+	s.way.Bootstrap = address.Merge(peers)
 	return nil
 }
 
@@ -236,89 +232,17 @@ func (s *settings) parsePeerLists() (err error) {
 	allow := slices.DeleteFunc(slices.Clone(s.Allow), func(text string) bool { return strings.EqualFold(text, AllowMembers) })
 	lists := &s.startLists
 	lists.allowMembers = len(allow) < len(s.Allow)
-	if lists.allow, err = parseEach("allowed peer", allow, parsePeerID); err != nil {
+	if lists.allow, err = address.ParseEach("allowed peer", allow, address.ParseID); err != nil {
 		return err
 	}
-	lists.trust, err = parseEach("trusted peer", s.Trust, parsePeerID)
+	lists.trust, err = address.ParseEach("trusted peer", s.Trust, address.ParseID)
 	return err
 }
 
-func parseEach[T any](what string, texts []string, parse func(string) (T, error)) ([]T, error) {
-	var parsed []T
-	for _, text := range texts {
-		one, err := parse(strings.TrimSpace(text))
-		if err != nil {
-			return nil, fmt.Errorf("%s %q: %w", what, text, err)
-		}
-		parsed = append(parsed, one)
+// machine is what a Config says of the machine, for a node in a role.
+func (c Config) machine(as role) resources.Config {
+	return resources.Config{
+		Probe: !c.SkipProbe && as != roleVisitor, Given: c.Machine, Consumable: c.Consumable,
+		Federation: c.Federation, Relay: c.Relay, WhenIdle: c.WhenIdle > 0 && as == rolePeer,
 	}
-	return parsed, nil
-}
-
-func parsePeerID(text string) (peer.ID, error) {
-	id, err := peer.Decode(text)
-	if err != nil {
-		return "", errors.New("not a peer ID; `orthant id` prints one, like 12D3KooW…")
-	}
-	return id, nil
-}
-
-const addrForms = "write a multiaddr like /ip4/192.0.2.7/tcp/4001, /ip6/2001:db8::7/tcp/4001, /dns/host.example/tcp/4001 or /ip4/192.0.2.7/udp/4001/quic-v1"
-
-func parseAddr(text string) (ma.Multiaddr, error) {
-	addr, err := ma.NewMultiaddr(text)
-	if err != nil || !mesh.Dialable(addr) || mesh.IsRelayed(addr) {
-		return nil, fmt.Errorf("not a host and a port; %s", addrForms)
-	}
-	return addr, nil
-}
-
-func parseAnnounced(text string) (ma.Multiaddr, error) {
-	addr, err := parseAddr(text)
-	if err == nil && (addr[1].Value() == "0" || addr[0].Value() == "0.0.0.0" || addr[0].Value() == "::") {
-		return nil, errors.New("others cannot dial that; name the host and the port at which they reach this peer")
-	}
-	return addr, err
-}
-
-func parsePeerAddr(text string) (peer.AddrInfo, error) {
-	const fix = "copy one that `orthant node` prints, like /ip4/192.0.2.7/tcp/4001/p2p/12D3KooW…"
-	full, err := ma.NewMultiaddr(text)
-	if err != nil {
-		return peer.AddrInfo{}, fmt.Errorf("not a multiaddr with a whole peer ID; %s", fix)
-	}
-	addr, id := peer.SplitAddr(full)
-	switch {
-	case id == "":
-		return peer.AddrInfo{}, fmt.Errorf("it does not end in /p2p/ and the peer's ID; %s", fix)
-	case !mesh.Dialable(addr):
-		return peer.AddrInfo{}, fmt.Errorf("it names no host with a TCP or QUIC port; %s", fix)
-	}
-	return peer.AddrInfo{ID: id, Addrs: []ma.Multiaddr{addr}}, nil
-}
-
-// mergePeers gives each peer one entry with all its addresses, keeping their order.
-func mergePeers(peers []peer.AddrInfo) []peer.AddrInfo {
-	var merged []peer.AddrInfo
-	for _, p := range peers {
-		i := slices.IndexFunc(merged, func(other peer.AddrInfo) bool { return other.ID == p.ID })
-		if i < 0 {
-			i, merged = len(merged), append(merged, peer.AddrInfo{ID: p.ID})
-		}
-		for _, addr := range p.Addrs {
-			if !slices.ContainsFunc(merged[i].Addrs, addr.Equal) {
-				merged[i].Addrs = append(merged[i].Addrs, addr)
-			}
-		}
-	}
-	return merged
-}
-
-// fullAddrs returns a peer's addresses as text, each ending in its ID.
-func fullAddrs(p peer.AddrInfo) []string {
-	full := make([]string, len(p.Addrs))
-	for i, addr := range p.Addrs {
-		full[i] = addr.String() + "/p2p/" + p.ID.String()
-	}
-	return full
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/orthant/orthant/node/internal/cgroup"
 	"github.com/orthant/orthant/node/internal/executor"
 	"github.com/orthant/orthant/node/internal/probe"
+	"github.com/orthant/orthant/node/internal/state"
 	"github.com/orthant/orthant/space"
 )
 
@@ -36,7 +37,7 @@ type Detection struct {
 // Detect probes this host as a peer on the state folder dir would. It creates
 // and changes nothing. A figure that cannot be had is left out.
 func Detect(ctx context.Context, dir string) Detection {
-	work := filepath.Join(dir, workFolder)
+	work := filepath.Join(dir, state.WorkFolder)
 	host := probe.Detect(ctx, work)
 	d := Detection{
 		Capacity:    host.Capacity,

@@ -11,7 +11,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/address"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/space"
@@ -26,7 +27,7 @@ func TestADesktopIsTheLastKeeperAndADrainedKeeperIsReplaced(t *testing.T) {
 		config.Machine.Labels = space.Labels{"site": "here"}
 		must(n.Reconfigure(t.Context(), config))(t)
 	}
-	p.add(t, 2, func(c *Config) { c.Machine.Labels = space.Labels{base.WhenIdleLabel: "yes"} })
+	p.add(t, 2, func(c *Config) { c.Machine.Labels = space.Labels{tier.WhenIdleLabel: "yes"} })
 	waitToSee(t, p.peers[0].Client, "p0", "p1", "p2", "p3")
 	blocked, open := gate(t)
 	job := script(1, blocked)
@@ -94,7 +95,7 @@ func TestReconfigureTakesBackOverridesAndKeepsWhatIsFixed(t *testing.T) {
 		t.Errorf("found %+v", found)
 	}
 	waitUntil(t, func() error {
-		if saved := must(n.settings.folder.Fleet())(t); !slices.Equal(idTexts(saved.Trust), changed.Trust) {
+		if saved := must(n.way.Folder.Fleet())(t); !slices.Equal(address.IDTexts(saved.Trust), changed.Trust) {
 			return fmt.Errorf("the folder remembers that it trusts %v", saved.Trust)
 		}
 		return nil
@@ -123,12 +124,12 @@ func FuzzDutyOrder(f *testing.F) {
 	f.Add([]byte(`{"action":7`))
 	n := startPeer(f, peerConfig(f, "a", 1))
 	f.Fuzz(func(t *testing.T, order []byte) {
-		s := must(n.open(t.Context(), dutyOrderMethod.Protocol))(t)
+		s := must(n.open(t.Context(), "/orthant/duty/1"))(t)
 		defer s.Close()
 		go mesh.WriteFrame(s, order) //nolint:errcheck // the read shows any failure
 		var answer struct{ Error *struct{ Text string } }
 		must(0, json.Unmarshal(must(mesh.ReadFrame(s, findMethod.MaxFrame))(t), &answer))(t)
-		if answer.Error == nil || n.duty.off() != "" {
+		if answer.Error == nil || n.duty.Off() != "" {
 			t.Fatalf("it obeyed %q", order)
 		}
 	})

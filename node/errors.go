@@ -1,9 +1,7 @@
 package node
 
 import (
-	"errors"
-	"fmt"
-
+	"github.com/orthant/orthant/node/internal/local"
 	"github.com/orthant/orthant/node/internal/rpc"
 )
 
@@ -15,10 +13,5 @@ var (
 	// ErrUnreachable marks a fleet or a peer that could not be reached.
 	ErrUnreachable = rpc.ErrUnreachable
 	// ErrNotRunning means that no peer or testnet runs on a state folder.
-	ErrNotRunning = errors.New("no peer is running")
+	ErrNotRunning = local.ErrNotRunning
 )
-
-func invalid(cause error) error     { return rpc.WithKind(ErrInvalid, cause) }
-func unreachable(cause error) error { return rpc.WithKind(ErrUnreachable, cause) }
-
-func invalidf(format string, args ...any) error { return invalid(fmt.Errorf(format, args...)) }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/orthant/orthant/node/internal/address"
 	"github.com/orthant/orthant/node/internal/membership"
 	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/overlay"
@@ -121,7 +122,7 @@ func (n *Node) find(ctx context.Context, query Query) (Answer, error) {
 	count := query.Count
 	switch {
 	case count < 0:
-		return Answer{}, invalidf("cannot ask for %d machines", count)
+		return Answer{}, rpc.Invalidf("cannot ask for %d machines", count)
 	case query.All:
 		count = 0
 	case count == 0:
@@ -153,7 +154,7 @@ func (n *Node) find(ctx context.Context, query Query) (Answer, error) {
 // parseRequirement reads a requirement under the fleet's axes.
 func (n *Node) parseRequirement(ctx context.Context, text string) (space.Requirement, error) {
 	if err := space.CheckRequirement(text); err != nil {
-		return space.Requirement{}, invalid(err)
+		return space.Requirement{}, rpc.Invalid(err)
 	}
 	axes, err := n.member.Axes(ctx)
 	if err != nil {
@@ -161,7 +162,7 @@ func (n *Node) parseRequirement(ctx context.Context, text string) (space.Require
 	}
 	requirement, err := space.ParseRequirement(text, axes)
 	if err != nil {
-		return requirement, invalid(err)
+		return requirement, rpc.Invalid(err)
 	}
 	return requirement, nil
 }
@@ -169,9 +170,9 @@ func (n *Node) parseRequirement(ctx context.Context, text string) (space.Require
 // lookup runs an overlay lookup. A peer that has only just started gets a
 // moment to join first.
 func (n *Node) lookup(ctx context.Context, query overlay.Query) (overlay.Result, error) {
-	if n.role != roleVisitor && !n.standing.hasJoined() {
+	if n.role != roleVisitor && !n.standing.HasJoined() {
 		select {
-		case <-n.standing.joined:
+		case <-n.standing.Joined():
 		case <-ctx.Done():
 		case <-time.After(joinPatience - time.Since(n.started)):
 		}
@@ -187,9 +188,9 @@ func fleetError(err error) error {
 	case err == nil, errors.Is(err, context.Canceled):
 		return err
 	case errors.As(err, &axes):
-		return invalid(err)
+		return rpc.Invalid(err)
 	}
-	return unreachable(fmt.Errorf("cannot reach the fleet: %w", err))
+	return rpc.Unreachable(fmt.Errorf("cannot reach the fleet: %w", err))
 }
 
 func newAnswer(result overlay.Result) Answer {
@@ -217,7 +218,7 @@ func newAnswer(result overlay.Result) Answer {
 func newMatch(match overlay.Match) Match {
 	m := match.Machine
 	return Match{
-		ID: idText(match.Contact.ID), Name: m.Name, Addrs: fullAddrs(membership.AddrInfo(match.Contact)),
+		ID: idText(match.Contact.ID), Name: m.Name, Addrs: address.Texts(membership.AddrInfo(match.Contact)),
 		Capacity: orEmpty(m.Capacity), Free: orEmpty(m.Free), Labels: orEmpty(m.Labels), Waste: match.Waste,
 		OffDuty: match.OffDuty, ShuttingDown: match.Draining,
 	}

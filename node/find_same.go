@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/orthant/orthant/node/internal/grouping"
+	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/space"
 )
@@ -37,11 +38,11 @@ func (g gatherer) same(ctx context.Context, query Query) (Answer, error) {
 	case err != nil:
 		return Answer{}, err
 	case k < 0:
-		return Answer{}, invalidf("cannot ask for %d machines", k)
+		return Answer{}, rpc.Invalidf("cannot ask for %d machines", k)
 	case query.All:
 		k = 0
 	case k > maxGrouped:
-		return Answer{}, invalidf("a group of %d machines is more than the limit of %d", k, maxGrouped)
+		return Answer{}, rpc.Invalidf("a group of %d machines is more than the limit of %d", k, maxGrouped)
 	}
 	answer, err := g.gather(ctx, query, key, k)
 	if answer.More = false; err == nil && len(answer.Matches) > 0 {

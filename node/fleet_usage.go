@@ -7,7 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/usage"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/rpc"
@@ -52,11 +52,11 @@ var usageMethod = rpc.JSON[usageQuestion, FleetUsage]("/orthant/local/usage/1")
 // FleetUsage asks every machine who has used it in so long a time up to now. 0 asks for all that they have recorded.
 func (c *Client) FleetUsage(ctx context.Context, since time.Duration) (FleetUsage, error) {
 	if since < 0 {
-		return FleetUsage{}, invalidf("cannot count the usage of the last %v", since)
+		return FleetUsage{}, rpc.Invalidf("cannot count the usage of the last %v", since)
 	}
 	if c.folder != "" {
 		if info, err := c.Info(ctx); err == nil && info.Edition < wire.EditionUsers {
-			return FleetUsage{}, invalidf("the peer that runs on this state folder is of a release too old to ask for usage; upgrade it")
+			return FleetUsage{}, rpc.Invalidf("the peer that runs on this state folder is of a release too old to ask for usage; upgrade it")
 		}
 	}
 	return usageMethod.Ask(ctx, c.open, usageQuestion{since})
@@ -64,17 +64,17 @@ func (c *Client) FleetUsage(ctx context.Context, since time.Duration) (FleetUsag
 
 // startMeter counts the commands that run here. A transient node does not own the folder, so it only reads the record.
 func (n *Node) startMeter() *usage.Meter {
-	meter := usage.NewMeter(n.settings.folder, !n.role.transient(), n.log)
+	meter := usage.NewMeter(n.way.Folder, !n.role.transient(), n.log)
 	n.onClose(meter.Close)
 	usage.Serve(n.mesh, meter, func(user peer.ID) bool { return n.closedFleet() || n.allows(user) })
 	return meter
 }
 
-func (n *Node) serveFleetUsage(local *base.Peer) {
-	n.tiers.usage = usage.Asker{Peer: local, OwnerKey: n.ownerKey, Trusts: n.trusts, Expected: n.certifiedMachines}
+func (n *Node) serveFleetUsage(shared *tier.Peer) {
+	n.tiers.usage = usage.Asker{Peer: shared, OwnerKey: n.ownerKey, Trusts: n.trusts, Expected: n.certifiedMachines}
 	serveToLogins(n, usageMethod, func(ctx context.Context, question usageQuestion) (FleetUsage, error) {
 		survey, err := n.tiers.usage.Ask(ctx, question.Since, 0)
-		return newFleetUsage(survey, n.logins.nameOf), err
+		return newFleetUsage(survey, n.logins.NameOf), err
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/orthant/orthant/node/internal/grouping"
+	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/space"
 )
@@ -37,7 +38,7 @@ func (c *Client) gatherer(ctx context.Context) (gatherer, error) {
 // gather looks up ever more of the best fits, until they settle which k of them that share a value of key are best.
 // A k of 0 gathers every match. The answer has the cost of all the lookups, and no matches if no peer has the key.
 func (g gatherer) gather(ctx context.Context, query Query, key string, k int) (Answer, error) {
-	errTooMany := invalidf("more machines than the limit of %d would have to be grouped; narrow the requirement", maxGrouped)
+	errTooMany := rpc.Invalidf("more machines than the limit of %d would have to be grouped; narrow the requirement", maxGrouped)
 	query.Same, query.Count = "", min(max(firstGathered, widening*k), maxGrouped+1)
 	var spent Answer
 	for first := true; ; first = false {
@@ -111,7 +112,7 @@ func membersOf(matches []Match) []grouping.Member {
 func groupKey(label string) (string, error) {
 	key, err := grouping.Key(label)
 	if err != nil {
-		return "", invalidf("cannot group machines by that label: %w", err)
+		return "", rpc.Invalidf("cannot group machines by that label: %w", err)
 	}
 	return key, nil
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/orthant/orthant/node/internal/dashboard"
+	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/rpc"
 )
 
 // hidesText holds even where the sandbox is off or has failed, since users still hand jobs to such a peer, or once did.
@@ -18,25 +20,29 @@ func (n *Node) serveHTTP(context.Context) error {
 		return nil
 	}
 	machines := &dashboard.Machines{Table: n.member.Table, Lookup: n.lookup}
-	jobs := &dashboard.Jobs[JobStatus, SubtaskStatus]{
-		List: n.summaries, Read: asker(n.ask).subtasks, Private: n.hidesText, AsStatus: newJobStatus, AsRow: newSubtaskStatus,
-	}
-	views := map[string]dashboard.View{
-		"peer":  dashboard.JSON(n.viewPeer),
-		"links": dashboard.JSON(n.viewLinks),
-		"find":  dashboard.JSON(n.viewFind),
-		"usage": dashboard.UsageView(n.tiers.usage, n.logins.nameOf),
-	}
-	maps.Copy(views, machines.Views())
-	maps.Copy(views, jobs.Views())
-	server, err := dashboard.Listen(n.ctx, n.settings.HTTP, dashboard.Source{Health: n.health, Read: n.reading, Views: views})
+	server, err := dashboard.Listen(n.ctx, n.settings.HTTP, dashboard.Source{Health: n.health, Read: n.reading, Views: n.dashboardViews(machines)})
 	if err != nil {
-		return invalidf("--http %q: %w", n.settings.HTTP, err)
+		return rpc.Invalidf("--http %q: %w", n.settings.HTTP, err)
 	}
 	n.onClose(server.Close)
 	n.tasks.Go(func() { machines.Follow(n.ctx) })
 	n.log.Info("serving the dashboard", "url", server.URL())
 	return nil
+}
+
+func (n *Node) dashboardViews(machines *dashboard.Machines) map[string]dashboard.View {
+	jobs := &dashboard.Jobs[JobStatus, SubtaskStatus]{
+		List: n.summaries, Read: wire.Asker(n.ask).Subtasks, Private: n.hidesText, AsStatus: newJobStatus, AsRow: newSubtaskStatus,
+	}
+	views := map[string]dashboard.View{
+		"peer":  dashboard.JSON(n.viewPeer),
+		"links": dashboard.JSON(n.viewLinks),
+		"find":  dashboard.JSON(n.viewFind),
+		"usage": dashboard.UsageView(n.tiers.usage, n.logins.NameOf),
+	}
+	maps.Copy(views, machines.Views())
+	maps.Copy(views, jobs.Views())
+	return views
 }
 
 // health goes through the overlay's loop, so that a stuck peer fails it too.
@@ -62,7 +68,7 @@ func (n *Node) reading(ctx context.Context) (dashboard.Reading, error) {
 	if err != nil {
 		return dashboard.Reading{}, err
 	}
-	jobs, err := n.Jobs(ctx)
+	jobs, _, err := n.summaries(ctx, false)
 	if err != nil {
 		return dashboard.Reading{}, err
 	}
@@ -70,30 +76,13 @@ func (n *Node) reading(ctx context.Context) (dashboard.Reading, error) {
 	reading := dashboard.Reading{
 		ID: info.ID, Name: info.Name, Joined: info.Joined,
 		Fleet: info.Fleet, Links: len(table.Links), Rows: len(table.Rows), Connections: traffic.Connections,
-		Capacity: info.Capacity, Free: info.Free, Granted: n.resources.granted(),
+		Capacity: info.Capacity, Free: info.Free, Granted: n.resources.Granted(),
 		Handshakes: traffic.Handshakes, Refusals: traffic.Refusals,
 		CallsMade: traffic.CallsMade, CallsServed: traffic.CallsServed,
 		BytesSent: traffic.BytesSent, BytesReceived: traffic.BytesReceived,
 	}
-	reading.Jobs, reading.Subtasks = countByState(jobs)
+	reading.Count(jobs)
 	return reading, nil
-}
-
-// countByState gives every state a figure, so that no series comes and goes.
-func countByState(all []JobStatus) (jobs, subtasks map[string]int) {
-	jobs, subtasks = map[string]int{}, map[string]int{}
-	for _, state := range []State{Queued, Running, Done, Failed, Cancelled} {
-		jobs[string(state)], subtasks[string(state)] = 0, 0
-	}
-	for _, job := range all {
-		jobs[string(job.State)]++
-		subtasks[string(Queued)] += job.Counts.Queued
-		subtasks[string(Running)] += job.Counts.Running
-		subtasks[string(Done)] += job.Counts.Done
-		subtasks[string(Failed)] += job.Counts.Failed
-		subtasks[string(Cancelled)] += job.Counts.Cancelled
-	}
-	return jobs, subtasks
 }
 
 type peerView struct {
@@ -109,7 +98,7 @@ func (n *Node) viewPeer(ctx context.Context, _ url.Values) (peerView, error) {
 func (n *Node) viewLinks(ctx context.Context, query url.Values) (Links, error) {
 	// A multiaddr would let whoever can read the page make this peer dial anywhere.
 	if of := query.Get("of"); strings.HasPrefix(of, "/") {
-		return Links{}, invalidf("name the peer by its ID or its name, not by an address")
+		return Links{}, rpc.Invalidf("name the peer by its ID or its name, not by an address")
 	}
 	return n.links(ctx, query.Get("of"))
 }

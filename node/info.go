@@ -6,19 +6,15 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/orthant/orthant/node/internal/address"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/local"
 	"github.com/orthant/orthant/node/internal/membership"
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/node/internal/rpc"
+	"github.com/orthant/orthant/node/internal/token"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/space"
-)
-
-const (
-	// An invitation names several peers so that it outlives any one of them,
-	// and few enough to fit on a line or two.
-	invitedPeers     = 3
-	invitedAddrsEach = 3
 )
 
 // Info is what a peer says of itself.
@@ -71,7 +67,7 @@ type Traffic struct {
 }
 
 var (
-	infoMethod   = rpc.JSON[struct{}, Info]("/orthant/local/info/1")
+	infoMethod   = rpc.JSON[struct{}, Info](local.InfoProtocol)
 	inviteMethod = rpc.JSON[struct{}, string]("/orthant/local/invite/1")
 )
 
@@ -97,19 +93,11 @@ func (n *Node) info(ctx context.Context, _ struct{}) (Info, error) {
 	return Info{
 		Member: member, ID: n.ID(), Name: machine.Name, Addrs: n.Addrs(),
 		Capacity: machine.Capacity, Free: machine.Free, Labels: machine.Labels,
-		Axes: table.Axes, Joined: n.standing.hasJoined(), Fleet: table.Fleet,
+		Axes: table.Axes, Joined: n.standing.HasJoined(), Fleet: table.Fleet,
 		Closed: n.closedFleet(), Testnet: n.testbed != nil,
-		Relays: idTexts(n.mesh.Relays()), Trusted: idTexts(trusted), Traffic: Traffic(n.mesh.Stats()), Edition: wire.Edition,
-		OffDuty: n.duty.off(), OwnerSign: n.ownerWatch.lastSign(),
+		Relays: address.IDTexts(n.mesh.Relays()), Trusted: address.IDTexts(trusted), Traffic: Traffic(n.mesh.Stats()), Edition: wire.Edition,
+		OffDuty: n.duty.Off(), OwnerSign: n.ownerWatch.LastSign(),
 	}, nil
-}
-
-func idTexts(ids []peer.ID) []string {
-	texts := make([]string, len(ids))
-	for i, id := range ids {
-		texts[i] = id.String()
-	}
-	return texts
 }
 
 // Invite returns a token for [Config.Join]. It holds the swarm key, if the
@@ -120,13 +108,13 @@ func (c *Client) Invite(ctx context.Context) (string, error) {
 
 func (n *Node) invite(ctx context.Context, _ struct{}) (string, error) {
 	if n.hasAuthority() {
-		return "", invalidf("this fleet has named members, so say whom the token is for: --user NAME, --machine or --admin NAME")
+		return "", rpc.Invalidf("this fleet has named members, so say whom the token is for: --user NAME, --machine or --admin NAME")
 	}
 	peers, err := n.waysIn(ctx)
 	if err != nil {
 		return "", err
 	}
-	return invitation{key: n.settings.SwarmKey, peers: peers}.token(), nil
+	return token.Token{SwarmKey: n.way.SwarmKey, Peers: peers}.Text(), nil
 }
 
 // waysIn returns the peers that a token names, this one first.
@@ -138,25 +126,17 @@ func (n *Node) waysIn(ctx context.Context) ([]peer.AddrInfo, error) {
 	if !n.role.transient() {
 		peers = slices.Insert(peers, 0, n.self())
 	}
-	// Loopback addresses go in only when the whole fleet is on this machine.
-	if outside := withoutLoopback(peers); len(outside) > 0 {
-		peers = outside
-	}
 	if len(peers) == 0 {
-		return nil, invalidf("there is no fleet to invite to; start a peer with `orthant node`")
+		return nil, rpc.Invalidf("there is no fleet to invite to; start a peer with `orthant node`")
 	}
-	peers = peers[:min(len(peers), invitedPeers)]
-	for i := range peers {
-		peers[i].Addrs = peers[i].Addrs[:min(len(peers[i].Addrs), invitedAddrsEach)]
-	}
-	return peers, nil
+	return token.WaysIn(peers), nil
 }
 
 // neighbours returns members that were alive lately, those with an address of
 // their own first. For a visitor they are its bootstrap peers.
 func (n *Node) neighbours(ctx context.Context) ([]peer.AddrInfo, error) {
 	if n.role == roleVisitor {
-		return slices.Concat(n.settings.bootstrap, n.settings.book), nil
+		return slices.Concat(n.way.Bootstrap, n.way.Book), nil
 	}
 	table, err := n.member.Table(ctx)
 	if err != nil {
@@ -171,15 +151,4 @@ func (n *Node) neighbours(ctx context.Context) ([]peer.AddrInfo, error) {
 		}
 	}
 	return append(direct, hidden...), nil
-}
-
-// withoutLoopback drops loopback addresses, and the peers that have no others.
-func withoutLoopback(peers []peer.AddrInfo) []peer.AddrInfo {
-	var outside []peer.AddrInfo
-	for _, p := range peers {
-		if p.Addrs = slices.DeleteFunc(slices.Clone(p.Addrs), mesh.IsLoopback); len(p.Addrs) > 0 {
-			outside = append(outside, p)
-		}
-	}
-	return outside
 }

@@ -41,7 +41,7 @@ type Job struct {
 // CheckKeepers says why a job cannot have that many keepers, if it cannot.
 func CheckKeepers(count int) error {
 	if err := spec.CheckKeepers(count); err != nil {
-		return invalid(err)
+		return rpc.Invalid(err)
 	}
 	return nil
 }
@@ -52,7 +52,7 @@ const MaxPriority = 1_000_000_000
 // CheckPriority says why a job cannot have that priority, if it cannot.
 func CheckPriority(priority int) error {
 	if priority < -MaxPriority || priority > MaxPriority {
-		return invalidf("a priority of %d is out of range; use %d to %d", priority, -MaxPriority, MaxPriority)
+		return rpc.Invalidf("a priority of %d is out of range; use %d to %d", priority, -MaxPriority, MaxPriority)
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/space"
 )
 
@@ -21,11 +22,11 @@ type RetryOptions struct {
 // Cancel ends a job, and returns once its commands have been stopped. Recorded results stay.
 func (c *Client) Cancel(ctx context.Context, id string) error { return cancelJob(ctx, c.ask, id) }
 
-func cancelJob(ctx context.Context, ask asker, id string) error {
+func cancelJob(ctx context.Context, ask wire.Asker, id string) error {
 	return ask(ctx, &wire.Request{Job: id, Kind: &wire.Request_Cancel{}}, ignoreReplies)
 }
 
-func ignoreReplies(*exchange, *wire.Reply) error { return nil }
+func ignoreReplies(*wire.Exchange, *wire.Reply) error { return nil }
 
 // CancelSubtasks is Cancel for the subtasks at some indexes. The others go on.
 func (c *Client) CancelSubtasks(ctx context.Context, id string, indexes []Range) error {
@@ -46,10 +47,10 @@ func (c *Client) RetryWith(ctx context.Context, id string, options RetryOptions)
 		return c.Retry(ctx, id)
 	}
 	if err := space.CheckRequirement(options.Need); err != nil {
-		return 0, invalid(err)
+		return 0, rpc.Invalid(err)
 	}
 	if options.Timeout != nil && *options.Timeout < 0 {
-		return 0, invalidf("the timeout %v is negative", *options.Timeout)
+		return 0, rpc.Invalidf("the timeout %v is negative", *options.Timeout)
 	}
 	if err := c.checkKeeps(ctx, "retry part of a job, or change its limits"); err != nil {
 		return 0, err
@@ -59,7 +60,7 @@ func (c *Client) RetryWith(ctx context.Context, id string, options RetryOptions)
 }
 
 func (c *Client) retry(ctx context.Context, request *wire.Request) (requeued int, err error) {
-	err = c.ask(ctx, request, func(_ *exchange, reply *wire.Reply) error {
+	err = c.ask(ctx, request, func(_ *wire.Exchange, reply *wire.Reply) error {
 		requeued += int(reply.GetRequeued())
 		return nil
 	})
@@ -75,7 +76,7 @@ func (c *Client) TakeOver(ctx context.Context, id string) (warning string, err e
 	if err := c.checkKeeps(ctx, "keep a job for another peer"); err != nil {
 		return "", err
 	}
-	err = c.ask(ctx, &wire.Request{Job: id, Kind: &wire.Request_TakeOver{}}, func(_ *exchange, reply *wire.Reply) error {
+	err = c.ask(ctx, &wire.Request{Job: id, Kind: &wire.Request_TakeOver{}}, func(_ *wire.Exchange, reply *wire.Reply) error {
 		warning += reply.GetWarning()
 		return nil
 	})
@@ -89,7 +90,7 @@ func (c *Client) checkKeeps(ctx context.Context, what string) error {
 	}
 	info, err := c.Info(ctx)
 	if err == nil && info.Edition < wire.EditionKeeps {
-		return invalidf("the peer that runs on this state folder is of a release too old to %s; upgrade it", what)
+		return rpc.Invalidf("the peer that runs on this state folder is of a release too old to %s; upgrade it", what)
 	}
 	return err
 }

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/orthant/orthant/node/internal/executor"
+	"github.com/orthant/orthant/node/internal/jobs/draft"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
-	"github.com/orthant/orthant/node/internal/rpc"
 )
 
 // cancelPatience bounds the wait for a job that is being cancelled, beyond its commands' grace. It allows for an election.
@@ -23,9 +23,8 @@ func (c *Client) Submit(ctx context.Context, job Job) (id string, err error) {
 
 // submit has keepers sought at once if keepAtOnce is set. Otherwise a short job is over before it has any.
 func (c *Client) submit(ctx context.Context, job Job, keepAtOnce bool) (id string, err error) {
-	err = c.offer(ctx, job, func(d *draft) error {
-		d.annex.KeepAtOnce = keepAtOnce
-		id, err = c.send(ctx, d, job)
+	err = c.offer(ctx, job, keepAtOnce, func(d *draft.Draft) error {
+		id, err = d.Send(ctx, c.ask, job.OnNote, counting(job.OnUpload))
 		return err
 	})
 	if id != "" {
@@ -71,8 +70,8 @@ func (c *Client) Run(ctx context.Context, job Job, options WaitOptions) (JobStat
 
 // Preview says what a job would run and on which machines, and runs nothing.
 func (c *Client) Preview(ctx context.Context, job Job) (tasks []TaskPreview, err error) {
-	err = c.offer(ctx, job, func(d *draft) error {
-		return c.ask(ctx, d.request(true), func(_ *exchange, reply *wire.Reply) error {
+	err = c.offer(ctx, job, false, func(d *draft.Draft) error {
+		return c.ask(ctx, d.Request(true), func(_ *wire.Exchange, reply *wire.Reply) error {
 			tasks = append(tasks, newTaskPreview(reply.GetPreview()))
 			return nil
 		})
@@ -109,7 +108,7 @@ func (c *Client) summaries(ctx context.Context, wholeFleet bool) (jobs []*wire.S
 	if wholeFleet {
 		request.Kind = &wire.Request_ListFleet{}
 	}
-	err = c.ask(ctx, request, func(_ *exchange, reply *wire.Reply) error {
+	err = c.ask(ctx, request, func(_ *wire.Exchange, reply *wire.Reply) error {
 		if silent += int(reply.GetSilent()); reply.GetSummary() != nil {
 			jobs = append(jobs, reply.GetSummary())
 		}
@@ -124,8 +123,8 @@ func (c *Client) Status(ctx context.Context, id string) (status JobStatus, err e
 	return statusOf(ctx, c.ask, id)
 }
 
-func statusOf(ctx context.Context, ask asker, id string) (status JobStatus, err error) {
-	summary, subtasks, err := ask.subtasks(ctx, id)
+func statusOf(ctx context.Context, ask wire.Asker, id string) (status JobStatus, err error) {
+	summary, subtasks, err := ask.Subtasks(ctx, id)
 	if summary != nil {
 		status = newJobStatus(summary)
 	}
@@ -136,28 +135,9 @@ func statusOf(ctx context.Context, ask asker, id string) (status JobStatus, err 
 	return status, err
 }
 
-func (ask asker) subtasks(ctx context.Context, id string) (summary *wire.Summary, subtasks []*wire.Subtask, err error) {
-	err = ask(ctx, &wire.Request{Job: id, Kind: &wire.Request_Status{Status: &wire.Status{Subtasks: true}}}, func(_ *exchange, reply *wire.Reply) error {
-		switch kind := reply.GetKind().(type) {
-		case *wire.Reply_Subtask:
-			subtasks = append(subtasks, kind.Subtask)
-		case *wire.Reply_Summary:
-			summary = kind.Summary
-		}
-		return nil
-	})
-	return summary, subtasks, err
-}
-
-// exchange is one call about a job.
-type exchange = rpc.Exchange[*wire.Reply]
-
-// An asker makes a call, and hands over each reply, heartbeats included.
-type asker func(ctx context.Context, request *wire.Request, handle func(*exchange, *wire.Reply) error) error
-
-func (c *Client) ask(ctx context.Context, request *wire.Request, handle func(*exchange, *wire.Reply) error) error {
+func (c *Client) ask(ctx context.Context, request *wire.Request, handle func(*wire.Exchange, *wire.Reply) error) error {
 	request.Edition = wire.Edition
-	return wire.Control.Call(ctx, c.open, request, func(x *exchange, reply *wire.Reply) (bool, error) {
+	return wire.Control.Call(ctx, c.open, request, func(x *wire.Exchange, reply *wire.Reply) (bool, error) {
 		if reply.GetHeartbeat() != nil {
 			x.Silence = wire.Silence
 		}

@@ -48,7 +48,7 @@ func TestOutputThatWasCutOffGoesOnWhereItStopped(t *testing.T) {
 
 	follow := &wire.Follow{UntilEnd: true, Output: true, Resume: &wire.Position{Attempt: &wire.Attempt{Subtask: 1, Number: 1}, Stdout: 3}}
 	var got bytes.Buffer
-	must(0, n.ask(t.Context(), &wire.Request{Job: id, Kind: &wire.Request_Follow{Follow: follow}}, func(_ *exchange, reply *wire.Reply) error {
+	must(0, n.ask(t.Context(), &wire.Request{Job: id, Kind: &wire.Request_Follow{Follow: follow}}, func(_ *wire.Exchange, reply *wire.Reply) error {
 		got.Write(reply.GetOutput().GetData())
 		return nil
 	}))(t)
@@ -79,7 +79,7 @@ func TestAReaderThatLeavesInTheMiddleOfAResultLetsGoOfTheJob(t *testing.T) {
 func TestAJobWhoseSubmitterLeavesBeforeItIsTakenDoesNotRun(t *testing.T) {
 	t.Parallel()
 	n := startPeer(t, peerConfig(t, "keeper", 2))
-	request := must(newDraft(script(0, "sleep 300"), false))(t).request(false)
+	request := must(script(0, "sleep 300").draft(false, false))(t).Request(false)
 	speak(t, n, n, wire.ControlProtocol, request).Close()
 	// A submission takes less time than a whole run.
 	must(n.Run(t.Context(), script(0, "true"), WaitOptions{}))(t)

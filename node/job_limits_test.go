@@ -14,9 +14,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/protocol"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/routine"
 	"github.com/orthant/orthant/scheduler/job"
 )
 
@@ -79,7 +79,7 @@ func renewUntilTheEnd(t *testing.T, lease mesh.Stream) {
 	var renewing sync.WaitGroup
 	t.Cleanup(renewing.Wait)
 	renewing.Go(func() {
-		for base.Sleep(t.Context(), job.RenewEvery) {
+		for routine.Sleep(t.Context(), job.RenewEvery) {
 			_ = mesh.Send(lease, &wire.ToNode{Kind: &wire.ToNode_Renew{}})
 		}
 	})

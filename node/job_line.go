@@ -11,7 +11,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
+	"github.com/orthant/orthant/node/internal/address"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/joining"
 	"github.com/orthant/orthant/node/internal/mesh"
 )
 
@@ -26,10 +28,10 @@ type line struct {
 	keepers []*wire.Peer
 
 	// key and fleet are as readFolder found them. With no key there is no visitor.
-	key        crypto.PrivKey
-	fleet      memory
-	enrolled   *enrolment
-	folderRead bool
+	key         crypto.PrivKey
+	fleet       joining.Memory
+	certificate *joining.Certificate
+	folderRead  bool
 
 	visitor  *Node
 	visiting bool
@@ -46,7 +48,7 @@ func (l *line) readFolder() {
 	l.folderRead = true
 	if s, fleet, err := openMemory(Config{Dir: string(folder)}); err == nil {
 		l.fleet = fleet
-		l.enrolled, _ = s.enrolment()
+		l.certificate, _ = s.way.Certificate()
 		l.key, _ = folder.Identity() // The command then depends on the peer, which has the key.
 	}
 }
@@ -70,14 +72,14 @@ func (l *line) note(summary *wire.Summary) {
 }
 
 func (l *line) canVisit() bool {
-	return l.key != nil && slices.ContainsFunc(l.keepers, func(k *wire.Peer) bool { return peer.ID(k.GetId()) != l.fleet.id })
+	return l.key != nil && slices.ContainsFunc(l.keepers, func(k *wire.Peer) bool { return peer.ID(k.GetId()) != l.fleet.ID })
 }
 
 // ask is Client.ask. A call that got no reply is made again the other way, so the request must be one that can be repeated.
-func (l *line) ask(ctx context.Context, request *wire.Request, handle func(*exchange, *wire.Reply) error) error {
+func (l *line) ask(ctx context.Context, request *wire.Request, handle func(*wire.Exchange, *wire.Reply) error) error {
 	request.Keepers = l.keepers
 	replied := false
-	take := func(x *exchange, reply *wire.Reply) error {
+	take := func(x *wire.Exchange, reply *wire.Reply) error {
 		replied = replied || reply.GetHeartbeat() == nil
 		return handle(x, reply)
 	}
@@ -144,8 +146,8 @@ func (l *line) startVisitor(ctx context.Context) (*Node, error) {
 	for _, keeper := range l.keepers {
 		keepers = append(keepers, keeper.AddrInfo())
 	}
-	lazy := settings{Config: Config{Dir: dir, Transient: true, Lazy: true, Trust: idTexts(l.fleet.Trust), ownerKey: l.key, enrolled: l.enrolled}}
-	visitor, err := start(ctx, lazy.visiting(l.fleet.SwarmKey, l.fleet.others(keepers...)), roleVisitor, nil)
+	lazy := settings{Config: Config{Dir: dir, Transient: true, Lazy: true, Trust: address.IDTexts(l.fleet.Trust), ownerKey: l.key, certificate: l.certificate}}
+	visitor, err := start(ctx, lazy.visiting(l.fleet.SwarmKey, l.fleet.Others(keepers...)), roleVisitor, nil)
 	if err != nil {
 		os.RemoveAll(dir)
 	}

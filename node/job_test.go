@@ -270,7 +270,7 @@ func TestTheEndOfRunsContextCancelsTheJob(t *testing.T) {
 		t.Fatalf("got %+v, %v", status, err)
 	}
 	waitUntil(t, func() error {
-		if granted := p.peers[1].tiers.worker.Granted(); granted[space.CPU] != 0 {
+		if granted := p.peers[1].tiers.serviceNode.Granted(); granted[space.CPU] != 0 {
 			return fmt.Errorf("%v is still granted", granted)
 		}
 		return nil

@@ -2,52 +2,13 @@ package node
 
 import (
 	"cmp"
-	"math"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 )
-
-// message leaves out the inputs and the standard input, which have to be read.
-// Room is how many subtasks the job may still have.
-func (t Task) message(room int) (_ *wire.Task, err error) {
-	// A path from the root may be meant for another system than this one, and stays as it is.
-	if t.Chdir != "" && !os.IsPathSeparator(t.Chdir[0]) && filepath.VolumeName(t.Chdir) == "" {
-		if t.Chdir, err = filepath.Abs(t.Chdir); err != nil {
-			return nil, err
-		}
-	}
-	task := &wire.Task{
-		Name: t.Name, Need: t.Need, ManagerNeed: t.ManagerNeed, Command: t.Command, Env: t.Env, Outputs: t.Outputs,
-		Retries: int64(t.Retries), TimeoutNanos: int64(t.Timeout), EstimateNanos: int64(t.Estimate), DeadlineNanos: int64(t.Deadline),
-		Placeholder: t.Replace, Required: t.Required, Chdir: t.Chdir, GraceNanos: int64(t.Grace),
-		ForEach: t.ForEach, After: t.After, Temporary: t.Temporary, Cache: t.Cache,
-		Checkpoints: t.Checkpoints, CheckpointEveryNanos: int64(t.CheckpointEvery),
-	}
-	if t.Array != nil {
-		task.Array = t.Array.message()
-	}
-	for _, r := range t.Arrays {
-		task.MoreArrays = append(task.MoreArrays, r.message())
-	}
-	for _, item := range t.Items {
-		task.Items = append(task.Items, &wire.Item{
-			Text: item.Text, Blank: item.Blank, Command: item.Command, EstimateNanos: int64(item.Estimate), DeadlineNanos: int64(item.Deadline),
-		})
-	}
-	err = t.spellOut(task, room)
-	return spec.Simplify(task), err
-}
-
-func (r Range) message() *wire.Range {
-	return &wire.Range{First: r.First, Last: r.Last, Step: r.Step, Width: uint32(min(max(r.Width, 0), math.MaxInt32))}
-}
 
 func newState(state wire.State) State { return State(strings.ToLower(state.String())) }
 

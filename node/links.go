@@ -10,6 +10,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/orthant/orthant/node/internal/address"
 	"github.com/orthant/orthant/node/internal/membership"
 	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/overlay"
@@ -94,7 +95,7 @@ func (n *Node) tableOf(ctx context.Context, of string) (table overlay.Table, err
 			return table, err
 		}
 	case n.role == roleVisitor:
-		for _, target = range n.settings.bootstrap {
+		for _, target = range n.way.Bootstrap {
 			if n.mesh.Connected(target.ID) {
 				break
 			}
@@ -111,9 +112,9 @@ func (n *Node) tableOf(ctx context.Context, of string) (table overlay.Table, err
 // findPeer returns the member that a user means by an ID, a multiaddr or a name.
 func (n *Node) findPeer(ctx context.Context, text string) (peer.AddrInfo, error) {
 	if strings.HasPrefix(text, "/") {
-		p, err := parsePeerAddr(text)
+		p, err := address.ParsePeer(text)
 		if err != nil {
-			return p, invalidf("peer %q: %w", text, err)
+			return p, rpc.Invalidf("peer %q: %w", text, err)
 		}
 		return p, nil
 	}
@@ -126,7 +127,7 @@ func (n *Node) findPeer(ctx context.Context, text string) (peer.AddrInfo, error)
 	}
 	p, err := n.member.Locate(ctx, id)
 	if errors.Is(err, overlay.ErrNotFound) {
-		return p, unreachable(fmt.Errorf("peer %s: %w", id, err))
+		return p, rpc.Unreachable(fmt.Errorf("peer %s: %w", id, err))
 	}
 	return p, fleetError(err)
 }
@@ -141,14 +142,14 @@ func (n *Node) findNamed(ctx context.Context, name string) (peer.AddrInfo, error
 	case err != nil:
 		return peer.AddrInfo{}, err
 	case len(result.Matches) == 0:
-		return peer.AddrInfo{}, invalidf("%q is neither a peer ID nor the name of a peer that answers; `orthant query` lists both", name)
+		return peer.AddrInfo{}, rpc.Invalidf("%q is neither a peer ID nor the name of a peer that answers; `orthant query` lists both", name)
 	case len(result.Matches) > 1:
 		var ids []string
 		for _, match := range result.Matches {
 			ids = append(ids, idText(match.Contact.ID))
 		}
 		slices.Sort(ids)
-		return peer.AddrInfo{}, invalidf("several peers are named %q; give the ID of one, such as %s", name, strings.Join(ids, " or "))
+		return peer.AddrInfo{}, rpc.Invalidf("several peers are named %q; give the ID of one, such as %s", name, strings.Join(ids, " or "))
 	}
 	return membership.AddrInfo(result.Matches[0].Contact), nil
 }

@@ -183,7 +183,7 @@ func TestARedirectToThePeerItselfDoesNotMakeALoginItsOwner(t *testing.T) {
 	job := unkept(script(0, "true"))
 	job.Queue = true
 	id := must(host.Submit(t.Context(), job))(t)
-	key := must(host.loginNamed(fmt.Sprint("uid:", firstUID)))(t)
+	key := must(host.logins.Named(fmt.Sprint("uid:", firstUID)))(t)
 	answerJobs(t, confused, func(asked *wire.Request, reply func(*wire.Reply)) error {
 		if asked.GetGlance() == nil {
 			reply(&wire.Reply{Kind: &wire.Reply_Redirect{Redirect: &wire.Redirect{Leader: wire.PackPeer(host.self())}}})
@@ -241,7 +241,7 @@ func FuzzALoginsRequests(f *testing.F) {
 			t.Skip()
 		}
 		request.Job = cmp.Or(request.GetJob(), id[:min(int(digits), len(id))])
-		_ = asLogin(host, firstUID).ask(t.Context(), request, func(_ *exchange, reply *wire.Reply) error {
+		_ = asLogin(host, firstUID).ask(t.Context(), request, func(_ *wire.Exchange, reply *wire.Reply) error {
 			if bytes.Contains(must(proto.Marshal(reply))(t), []byte(secret)) {
 				t.Errorf("%v got %v", request, reply)
 			}

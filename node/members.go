@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"github.com/orthant/orthant/node/internal/authority"
+	"github.com/orthant/orthant/node/internal/joining"
 	"github.com/orthant/orthant/node/internal/rpc"
+	"github.com/orthant/orthant/node/internal/token"
 )
 
 // A Role says what a member of a fleet with an authority may do.
@@ -87,7 +89,7 @@ var (
 	revokeMethod       = rpc.JSON[string, Revocation]("/orthant/local/revoke/1")
 )
 
-var errNoAuthority = invalid(errors.New("this fleet has no authority, so all who hold its key are equal; `orthant init` makes one that has named members"))
+var errNoAuthority = rpc.Invalid(errors.New("this fleet has no authority, so all who hold its key are equal; `orthant init` makes one that has named members"))
 
 // InviteMember returns a token for [Join] or [Config.Join]. The client's peer must be an admin's, and must be running when the token is used.
 func (c *Client) InviteMember(ctx context.Context, invitation Invitation) (string, error) {
@@ -100,22 +102,22 @@ func (n *Node) inviteMember(ctx context.Context, asked Invitation) (string, erro
 	case !n.hasAuthority():
 		return "", errNoAuthority
 	case n.role != rolePeer:
-		return "", invalidf("only a running peer can invite, since it has to redeem the token; start it with `orthant node`")
+		return "", rpc.Invalidf("only a running peer can invite, since it has to redeem the token; start it with `orthant node`")
 	case role == authority.Role_NO_ROLE:
-		return "", invalidf("%.40q is no role; invite a user, a machine or an admin", asked.Role)
+		return "", rpc.Invalidf("%.40q is no role; invite a user, a machine or an admin", asked.Role)
 	case asked.Role == RoleMachine && asked.Name != "":
-		return "", invalidf("a machine brings its own name")
+		return "", rpc.Invalidf("a machine brings its own name")
 	case asked.Role != RoleMachine && asked.Logins:
-		return "", invalidf("--logins goes only with --machine")
+		return "", rpc.Invalidf("--logins goes only with --machine")
 	case asked.Expires < 0 || asked.Uses < 0:
-		return "", invalidf("an invitation cannot have a negative number of uses, or time to live")
+		return "", rpc.Invalidf("an invitation cannot have a negative number of uses, or time to live")
 	}
 	peers, err := n.waysIn(ctx)
 	if err != nil {
 		return "", err
 	}
 	if peers[0].ID != n.mesh.ID() {
-		return "", invalidf("this peer listens only on loopback, so no other machine could redeem its token; start it without --listen")
+		return "", rpc.Invalidf("this peer listens only on loopback, so no other machine could redeem its token; start it without --listen")
 	}
 	secret, now := []byte(rand.Text()), time.Now()
 	err = n.guard.Invite(authority.Invitation{
@@ -123,9 +125,9 @@ func (n *Node) inviteMember(ctx context.Context, asked Invitation) (string, erro
 		Made: now, Expires: now.Add(cmp.Or(asked.Expires, DefaultExpiry)), Uses: max(asked.Uses, 1),
 	})
 	if err != nil {
-		return "", invalid(err)
+		return "", rpc.Invalid(err)
 	}
-	return invitation{key: n.settings.SwarmKey, peers: peers, fleet: n.guard.Fleet(), secret: secret}.token(), nil
+	return token.Token{SwarmKey: n.way.SwarmKey, Peers: peers, Fleet: n.guard.Fleet(), Secret: secret}.Text(), nil
 }
 
 // Members lists the fleet's certificates, revoked ones too.
@@ -151,12 +153,12 @@ func (n *Node) revoke(ctx context.Context, who string) (Revocation, error) {
 	}
 	if n.role == roleVisitor {
 		// It may be connected only to the machine that is to go.
-		_, _ = n.findHosts(ctx)
-		_ = connectSome(ctx, n.mesh, n.knownHosts(), visitPeers, time.Second)
+		_, _ = n.way.FindHosts(ctx, n.lookup, n.guard)
+		_ = joining.ConnectSome(ctx, n.mesh, n.way.KnownHosts(n.guard), joining.RememberedPeers, time.Second)
 	}
 	outcome, err := n.guard.Revoke(who)
 	if err != nil {
-		return Revocation{}, invalid(err)
+		return Revocation{}, rpc.Invalid(err)
 	}
 	done := Revocation{Revoked: newMembers(outcome.Members), Kept: newMembers(outcome.Survivors), Told: n.guard.Spread(ctx)}
 	if done.Told > 0 {
@@ -167,7 +169,7 @@ func (n *Node) revoke(ctx context.Context, who string) (Revocation, error) {
 	}
 	isOtherHost := func(m authority.Member) bool { return m.IsHost() && m.Key != n.owner }
 	if n.role.transient() && slices.ContainsFunc(n.guard.Members(), isOtherHost) {
-		return done, unreachable(errors.New("the revocation is stored here, but no machine has heard of it; start this folder's peer with `orthant node`, or run this again when one is up"))
+		return done, rpc.Unreachable(errors.New("the revocation is stored here, but no machine has heard of it; start this folder's peer with `orthant node`, or run this again when one is up"))
 	}
 	return done, nil
 }

@@ -10,12 +10,15 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
+	"github.com/orthant/orthant/node/internal/address"
+	"github.com/orthant/orthant/node/internal/joining"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/state"
 )
 
 // mockPeer is a libp2p host on loopback that speaks no protocol until told to.
 func mockPeer(t *testing.T) *mesh.Mesh {
-	mock, err := settings{}.transientMesh(nil)
+	mock, err := joining.New(joining.Way{Folder: state.Folder(t.TempDir())}, nil).TransientMesh(nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -62,7 +65,7 @@ func TestLookupEndsWhateverTheBootstrapPeerDoes(t *testing.T) {
 			if handler != nil {
 				mock.Handle(mesh.CallProtocol, handler)
 			}
-			addrs := fullAddrs(peer.AddrInfo{ID: mock.ID(), Addrs: mock.Addrs()})
+			addrs := address.Texts(peer.AddrInfo{ID: mock.ID(), Addrs: mock.Addrs()})
 			_, err := startPeer(t, Config{Dir: t.TempDir(), Transient: true, Bootstrap: addrs}).Find(t.Context(), Query{})
 			wantFailure(t, err, ErrUnreachable)
 		})

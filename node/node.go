@@ -14,13 +14,22 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
+	"github.com/orthant/orthant/node/internal/address"
+	"github.com/orthant/orthant/node/internal/confinement"
+	"github.com/orthant/orthant/node/internal/duty"
 	"github.com/orthant/orthant/node/internal/federation"
 	"github.com/orthant/orthant/node/internal/gossip"
 	"github.com/orthant/orthant/node/internal/guard"
+	"github.com/orthant/orthant/node/internal/joining"
+	"github.com/orthant/orthant/node/internal/local"
+	"github.com/orthant/orthant/node/internal/login"
 	"github.com/orthant/orthant/node/internal/membership"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/resources"
 	"github.com/orthant/orthant/node/internal/rpc"
+	"github.com/orthant/orthant/node/internal/scribe"
 	"github.com/orthant/orthant/node/internal/socket"
+	"github.com/orthant/orthant/node/internal/standing"
 	"github.com/orthant/orthant/node/internal/state"
 	"github.com/orthant/orthant/node/internal/watch"
 )
@@ -48,6 +57,8 @@ type Node struct {
 	*Client
 
 	settings settings
+	way      joining.Way
+	recalled joining.Recalled
 	lists    atomic.Pointer[peerLists] // replaced whole, never changed
 	role     role
 	testbed  *Testbed // nil outside one
@@ -58,22 +69,26 @@ type Node struct {
 	ownerKey crypto.PrivKey
 	owner    peer.ID
 
-	confinement confinement
+	confinement confinement.Setup
 
-	resources *resources
+	resources *resources.Resources
 	guard     *guard.Guard // nil in a fleet with no authority
 	mesh      *mesh.Mesh
 	member    *membership.Member
 	gossip    *gossip.Router
 	watches   *watch.Service
 	tenders   *federation.Service
-	standing  standing
+	standing  *standing.Standing
+	scribe    *scribe.Scribe // nil unless the role is rolePeer
 	tiers     tiers
-	logins    logins
 	draining  atomic.Bool // it is shutting down; see Drain
 
-	duty          duty
-	ownerWatch    ownerWatch
+	logins      login.Known
+	loginNames  login.Names
+	loginSocket *socket.Shared // nil unless the peer serves logins
+
+	duty          duty.State
+	ownerWatch    *duty.OwnerWatch
 	reconfiguring sync.Mutex
 
 	ctx     context.Context // ends when closing begins
@@ -102,10 +117,11 @@ func start(ctx context.Context, config Config, as role, testbed *Testbed) (*Node
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{settings: parsed, role: as, testbed: testbed, log: parsed.Log, started: time.Now(), standing: newStanding()}
+	n := &Node{settings: parsed, way: parsed.way, role: as, testbed: testbed, log: parsed.Log, started: time.Now(), standing: standing.New()}
 	n.lists.Store(&parsed.startLists)
 	n.Client = &Client{open: n.openSelf, onJob: n.rememberVisit}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
+	n.ownerWatch = &duty.OwnerWatch{State: &n.duty, Log: n.log, Life: n.ctx, Tasks: &n.tasks, Evict: func() int { return n.tiers.serviceNode.Evict() }}
 	// Each step registers its undoing with onClose. Services go after
 	// newMember and before join, so that no peer finds this one half made.
 	steps := []func(context.Context) error{
@@ -145,9 +161,11 @@ func (n *Node) onClose(undo func() error) { n.closers = append(n.closers, undo) 
 
 func (n *Node) openFolder(ctx context.Context) (err error) {
 	if n.role.ownsFolder() {
-		if err := n.claimFolder(ctx); err != nil {
-			return invalid(err)
+		unlock, err := local.Claim(ctx, n.way.Folder, n.way.Answers)
+		if err != nil {
+			return rpc.Invalid(err)
 		}
+		n.onClose(unlock)
 	}
 	switch {
 	case n.role == roleTestbedPeer:
@@ -155,22 +173,25 @@ func (n *Node) openFolder(ctx context.Context) (err error) {
 	case n.settings.ownerKey != nil:
 		n.ownerKey = n.settings.ownerKey
 	default:
-		n.ownerKey, err = n.settings.folder.Identity()
+		n.ownerKey, err = n.way.Folder.Identity()
 	}
 	if err != nil {
-		return invalid(err)
+		return rpc.Invalid(err)
 	}
 	if n.owner, err = peer.IDFromPrivateKey(n.ownerKey); err != nil {
 		return err
 	}
 	if n.role == rolePeer {
-		if err := n.settings.redeem(ctx); err != nil {
+		if err := n.way.Redeem(ctx); err != nil {
 			return err
 		}
-		if err := n.recallFleet(); err != nil {
-			return invalid(err)
+		if n.recalled, err = n.way.Recall(); err != nil {
+			return rpc.Invalid(err)
 		}
-	} else if err := n.settings.redeemInPassing(ctx); err != nil {
+		if n.settings.Axes == nil {
+			n.settings.Axes = n.recalled.Axes
+		}
+	} else if err := n.way.RedeemInPassing(ctx); err != nil {
 		return err
 	}
 	if err := n.openCertificate(); err != nil {
@@ -181,7 +202,7 @@ func (n *Node) openFolder(ctx context.Context) (err error) {
 
 func (n *Node) checkLists(lists peerLists) error {
 	if lists.allowMembers && !n.closedFleet() && !n.role.transient() {
-		return invalidf("allowing members needs a swarm key, or anyone could run commands here; make one with `orthant keygen`, or allow peer IDs")
+		return rpc.Invalidf("allowing members needs a swarm key, or anyone could run commands here; make one with `orthant keygen`, or allow peer IDs")
 	}
 	return nil
 }
@@ -208,7 +229,7 @@ func (n *Node) serveSocket(context.Context) error {
 	if !n.role.ownsFolder() {
 		return nil
 	}
-	server, err := socket.Listen(string(n.settings.folder), n.mesh.ServeLocal)
+	server, err := socket.Listen(string(n.way.Folder), n.mesh.ServeLocal)
 	if err != nil {
 		return err
 	}
@@ -222,7 +243,7 @@ func (n *Node) openSelf(ctx context.Context, p protocol.ID) (mesh.Stream, error)
 	}
 	s, err := n.mesh.Open(ctx, peer.AddrInfo{ID: n.mesh.ID()}, p)
 	if err != nil {
-		return nil, unreachable(err)
+		return nil, rpc.Unreachable(err)
 	}
 	return s, nil
 }
@@ -233,20 +254,20 @@ func (n *Node) ID() string { return n.owner.String() }
 
 // Addrs returns the multiaddrs at which others can dial the peer, each ending
 // in its ID, the widest reach first.
-func (n *Node) Addrs() []string { return fullAddrs(n.self()) }
+func (n *Node) Addrs() []string { return address.Texts(n.self()) }
 
 func (n *Node) self() peer.AddrInfo { return peer.AddrInfo{ID: n.mesh.ID(), Addrs: n.mesh.Addrs()} }
 
 // Failed yields an error if the peer can never join: the fleet that it was
 // pointed at has other axes, or has revoked it. The peer should then be closed.
-func (n *Node) Failed() <-chan error { return n.standing.failed }
+func (n *Node) Failed() <-chan error { return n.standing.Failed() }
 
 // closedFleet reports whether only holders of a swarm key can connect.
-func (n *Node) closedFleet() bool { return n.settings.SwarmKey != nil }
+func (n *Node) closedFleet() bool { return n.way.SwarmKey != nil }
 
 // allows reports whether the owner lets a submitter's work run here.
 func (n *Node) allows(submitter peer.ID) bool {
-	if n.confinement.failure != nil && submitter != n.owner {
+	if n.confinement.Failure != nil && submitter != n.owner {
 		return false
 	}
 	if n.hasAuthority() {
@@ -259,7 +280,7 @@ func (n *Node) allowsMembers() bool { return n.lists.Load().allowMembers && n.cl
 
 // takes reports whether the peer would take new work from a submitter.
 func (n *Node) takes(submitter peer.ID) bool {
-	return n.allows(submitter) && !n.draining.Load() && n.duty.off() == ""
+	return n.allows(submitter) && !n.draining.Load() && n.duty.Off() == ""
 }
 
 // trusts reports whether the owner's work may be sent to a peer.
@@ -285,10 +306,10 @@ func (n *Node) Drain(ctx context.Context) error {
 	n.draining.Store(true)
 	defer n.leave()
 	n.tiers.requests.Leave(ctx)
-	if n.tiers.worker == nil {
+	if n.tiers.serviceNode == nil {
 		return nil
 	}
-	return n.tiers.worker.Drain(ctx)
+	return n.tiers.serviceNode.Drain(ctx)
 }
 
 func (n *Node) leave() {
@@ -322,12 +343,27 @@ func (n *Node) stop() (err error) {
 	return err
 }
 
-// sleep waits for a while, and reports false if the peer closes first.
-func (n *Node) sleep(d time.Duration) bool {
-	select {
-	case <-n.ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
+// signFolder tells other machines that share the folder where its peer runs.
+func (n *Node) signFolder(context.Context) error {
+	if !n.role.ownsFolder() {
+		return nil
 	}
+	folder := n.way.Folder
+	if err := folder.SaveHolder(state.Holder{Host: state.HostName(), Peer: n.self()}); err != nil {
+		// The peer runs without it, and its user hears of a full disk from the scribe.
+		n.log.Debug("cannot record where the peer runs", "cause", err)
+		folder.ForgetHolder()
+	}
+	n.onClose(func() error {
+		folder.ForgetHolder()
+		return nil
+	})
+	return nil
+}
+
+func (n *Node) describeMachine(ctx context.Context) (err error) {
+	config := n.settings.machine(n.role)
+	config.WorkDir, config.Sandbox, config.Log = n.way.Folder.Path(state.WorkFolder), n.confinement.Labels(), n.log
+	n.resources, err = resources.Describe(ctx, config)
+	return err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"go.uber.org/goleak"
 
+	"github.com/orthant/orthant/node/internal/token"
 	"github.com/orthant/orthant/space"
 )
 
@@ -202,7 +203,7 @@ func TestLeavingAClosedFleetForAnOpenOneIsNotSilent(t *testing.T) {
 	}
 	var told userMessages
 	open := startPeer(t, peerConfig(t, "open", 1))
-	config.SwarmKey, config.Join, config.Log = nil, invitation{peers: []peer.AddrInfo{open.self()}}.token(), told.logger()
+	config.SwarmKey, config.Join, config.Log = nil, token.Token{Peers: []peer.AddrInfo{open.self()}}.Text(), told.logger()
 	startPeer(t, config)
 	told.waitFor(t, "the token is for an open fleet")
 }
@@ -332,13 +333,13 @@ func TestFreeIsCapacityLessWhatIsGranted(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	n := &Node{settings: parsed, log: parsed.Log}
+	n := &Node{settings: parsed, way: parsed.way, log: parsed.Log}
 	if err := n.describeMachine(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	n.resources.granted = func() space.Amounts { return space.Amounts{space.CPU: 96, "seats": 1} }
-	free := n.resources.machine().Free
-	if _, has := free["score"]; has || free[space.CPU] != 4000 || free["seats"] != 2 || free[space.Disk] > n.resources.whole.Capacity[space.Disk] {
+	n.resources.Granted = func() space.Amounts { return space.Amounts{space.CPU: 96, "seats": 1} }
+	free := n.resources.Live().Free
+	if _, has := free["score"]; has || free[space.CPU] != 4000 || free["seats"] != 2 || free[space.Disk] > n.resources.Whole().Capacity[space.Disk] {
 		t.Errorf("free: %v", free)
 	}
 }
@@ -354,15 +355,23 @@ func TestStateFolderOfTheFirstReleaseOpens(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	n := &Node{settings: parsed, log: parsed.Log, cancel: func() {}}
+	n := &Node{settings: parsed, way: parsed.way, log: parsed.Log, cancel: func() {}}
 	if err := errors.Join(n.openFolder(t.Context()), n.stop()); err != nil {
 		t.Fatal(err)
 	}
 	s := n.settings
-	if n.ID() != "12D3KooWMRroAxy3sM3hauAS1giytRSnAqiWKwNvfSGL3ikwZgWi" || string(s.SwarmKey) != strings.Repeat("\x07", 32) || s.Axes.String() != "cpu,mem" || s.port != 4002 {
+	if n.ID() != "12D3KooWMRroAxy3sM3hauAS1giytRSnAqiWKwNvfSGL3ikwZgWi" || string(n.way.SwarmKey) != strings.Repeat("\x07", 32) || s.Axes.String() != "cpu,mem" || n.recalled.Port != 4002 {
 		t.Errorf("read %s with %+v", n.ID(), s)
 	}
-	if len(s.bootstrap) != 1 || len(s.book) != 2 || s.book[1].Addrs[1].String() != "/ip6/2001:db8::8/tcp/4001" {
-		t.Errorf("read the bootstrap peers %v and the book %v", s.bootstrap, s.book)
+	if len(n.way.Bootstrap) != 1 || len(n.way.Book) != 2 || n.way.Book[1].Addrs[1].String() != "/ip6/2001:db8::8/tcp/4001" {
+		t.Errorf("read the bootstrap peers %v and the book %v", n.way.Bootstrap, n.way.Book)
+	}
+}
+
+func TestATokenIsNoBootstrapAddressAndIsNotQuoted(t *testing.T) {
+	given := token.Token{SwarmKey: NewSwarmKey()}.Text()
+	_, err := Config{Dir: t.TempDir(), Bootstrap: []string{given}}.parse()
+	if wantFailure(t, err, ErrInvalid, "--join"); strings.Contains(err.Error(), given[10:40]) {
+		t.Errorf("the secret is in the message: %v", err)
 	}
 }

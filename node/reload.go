@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/orthant/orthant/node/internal/resources"
 	"github.com/orthant/orthant/node/internal/rpc"
 )
 
@@ -27,7 +28,7 @@ func (c *Client) Reload(ctx context.Context) (Reloaded, error) {
 
 func (n *Node) reload(ctx context.Context, _ struct{}) (Reloaded, error) {
 	if n.settings.OnReload == nil {
-		return Reloaded{}, invalidf("this peer has no config file to read again; only one that `orthant node` started has")
+		return Reloaded{}, rpc.Invalidf("this peer has no config file to read again; only one that `orthant node` started has")
 	}
 	return n.settings.OnReload(ctx, n)
 }
@@ -41,7 +42,7 @@ func (n *Node) Reconfigure(ctx context.Context, config Config) (fixed []string, 
 	n.reconfiguring.Lock()
 	defer n.reconfiguring.Unlock()
 	if n.role != rolePeer || n.ctx.Err() != nil || n.draining.Load() {
-		return nil, invalid(errors.New("only a lasting peer that is not shutting down can be given other settings"))
+		return nil, rpc.Invalid(errors.New("only a lasting peer that is not shutting down can be given other settings"))
 	}
 	next, err := config.parse()
 	if err != nil {
@@ -52,25 +53,23 @@ func (n *Node) Reconfigure(ctx context.Context, config Config) (fixed []string, 
 	}
 	// It takes a restart, which a bad one would then prevent.
 	if !slices.Equal(next.Share, n.settings.Share) {
-		shared, hidden, err := next.sandboxPaths()
-		if err = cmp.Or(err, checkShared(shared, hidden)); err != nil {
+		if _, err := next.confinement(true); err != nil {
 			return nil, err
 		}
 	}
-	described, fixed, err := n.redescribed(config)
+	described, fixed, err := n.resources.Redescribed(config.machine(n.role))
 	if err != nil {
 		return nil, err
 	}
-	applyWhenIdle, err := n.prepareWhenIdle(config.WhenIdle)
+	applyWhenIdle, err := n.ownerWatch.Prepare(config.WhenIdle)
 	if err != nil {
 		return nil, err
 	}
 
 	n.lists.Store(&next.startLists)
-	n.tiers.worker.ReviewSubmitters()
-	n.standing.fleetChanged.Store(true)
-	signal(n.standing.bookChanged, struct{}{})
-	n.tiers.cache.SetLimit(cmp.Or(config.CacheSize, defaultCacheSize))
+	n.tiers.serviceNode.ReviewSubmitters()
+	n.scribe.TrustChanged()
+	n.tiers.shared.Cache.SetLimit(cmp.Or(config.CacheSize, defaultCacheSize))
 	n.tiers.requests.SetKeepSize(cmp.Or(config.KeepSize, defaultKeepSize))
 	applyWhenIdle()
 	err = n.adoptDescription(ctx, described)
@@ -79,22 +78,22 @@ func (n *Node) Reconfigure(ctx context.Context, config Config) (fixed []string, 
 }
 
 // adoptDescription returns once the peer has found its new place, if it needs one, or has tried for a while.
-func (n *Node) adoptDescription(ctx context.Context, next description) error {
-	if reflect.DeepEqual(next.whole, n.resources.described().whole) {
-		n.resources.replace(next)
+func (n *Node) adoptDescription(ctx context.Context, next resources.Description) error {
+	if reflect.DeepEqual(next.Whole(), n.resources.Whole()) {
+		n.resources.Replace(next)
 		return nil
 	}
 	select {
-	case <-n.standing.placed:
+	case <-n.standing.Placed():
 	default:
 	}
-	moved, err := n.member.Redescribe(func() { n.resources.replace(next) })
-	n.tiers.worker.Redescribe(next.whole)
+	moved, err := n.member.Redescribe(func() { n.resources.Replace(next) })
+	n.tiers.serviceNode.Redescribe(next.Whole())
 	if moved {
 		ctx, cancel := context.WithTimeout(ctx, joinPatience)
 		defer cancel()
 		select {
-		case <-n.standing.placed:
+		case <-n.standing.Placed():
 		case <-ctx.Done():
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/orthant/orthant/node/internal/federation"
-	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/scheduler/job"
@@ -66,8 +66,8 @@ func newTender(t *wire.Tender) *Tender {
 
 func (n *Node) serveTenders(context.Context) error {
 	n.tenders = federation.New(federation.Config{
-		Mesh: n.mesh, Gossip: n.gossip, Federation: federation.Of(n.resources.whole), Offer: n.offer,
-		Entrusts: (&base.Peer{Users: n.users()}).Entrusts,
+		Mesh: n.mesh, Gossip: n.gossip, Federation: federation.Of(n.resources.Whole()), Offer: n.offer,
+		Entrusts: (&tier.Peer{Users: n.users()}).Entrusts,
 	})
 	return nil
 }
@@ -75,7 +75,7 @@ func (n *Node) serveTenders(context.Context) error {
 // offer says how this machine would serve a task. Only what it has granted counts against it: like
 // any other work, a contract is not held back by what else the host's processors do.
 func (n *Node) offer(terms federation.Terms) (job.Machine, error) {
-	machine := n.resources.described().whole
+	machine := n.resources.Whole()
 	switch offDuty := n.offDutyError(); {
 	case offDuty != nil:
 		return job.Machine{}, offDuty
@@ -84,7 +84,7 @@ func (n *Node) offer(terms federation.Terms) (job.Machine, error) {
 	case !terms.Requirement.Fits(machine):
 		return job.Machine{}, fmt.Errorf("it does not meet %s", terms.Requirement)
 	}
-	granted, idle := n.resources.granted(), true
+	granted, idle := n.resources.Granted(), true
 	whole := machine.Free
 	machine.Free = space.Amounts{}
 	for key, amount := range whole {
@@ -92,7 +92,7 @@ func (n *Node) offer(terms federation.Terms) (job.Machine, error) {
 	}
 	demand := terms.Requirement.Demand()
 	demand[space.CPU] = cmp.Or(demand[space.CPU], 1)
-	offer := base.MachineOf(overlay.Match{Machine: machine}, demand)
+	offer := tier.MachineOf(overlay.Match{Machine: machine}, demand)
 	if idle {
 		// A machine that is smaller than the demand still has its one slot.
 		offer.FreeSlots = offer.Slots

@@ -136,7 +136,7 @@ func (c *Client) Control(ctx context.Context, request []byte) ([]byte, error) {
 
 func (n *Node) control(ctx context.Context, request []byte) ([]byte, error) {
 	if n.testbed == nil || n.testbed.config.Control == nil {
-		return nil, invalidf("what runs on %s is a peer, not a testnet", n.settings.folder)
+		return nil, rpc.Invalidf("what runs on %s is a peer, not a testnet", n.way.Folder)
 	}
 	return n.testbed.config.Control(ctx, request)
 }

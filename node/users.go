@@ -8,7 +8,11 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/address"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
+	"github.com/orthant/orthant/node/internal/joining"
+	"github.com/orthant/orthant/node/internal/routine"
+	"github.com/orthant/orthant/node/internal/rpc"
 )
 
 // expelAgainAfter is the time between looks for the work of revoked members, while some is left.
@@ -18,7 +22,7 @@ const expelAgainAfter = time.Second
 func (n *Node) hasAuthority() bool { return n.guard != nil }
 
 // users is nil in a fleet with no authority.
-func (n *Node) users() base.Users {
+func (n *Node) users() tier.Users {
 	if !n.hasAuthority() {
 		return nil
 	}
@@ -27,17 +31,17 @@ func (n *Node) users() base.Users {
 
 // openCertificate comes once the swarm key is known. A token that the folder has not used is redeemed first.
 func (n *Node) openCertificate() (err error) {
-	s := &n.settings
+	w := &n.way
 	if n.testbed != nil {
 		return nil
 	}
-	if n.guard, err = s.guardOf(s.keysToTry()[0]); n.guard == nil {
+	if n.guard, err = w.GuardOf(w.KeysToTry()[0]); n.guard == nil {
 		return err
 	}
-	if hosts := s.hostsOf(s.keysToTry()[0]); n.role == roleVisitor && s.Join != "" {
-		s.bootstrap = mergePeers(slices.Concat(s.bootstrap, hosts))
-	} else if n.role == rolePeer && len(s.book) == 0 {
-		s.book = hosts
+	if hosts := w.HostsOf(w.KeysToTry()[0]); n.role == roleVisitor && w.Token != nil {
+		w.Bootstrap = address.Merge(slices.Concat(w.Bootstrap, hosts))
+	} else if n.role == rolePeer && len(w.Book) == 0 {
+		w.Book = hosts
 	}
 	return nil
 }
@@ -47,16 +51,16 @@ func (n *Node) catchUp(ctx context.Context) error {
 	if !n.hasAuthority() || n.role != rolePeer {
 		return nil
 	}
-	hosts := n.knownHosts()
+	hosts := n.way.KnownHosts(n.guard)
 	if len(hosts) == 0 {
 		return nil
 	}
-	caller, err := n.settings.transientMesh(n.settings.SwarmKey)
+	caller, err := n.way.TransientMesh(n.way.SwarmKey)
 	if err != nil {
 		return err
 	}
 	defer caller.Close()
-	silent := connectSome(ctx, caller, hosts, len(hosts), time.Second)
+	silent := joining.ConnectSome(ctx, caller, hosts, len(hosts), time.Second)
 	if err := n.checkStanding(); err != nil {
 		return err
 	}
@@ -72,7 +76,7 @@ func (n *Node) checkStanding() error {
 		return nil
 	}
 	if err := n.guard.Self().Check(); err != nil {
-		return invalid(err)
+		return rpc.Invalid(err)
 	}
 	return nil
 }
@@ -84,7 +88,7 @@ func (n *Node) serveRegister(context.Context) error {
 	}
 	changed := make(chan struct{}, 1)
 	changed <- struct{}{}
-	n.guard.Serve(n.mesh, func() { signal(changed, struct{}{}) })
+	n.guard.Serve(n.mesh, func() { routine.Wake(changed) })
 	n.tasks.Go(func() {
 		for {
 			select {
@@ -109,11 +113,11 @@ func (n *Node) serveRegister(context.Context) error {
 // expel ends the work of revoked members, and this peer if it is one. It reports whether some may be left.
 func (n *Node) expel() (left bool) {
 	if err := n.checkStanding(); err != nil {
-		signal(n.standing.failed, err)
+		n.standing.Fail(err)
 	}
 	revoked := func(submitter peer.ID) bool { return n.guard.Member(submitter).RevokedBy != "" }
-	if n.tiers.worker != nil {
-		n.tiers.worker.Expel(revoked)
+	if n.tiers.serviceNode != nil {
+		n.tiers.serviceNode.Expel(revoked)
 	}
 	return !n.role.transient() && n.tiers.requests.Expel(revoked)
 }

@@ -50,7 +50,7 @@ func (c *Client) Watch(ctx context.Context, query Query) iter.Seq2[Change, error
 	return func(yield func(Change, error) bool) {
 		err := watchMethod.Call(ctx, c.open, query, func(_ *rpc.Exchange[Change], change Change) (bool, error) { return yield(change, nil), nil })
 		if broken, is := errors.AsType[*rpc.BrokenError](err); is {
-			err = unreachable(fmt.Errorf("the peer stopped during the watch: %w", broken.Cause))
+			err = rpc.Unreachable(fmt.Errorf("the peer stopped during the watch: %w", broken.Cause))
 		}
 		if err != nil && ctx.Err() == nil {
 			yield(Change{}, err)
@@ -84,7 +84,7 @@ func (n *Node) serveWatch(ctx context.Context, query Query, caller *rpc.Caller[C
 		return errors.Join(caller.Reply(Change{c.To == watch.Matching, causeOf(c), newMatch(c.Match)}), caller.Flush())
 	})
 	if errors.Is(err, watch.ErrTooMany) {
-		return invalid(err)
+		return rpc.Invalid(err)
 	}
 	return err
 }

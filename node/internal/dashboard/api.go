@@ -28,11 +28,6 @@ func JSON[T any](get func(context.Context, url.Values) (T, error)) View {
 	}
 }
 
-// invalidf makes an error that is the asker's fault.
-func invalidf(format string, args ...any) error {
-	return rpc.WithKind(rpc.ErrInvalid, fmt.Errorf(format, args...))
-}
-
 type api struct {
 	source Source
 	busy   chan struct{}

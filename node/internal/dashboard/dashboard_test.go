@@ -11,26 +11,26 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 
+	"github.com/orthant/orthant/node/internal/rpc"
+	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/space"
 )
 
-var errBadInput = errors.New("bad input")
-
 func testSource() Source {
 	return Source{
-		Invalid: errBadInput,
-		Health:  func(context.Context) error { return errors.New("not joined") },
+		Health: func(context.Context) error { return errors.New("not joined") },
 		Read: func(context.Context) (Reading, error) {
 			return Reading{Name: "a\"\xff\n", Fleet: 3, Capacity: space.Amounts{"cpu": 1.5}, Jobs: map[string]int{"done": 2}}, nil
 		},
 		Views: map[string]View{
 			"echo": JSON(func(_ context.Context, query url.Values) (string, error) { return query.Get("text"), nil }),
-			"bad":  JSON(func(context.Context, url.Values) (int, error) { return 0, fmt.Errorf("<b>: %w", errBadInput) }),
+			"bad":  JSON(func(context.Context, url.Values) (int, error) { return 0, rpc.Invalidf("<b>: bad input") }),
 			"down": JSON(func(context.Context, url.Values) (int, error) { return 0, errors.New("no fleet") }),
 		},
 	}
@@ -156,12 +156,15 @@ func TestThePageNamesNoOtherHost(t *testing.T) {
 func TestPointsStandInTheirTrueOrthants(t *testing.T) {
 	axes := space.DefaultAxes()
 	m := space.Machine{Capacity: space.Amounts{"cpu": 8, "mem": 32 << 30, "mhz": 2400}, Free: space.Amounts{"cpu": 6, "mem": 32 << 30}}
-	centre, drawn := space.PointOf("centre", axes, m.Capacity), NewPoint("centre", "", m, axes)
+	place := func(id string) Point {
+		return newPoint(overlay.Match{Contact: overlay.Contact{ID: overlay.ID(id)}, Machine: m}, axes)
+	}
+	centre, drawn := space.PointOf("centre", axes, m.Capacity), place("centre")
 	for i := range 100 {
 		id := fmt.Sprint(i)
 		twin, orthant := space.PointOf(id, axes, m.Capacity), 0
 		for axis, key := range axes {
-			if NewPoint(id, "", m, axes).Attributes[key].Position >= drawn.Attributes[key].Position {
+			if place(id).Attributes[key].Position >= drawn.Attributes[key].Position {
 				orthant |= 1 << axis
 			}
 		}
@@ -175,17 +178,17 @@ func TestPointsStandInTheirTrueOrthants(t *testing.T) {
 }
 
 func TestTimeline(t *testing.T) {
-	got := Timeline{Job: "j", State: "failed", Seconds: 1}.WithRuns([]Run{
+	got := Timeline{Job: "j", State: "failed", Seconds: 1}.withRuns([]Run{
 		{Subtask: "2", Task: "0", Manager: "m", Node: "b", State: "failed", Start: 2, End: 3},
 		{Subtask: "1", Task: "0", Manager: "m", Node: "a", NodeName: "A", State: "done", Start: 1, End: 4},
 		{Subtask: "3", Task: "1", Manager: "m", Node: "a", State: "done", Start: 4, End: 5},
 	})
 	want := Timeline{
-		Job: "j", State: "failed", Seconds: 5,
-		Managers: Tier{Peers: 1, Lanes: []*Lane{{ID: "m", Spans: []Span{{"0", 2, "", 1, 4}, {"1", 1, "", 4, 5}}}}},
+		Job: "j", State: "failed", Seconds: 5, Gaps: []Gap{},
+		Managers: Tier{Peers: 1, Lanes: []*Lane{{ID: "m", Spans: []Span{{"0", 2, "", 1, 4, "", ""}, {"1", 1, "", 4, 5, "", ""}}}}},
 		Nodes: Tier{Peers: 2, Lanes: []*Lane{
-			{ID: "a", Name: "A", From: "m", Spans: []Span{{"1", 1, "done", 1, 4}, {"3", 1, "done", 4, 5}}},
-			{ID: "b", From: "m", Spans: []Span{{"2", 1, "failed", 2, 3}}},
+			{ID: "a", Name: "A", From: "m", Spans: []Span{{"1", 1, "done", 1, 4, "", ""}, {"3", 1, "done", 4, 5, "", ""}}},
+			{ID: "b", From: "m", Spans: []Span{{"2", 1, "failed", 2, 3, "", ""}}},
 		}},
 	}
 	if !reflect.DeepEqual(got, want) {
@@ -201,9 +204,31 @@ func TestLargeTimelinesStaySmall(t *testing.T) {
 		for i := range runs {
 			runs[i] = Run{Node: fmt.Sprint(i % c.nodes), Start: float64(i), End: float64(i) + 0.9}
 		}
-		got := Timeline{}.WithRuns(runs).Nodes
+		got := Timeline{}.withRuns(runs).Nodes
 		if got.Peers != c.nodes || len(got.Lanes) != c.lanes || len(got.Lanes[0].Spans) != c.spans {
 			t.Errorf("%+v: got %d peers, %d lanes, %d spans", c, got.Peers, len(got.Lanes), len(got.Lanes[0].Spans))
+		}
+	}
+}
+
+func TestOnlyLongIdleGapsAreFolded(t *testing.T) {
+	for name, c := range map[string]struct {
+		seconds float64
+		runs    [][2]float64
+		want    []Gap
+	}{
+		"a retry after seven minutes": {424, [][2]float64{{0.1, 3}, {1, 2}, {423, 424}}, []Gap{{3, 423}}},
+		"a wait before and after":     {200, [][2]float64{{60, 61}}, []Gap{{0, 60}, {61, 200}}},
+		"a pause in a long job":       {7200, [][2]float64{{0, 3000}, {3060, 7200}}, []Gap{}},
+		"a pause under a long run":    {100, [][2]float64{{0, 100}, {1, 2}, {90, 91}}, []Gap{}},
+		"nothing has run":             {100, nil, []Gap{}},
+	} {
+		var runs []Run
+		for _, times := range c.runs {
+			runs = append(runs, Run{Start: times[0], End: times[1]})
+		}
+		if got := (Timeline{Seconds: c.seconds}).withRuns(runs).Gaps; !slices.Equal(got, c.want) {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
 	}
 }

@@ -3,11 +3,13 @@ package dashboard
 import (
 	"context"
 	"net/http"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/space"
 )
 
@@ -88,3 +90,22 @@ func gauges[V int | float64](e emitter, name, help, label string, values map[str
 		e.gauge(name, help, float64(value), label, key)
 	}
 }
+
+// Count sets Jobs and Subtasks. Every state gets a figure, so that no series comes and goes.
+func (r *Reading) Count(jobs []*wire.Summary) {
+	r.Jobs, r.Subtasks = map[string]int{}, map[string]int{}
+	for _, state := range urgency {
+		r.Jobs[stateWord(state)], r.Subtasks[stateWord(state)] = 0, 0
+	}
+	for _, job := range jobs {
+		r.Jobs[stateWord(job.GetState())]++
+		for state, subtasks := range map[wire.State]uint32{
+			wire.State_QUEUED: job.GetQueued(), wire.State_RUNNING: job.GetRunning(), wire.State_DONE: job.GetDone(),
+			wire.State_FAILED: job.GetFailed(), wire.State_CANCELLED: job.GetCancelled(),
+		} {
+			r.Subtasks[stateWord(state)] += int(subtasks)
+		}
+	}
+}
+
+func stateWord(state wire.State) string { return strings.ToLower(state.String()) }

@@ -11,6 +11,7 @@ import (
 	"github.com/maruel/natural"
 
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/rpc"
 )
 
 const (
@@ -62,20 +63,20 @@ type selection struct {
 func parseSelection(query url.Values) (s selection, err error) {
 	s = selection{words: strings.Fields(strings.ToLower(query.Get("q"))), state: query.Get("state"), task: query.Get("task"), cause: query.Get("cause")}
 	if _, known := wire.State_value[strings.ToUpper(s.state)]; !known && s.state != "" {
-		return s, invalidf("%.40q is no state of a subtask", s.state)
+		return s, rpc.Invalidf("%.40q is no state of a subtask", s.state)
 	}
 	if text := query.Get("machine"); text != "" {
 		if s.machine, err = peer.Decode(text); err != nil {
-			return s, invalidf("%.80q is no peer ID", text)
+			return s, rpc.Invalidf("%.80q is no peer ID", text)
 		}
 	}
 	if s.from, err = strconv.Atoi(cmp.Or(query.Get("from"), "0")); err != nil || s.from < 0 {
-		return s, invalidf("%.40q is no number of a row", query.Get("from"))
+		return s, rpc.Invalidf("%.40q is no number of a row", query.Get("from"))
 	}
 	column, descending := strings.CutPrefix(cmp.Or(query.Get("sort"), "state"), "-")
 	order := subtaskOrders[column]
 	if s.order = order; order == nil {
-		return s, invalidf("subtasks have no column %.40q", column)
+		return s, rpc.Invalidf("subtasks have no column %.40q", column)
 	} else if descending {
 		s.order = func(a, b *wire.Subtask) int { return order(b, a) }
 	}
@@ -99,11 +100,11 @@ func (s *selection) has(subtask *wire.Subtask) bool {
 
 // describeItem writes what tells a subtask from the others of its task.
 func describeItem(s *wire.Subtask) string {
-	text := s.GetItem()
+	words := []string{s.GetItem()}
 	for i, column := range s.GetColumns()[:min(len(s.GetColumns()), len(s.GetValues()))] {
-		text += " " + column + "=" + s.GetValues()[i]
+		words = append(words, column+"="+s.GetValues()[i])
 	}
-	return strings.TrimSpace(text)
+	return strings.TrimSpace(strings.Join(words, " "))
 }
 
 // page returns the rows of one page, where it starts, and how many subtasks match. A start past the end gives the last page.

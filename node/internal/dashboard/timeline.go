@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -99,12 +98,12 @@ func timelineOf(job *wire.Summary, subtasks []*wire.Subtask) Timeline {
 			runs = append(runs, Run{
 				Subtask: strconv.FormatInt(s.GetIndex(), 10), Task: s.GetTaskName(),
 				Manager: idOf(s.GetManager().GetId()), ManagerName: s.GetManager().GetName(), Node: idOf(s.GetNode().GetId()), NodeName: s.GetNode().GetName(),
-				State: strings.ToLower(s.GetState().String()), Item: describeItem(s), Cause: s.GetCause(), Start: start, End: start + seconds(s.GetElapsedNanos()),
+				State: stateWord(s.GetState()), Item: describeItem(s), Cause: s.GetCause(), Start: start, End: start + seconds(s.GetElapsedNanos()),
 			})
 		}
 	}
 	return Timeline{
-		Job: job.GetId(), State: strings.ToLower(job.GetState().String()), Seconds: seconds(job.GetElapsedNanos()), RequestManager: idOf(job.GetRequestManager()),
+		Job: job.GetId(), State: stateWord(job.GetState()), Seconds: seconds(job.GetElapsedNanos()), RequestManager: idOf(job.GetRequestManager()),
 	}.withRuns(runs)
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/orthant/orthant/node/internal/jobs/usage"
+	"github.com/orthant/orthant/node/internal/rpc"
 )
 
 const (
@@ -61,7 +62,7 @@ func UsageView(asker usage.Asker, nameOf func(user string) string) View {
 		span := defaultSpan
 		if text := query.Get("span"); text != "" {
 			if span, err = time.ParseDuration(text); err != nil || span < time.Second {
-				return Usage{}, invalidf("%.40q is no span of time; write one of a second or more, like 24h", text)
+				return Usage{}, rpc.Invalidf("%.40q is no span of time; write one of a second or more, like 24h", text)
 			}
 		}
 		until := time.Now()

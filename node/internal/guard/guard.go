@@ -12,6 +12,7 @@ import (
 
 	"github.com/orthant/orthant/node/internal/authority"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 // Config describes a guard.
@@ -134,10 +135,7 @@ func (g *Guard) learn(source authority.Source, entries [][]byte) error {
 }
 
 func (g *Guard) wake() {
-	select {
-	case g.changed <- struct{}{}:
-	default:
-	}
+	routine.Wake(g.changed)
 }
 
 // Save stores the register, if it has grown since it was last stored.

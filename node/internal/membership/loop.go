@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 // A loop runs functions one at a time, in the order posted. It is also the
@@ -55,10 +56,7 @@ func (l *loop) post(f func()) {
 		l.queue = append(l.queue, f)
 	}
 	l.mu.Unlock()
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
+	routine.Wake(l.wake)
 }
 
 func (l *loop) Now() time.Duration { return l.pace.now() }

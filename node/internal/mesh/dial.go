@@ -14,6 +14,8 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	madns "github.com/multiformats/go-multiaddr-dns"
 	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 const (
@@ -101,7 +103,7 @@ func (m *Mesh) startDialling(id peer.ID) *dialling {
 		if conn, err := m.dialAfresh(d.ctx, id); err != nil {
 			d.ended <- err
 		} else {
-			signal(d.connected, conn)
+			routine.Offer(d.connected, conn)
 		}
 		d.abandon()
 		m.mu.Lock()
@@ -153,7 +155,7 @@ func (m *Mesh) failuresOf(d *dialling) []failure {
 // endDiallings gives a new connection to those who dial its peer. The caller holds m.mu.
 func (m *Mesh) endDiallings(conn network.Conn) {
 	for _, d := range m.diallings[conn.RemotePeer()] {
-		signal(d.connected, conn)
+		routine.Offer(d.connected, conn)
 		// Two peers that dial each other must not each give up the connection that the other has taken.
 		if conn.Stat().Direction == network.DirOutbound {
 			d.abandon()

@@ -13,6 +13,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 // silentAddr takes connections into its backlog, and never answers.
@@ -162,7 +164,7 @@ func TestAPeerOutOfDescriptorsClosesSpareConnections(t *testing.T) {
 	defer short.Hold(held.ID())()
 	must(t, errors.Join(short.Connect(t.Context(), addrOf(held)), short.Connect(t.Context(), addrOf(spare))))
 	eventually(t, "the spare connection closes", func() bool {
-		signal(short.starved, error(syscall.EMFILE))
+		routine.Offer(short.starved, error(syscall.EMFILE))
 		return !short.Connected(spare.ID())
 	})
 	if warnings := strings.Count(log.String(), "out of file descriptors"); !short.Connected(held.ID()) || warnings == 0 {

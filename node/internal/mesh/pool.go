@@ -11,6 +11,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	circuit "github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/proto"
 	"golang.org/x/time/rate"
+
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 const (
@@ -121,15 +123,7 @@ func (m *Mesh) connected(_ network.Network, conn network.Conn) {
 	m.mu.Unlock()
 	m.counters.handshakes.Add(1)
 	if pool := m.config.Pool; pool.open.Add(1) > int64(pool.size) {
-		signal(m.crowded, struct{}{})
-	}
-}
-
-// signal leaves a value in a channel of one, unless one waits there already.
-func signal[T any](c chan<- T, value T) {
-	select {
-	case c <- value:
-	default:
+		routine.Wake(m.crowded)
 	}
 }
 

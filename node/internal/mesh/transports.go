@@ -17,6 +17,7 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/orthant/orthant/node/internal/files"
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 // libp2p tells how a dial went only once every address has failed, and until
@@ -33,11 +34,11 @@ func (m *Mesh) dialEnded(ctx context.Context, id peer.ID, addr ma.Multiaddr, err
 	m.mu.Lock()
 	for _, d := range m.diallings[id] {
 		d.failures = append(slices.DeleteFunc(d.failures, func(old failure) bool { return old.addr.Equal(addr) }), f)
-		signal(d.failed, struct{}{})
+		routine.Wake(d.failed)
 	}
 	m.mu.Unlock()
 	if f.fault == NoDescriptors {
-		signal(m.starved, err)
+		routine.Offer(m.starved, err)
 		return err // so that the cause survives when the peer was dialled as a relay
 	}
 	// This is the one error after which libp2p tries the address again for the next caller.
@@ -125,7 +126,7 @@ func (l patientListener) Accept() (manet.Conn, error) {
 			return conn, err
 		}
 		if files.Exhausted(err) {
-			signal(l.mesh.starved, err)
+			routine.Offer(l.mesh.starved, err)
 		}
 		time.Sleep(retryEvery)
 	}

@@ -1,6 +1,9 @@
 package rpc
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+)
 
 // The kinds of failure that survive the wire. Package node exports and explains them.
 var (
@@ -11,6 +14,15 @@ var (
 
 // WithKind gives an error a kind without adding to its text.
 func WithKind(kind, cause error) error { return kindError{kind, cause} }
+
+// Invalid marks an error as the fault of the caller's input.
+func Invalid(cause error) error { return WithKind(ErrInvalid, cause) }
+
+// Invalidf is Invalid for a new error.
+func Invalidf(format string, args ...any) error { return Invalid(fmt.Errorf(format, args...)) }
+
+// Unreachable marks an error as a failure to reach the fleet or a peer.
+func Unreachable(cause error) error { return WithKind(ErrUnreachable, cause) }
 
 type kindError struct{ kind, cause error }
 

@@ -36,3 +36,15 @@ func (f Folder) SaveHolder(holder Holder) error {
 
 // ForgetHolder undoes SaveHolder. A record that stays is like one that a crash left.
 func (f Folder) ForgetHolder() { os.Remove(f.Path(holderFile)) }
+
+// HolderElsewhere reports whether the folder's peer was started under another host name, and not seen to stop.
+func (f Folder) HolderElsewhere() (holder Holder, elsewhere bool) {
+	holder, _ = f.Holder() // without it, only the lock guards the folder
+	return holder, holder.Host != "" && holder.Host != HostName()
+}
+
+// HostName is what a Holder has as its Host.
+func HostName() string {
+	name, _ := os.Hostname() // machines with no name are told apart by the lock alone
+	return name
+}

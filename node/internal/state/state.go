@@ -115,3 +115,6 @@ func readJSON[T any](f Folder, name string) (content T, err error) {
 	}
 	return content, nil
 }
+
+// WorkFolder is where commands run, below the state folder.
+const WorkFolder = "work"

@@ -10,9 +10,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/request"
 	"github.com/orthant/orthant/node/internal/jobs/store"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/space"
@@ -52,14 +52,14 @@ type Config struct {
 
 type server struct {
 	config Config
-	peer   *base.Peer
+	peer   *tier.Peer
 	jobs   *request.Service
 	// user is whom the call in hand acts for. Each call has a copy of the server, made by as.
 	user Principal
 }
 
 // Serve answers calls until the request manager closes.
-func Serve(p *base.Peer, jobs *request.Service, config Config) {
+func Serve(p *tier.Peer, jobs *request.Service, config Config) {
 	s := &server{config: config, peer: p, jobs: jobs}
 	handler := wire.Control.Handler(jobs.Context(), p.Mesh, s.answer)
 	if config.TakesJobs {

@@ -8,15 +8,15 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/store"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/node/internal/mesh/meshtest"
 )
 
 func TestARequestIsReadUpToTheLimit(t *testing.T) {
-	self := &base.Peer{Mesh: meshtest.New(t), Log: slog.New(slog.DiscardHandler)}
+	self := &tier.Peer{Mesh: meshtest.New(t), Log: slog.New(slog.DiscardHandler)}
 	request := &wire.Request{Delegation: &wire.Signed{Body: make([]byte, wire.MaxMessage)}, Kind: &wire.Request_List{}}
 	request.Delegation.Body = request.Delegation.Body[proto.Size(request)-wire.MaxMessage:]
 	synctest.Test(t, func(t *testing.T) {

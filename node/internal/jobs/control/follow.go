@@ -8,9 +8,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/request"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/routine"
 	"github.com/orthant/orthant/scheduler/job"
 )
 
@@ -51,14 +52,14 @@ func follow(ctx context.Context, j *request.Job, asked *wire.Follow, c replier) 
 
 func (f *follower) showProgress(ctx context.Context) {
 	var shown *wire.Summary
-	for at := base.Now(); f.to.Flush() == nil && base.Sleep(ctx, progressEvery); {
+	for at := tier.Now(); f.to.Flush() == nil && routine.Sleep(ctx, progressEvery); {
 		summary := f.job.Summary()
-		if shown != nil && base.Now()-at < wire.HeartbeatEvery {
+		if shown != nil && tier.Now()-at < wire.HeartbeatEvery {
 			if shown.ElapsedNanos = summary.GetElapsedNanos(); proto.Equal(shown, summary) {
 				continue
 			}
 		}
-		shown, at = summary, base.Now()
+		shown, at = summary, tier.Now()
 		_ = replySummary(f.to, summary) // the buffer keeps the error for Flush
 	}
 }
@@ -108,7 +109,7 @@ func (f *follower) sendAsTheyEnd(ctx context.Context, send func(context.Context,
 			return err
 		}
 		// Starts change the job too, far more often than commits do.
-		base.Sleep(ctx, wire.Linger/5)
+		routine.Sleep(ctx, wire.Linger/5)
 	}
 }
 
@@ -208,7 +209,7 @@ func (f *follower) tail(ctx context.Context, s int, sight request.Sight) error {
 	defer cancel()
 	watching.Go(func() {
 		// A frozen node never ends the tail; the subtask's move does.
-		for base.Sleep(ctx, base.Tick) {
+		for routine.Sleep(ctx, tier.Tick) {
 			now := f.job.Look(s)
 			if now.Command == nil || now.Command.Node.GetId() != sight.Command.Node.GetId() || now.Subtask.GetAttempts() != sight.Subtask.GetAttempts() {
 				cancel()

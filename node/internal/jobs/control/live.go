@@ -10,8 +10,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/request"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/scheduler/job"
 )
@@ -99,7 +99,7 @@ func (l *liveBatch) tailRunning(ctx context.Context) error {
 		}
 		sight := l.job.Look(s)
 		a := job.Attempt{Subtask: s, Number: int(sight.Subtask.GetAttempts())}
-		if sight.Command == nil || t != nil && t.attempt == a && (t.reading() || base.Now()-t.began < wire.HeartbeatEvery) {
+		if sight.Command == nil || t != nil && t.attempt == a && (t.reading() || tier.Now()-t.began < wire.HeartbeatEvery) {
 			continue
 		}
 		if err := l.takeOver(s, func() error { return l.catchUp(s, sight.Subtask) }); err != nil {
@@ -111,7 +111,7 @@ func (l *liveBatch) tailRunning(ctx context.Context) error {
 }
 
 func (l *liveBatch) startTail(ctx context.Context, from *wire.Position, command *request.Command) *liveTail {
-	t := &liveTail{attempt: from.GetAttempt().Unpack(), sent: proto.CloneOf(from), began: base.Now(), done: make(chan struct{})}
+	t := &liveTail{attempt: from.GetAttempt().Unpack(), sent: proto.CloneOf(from), began: tier.Now(), done: make(chan struct{})}
 	ctx, t.stop = context.WithCancel(ctx)
 	go func() {
 		defer close(t.done)

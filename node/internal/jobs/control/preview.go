@@ -9,10 +9,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/orthant/orthant/node/internal/files"
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/request/decide"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/scheduler/job"
@@ -65,7 +65,7 @@ func (s *server) preview(ctx context.Context, j *spec.Job, c *caller) error {
 		}
 		listCommands(preview, j, &group, recalled)
 		for _, match := range found.Matches {
-			preview.Machines = append(preview.Machines, &wire.Enlistment{Node: base.PeerOf(match), Slots: uint32(base.MachineOf(match, group.Demand).Slots)})
+			preview.Machines = append(preview.Machines, &wire.Enlistment{Node: tier.PeerOf(match), Slots: uint32(tier.MachineOf(match, group.Demand).Slots)})
 		}
 		if err := c.Reply(&wire.Reply{Kind: &wire.Reply_Preview{Preview: preview}}); err != nil {
 			return err

@@ -7,8 +7,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/routine"
 	"github.com/orthant/orthant/node/internal/rpc"
 )
 
@@ -49,7 +49,7 @@ func beat(ctx context.Context, c replier) (stop func()) {
 	if send() {
 		beating.Go(func() {
 			for alive := true; alive; {
-				alive = base.Sleep(ctx, wire.HeartbeatEvery) && send()
+				alive = routine.Sleep(ctx, wire.HeartbeatEvery) && send()
 			}
 		})
 	}

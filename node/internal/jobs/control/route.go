@@ -13,11 +13,12 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/request"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/store"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 const (
@@ -100,11 +101,11 @@ func (s *server) resolveForLogin(prefix string) (string, error) {
 func (s *server) route(ctx context.Context, c call) error {
 	watched := &watchedReplier{replier: c.to}
 	c.to = watched
-	for began := base.Now(); ; {
+	for began := tier.Now(); ; {
 		err := (&trip{server: s, call: c}).run(ctx)
 		_, final := errors.AsType[finalError](err)
 		// A caller that takes redirects is itself in this loop.
-		if !wire.IsLeaderless(err) || final || watched.used.Load() || c.GetRedirects() || base.Now()-began > electionPatience || !base.Sleep(ctx, base.Tick) {
+		if !wire.IsLeaderless(err) || final || watched.used.Load() || c.GetRedirects() || tier.Now()-began > electionPatience || !routine.Sleep(ctx, tier.Tick) {
 			return err
 		}
 	}

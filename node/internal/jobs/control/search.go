@@ -10,8 +10,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/overlay"
 )
@@ -161,7 +161,7 @@ func deliver[T any](ctx context.Context, to chan<- T, value T) {
 func (r *search) enter(ctx context.Context, found circle) {
 	for _, match := range found.Matches {
 		if match.Edition >= wire.EditionKeeps && r.believed(peer.ID(match.Contact.ID)) {
-			r.ask(ctx, base.PeerOf(match), dialPatience)
+			r.ask(ctx, tier.PeerOf(match), dialPatience)
 		}
 	}
 	last := r.next

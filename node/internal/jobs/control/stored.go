@@ -9,11 +9,11 @@ import (
 	"slices"
 
 	"github.com/orthant/orthant/node/internal/files"
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/request"
 	"github.com/orthant/orthant/node/internal/jobs/request/decide"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/routine"
 	"github.com/orthant/orthant/scheduler/job"
 )
 
@@ -45,7 +45,7 @@ func openResult(ctx context.Context, j *request.Job, s int, subtask *wire.Subtas
 		case !files.Exhausted(err):
 			j.Spoil(output.Attempt, err)
 			return storedOutput{}, nil
-		case !base.Sleep(ctx, decide.DiskPatience):
+		case !routine.Sleep(ctx, decide.DiskPatience):
 			return storedOutput{}, ctx.Err()
 		}
 	}

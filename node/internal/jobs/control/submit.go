@@ -11,10 +11,11 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/request"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/routine"
 	"github.com/orthant/orthant/overlay"
 )
 
@@ -92,7 +93,7 @@ func (s *server) admitHandedOn(signed *wire.Signed, annex *wire.Annex) (*spec.Jo
 	if err := s.peer.CheckTakes(s.user.ID); err != nil {
 		return nil, s.refuse(err)
 	}
-	j, err := s.peer.Admit(s.peer.Mesh.ID(), signed, annex)
+	j, err := s.peer.CheckJob(s.peer.Mesh.ID(), signed, annex)
 	if err != nil {
 		return nil, invalid(err)
 	}
@@ -175,10 +176,10 @@ func (s *server) runsHere(j *spec.Job, group spec.Group) bool {
 }
 
 // findOne looks twice before it gives up, so that a script can start a peer and send it work in the next line.
-func (s *server) findOne(ctx context.Context, j *spec.Job, group spec.Group) base.Found {
+func (s *server) findOne(ctx context.Context, j *spec.Job, group spec.Group) tier.Found {
 	query := overlay.Query{Requirement: group.Requirement, Count: 1, ByCapacity: true, Hurry: true, Explain: true}
 	found := s.peer.Find(ctx, j, query)
-	if len(found.Matches) > 0 || found.Why.GetReason() == wire.Waiting_UNREACHABLE || !base.Sleep(ctx, newsOfAJoin) {
+	if len(found.Matches) > 0 || found.Why.GetReason() == wire.Waiting_UNREACHABLE || !routine.Sleep(ctx, newsOfAJoin) {
 		return found
 	}
 	return s.peer.Find(ctx, j, query)

@@ -7,8 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/overlay"
 )
@@ -17,7 +17,7 @@ func TestAJobIsNotRefusedWhileNewsOfItsMachineIsOnItsWay(t *testing.T) {
 	for knownAfter, refused := range map[time.Duration]bool{0: false, 300 * time.Millisecond: false, time.Second: true} {
 		synctest.Test(t, func(t *testing.T) {
 			known := time.Now().Add(knownAfter)
-			s := &server{peer: &base.Peer{Lookup: func(context.Context, overlay.Query) (overlay.Result, error) {
+			s := &server{peer: &tier.Peer{Lookup: func(context.Context, overlay.Query) (overlay.Result, error) {
 				if time.Now().Before(known) {
 					return overlay.Result{Complete: true, Miss: &overlay.Miss{Reason: overlay.MissUnknownKey}}, nil
 				}

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/orthant/orthant/node/internal/files"
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/blobs"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 )
 
@@ -38,7 +38,7 @@ func (s *server) receiveInputs(j *spec.Job, c uploader) (release func(), err err
 	} else if err != nil || len(missing) == 0 {
 		return release, err
 	}
-	asked := base.DigestsOf(missing)
+	asked := tier.DigestsOf(missing)
 	if c.try > 0 {
 		for _, e := range missing {
 			asked.Offsets = append(asked.Offsets, cache.Arrived(e))
@@ -54,7 +54,7 @@ func (s *server) receiveInputs(j *spec.Job, c uploader) (release func(), err err
 			err = wire.Faultf(wire.Fault_UPLOAD_CUT, "%v", err)
 		}
 	default:
-		_, err = base.ReceiveInputs(c.Stream, cache, missing)
+		_, err = tier.ReceiveInputs(c.Stream, cache, missing)
 	}
 	if _ = c.Stream.SetReadDeadline(time.Time{}); err != nil {
 		release()

@@ -13,9 +13,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 
 	"github.com/orthant/orthant/node/internal/files"
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/blobs"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/node/internal/mesh/meshtest"
@@ -48,7 +48,7 @@ func newUploadBench(t *testing.T) *uploadBench {
 	check(upload.Send(inputs.Entries[0], 0, file))
 	check(upload.Close())
 
-	self := &base.Peer{Mesh: meshtest.New(t), Cache: files.OpenCache(t.TempDir(), 1<<30), Apart: true}
+	self := &tier.Peer{Mesh: meshtest.New(t), Cache: files.OpenCache(t.TempDir(), 1<<30), Apart: true}
 	self.Lookup = func(context.Context, overlay.Query) (overlay.Result, error) { return overlay.Result{}, nil }
 	t.Cleanup(self.Cache.Rest)
 	sign := func() *spec.Job {

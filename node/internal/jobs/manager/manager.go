@@ -12,10 +12,11 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/federation"
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/routine"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/scheduler/job"
 )
@@ -24,15 +25,15 @@ import (
 const watchAfter = time.Second
 
 // Serve makes the peer take tasks to manage.
-func Serve(p *base.Peer) {
-	seats := &base.Seats{Self: p.Mesh.ID(), For: "tasks to manage"}
+func Serve(p *tier.Peer) {
+	seats := &tier.Seats{Self: p.Mesh.ID(), For: "tasks to manage"}
 	p.Mesh.Handle(wire.ManageProtocol, func(from peer.ID, s mesh.Stream) {
 		appointment := &wire.Appointment{}
 		if err := p.Mesh.ReceiveOpening(s, appointment, wire.MaxMessage, wire.OpenTimeout); err != nil {
 			p.RefuseOversized(s, from, err)
 			return
 		}
-		j, _, err := p.AdmitFromKeeper(from, appointment.GetJob(), appointment.GetAnnex(), appointment.GetRosters())
+		j, _, err := p.CheckJobFromKeeper(from, appointment.GetJob(), appointment.GetAnnex(), appointment.GetRosters())
 		if err == nil && j.GroupOfTask(int(appointment.GetTask())) == nil {
 			err = errors.New("the job has no such task")
 		}
@@ -59,10 +60,10 @@ func Serve(p *base.Peer) {
 
 // task is one task under management.
 type task struct {
-	peer       *base.Peer
+	peer       *tier.Peer
 	job        *spec.Job
 	group      *spec.Group
-	goroutines *base.Group
+	goroutines *routine.Scope
 	// up leads to the request manager.
 	up *wire.Link
 	// embassy is set under a tender policy.
@@ -92,9 +93,9 @@ type node struct {
 	busy   *wire.Waiting
 }
 
-func newTask(p *base.Peer, j *spec.Job, number int, s mesh.Stream) *task {
-	t := &task{peer: p, job: j, group: j.GroupOfTask(number), goroutines: base.NewGroup(), up: wire.NewLink(s), nodes: map[job.Peer]*node{}}
-	t.manager = job.NewManager(base.ManagerConfig(j, number, actions{t}))
+func newTask(p *tier.Peer, j *spec.Job, number int, s mesh.Stream) *task {
+	t := &task{peer: p, job: j, group: j.GroupOfTask(number), goroutines: routine.NewScope(), up: wire.NewLink(s), nodes: map[job.Peer]*node{}}
+	t.manager = job.NewManager(tier.ManagerConfig(j, number, actions{t}))
 	return t
 }
 
@@ -121,7 +122,7 @@ func (t *task) update(events func()) {
 }
 
 func (t *task) flush() {
-	if err := t.manager.Flush(base.Now()); err != nil {
+	if err := t.manager.Flush(tier.Now()); err != nil {
 		t.peer.Log.Error("cannot manage a task", "job", t.job.ID, "error", err)
 		t.up.Close()
 	}
@@ -196,18 +197,18 @@ func (t *task) order(ctx context.Context, n *node, address peer.AddrInfo, grant 
 	}
 	ifCurrent(func() {
 		n.link = link
-		t.manager.Linked(base.Now(), id)
+		t.manager.Linked(tier.Now(), id)
 	})
 	why := wire.Waitingf(wire.Waiting_UNREACHABLE, "the connection broke")
 	_ = wire.Listen(link, wire.MaxSmallMessage, 0, func(message *wire.ToOrderer, _ bool) {
 		ifCurrent(func() {
 			switch kind := message.GetKind().(type) {
 			case *wire.ToOrderer_Offer:
-				t.manager.Offered(base.Now(), id, int(kind.Offer))
+				t.manager.Offered(tier.Now(), id, int(kind.Offer))
 			case *wire.ToOrderer_GapNanos:
-				t.manager.OfferedGap(base.Now(), id, time.Duration(kind.GapNanos))
+				t.manager.OfferedGap(tier.Now(), id, time.Duration(kind.GapNanos))
 			case *wire.ToOrderer_KeepsRoomNanos:
-				t.manager.KeepsRoom(base.Now(), id, time.Duration(kind.KeepsRoomNanos))
+				t.manager.KeepsRoom(tier.Now(), id, time.Duration(kind.KeepsRoomNanos))
 			case *wire.ToOrderer_Busy:
 				n.busy = kind.Busy.About(n.Peer)
 				t.manager.Busy(id)
@@ -231,9 +232,9 @@ func (t *task) drop(n *node, why *wire.Waiting) {
 	t.nodes[id] = &node{Peer: n.Peer}
 	t.why = why.About(n.Peer)
 	if why.GetOffDuty() {
-		t.manager.Excused(base.Now(), id)
+		t.manager.Excused(tier.Now(), id)
 	} else {
-		t.manager.Unlinked(base.Now(), id)
+		t.manager.Unlinked(tier.Now(), id)
 	}
 }
 
@@ -243,8 +244,8 @@ func (t *task) meet(match overlay.Match) job.Machine {
 	if t.nodes[id] == nil {
 		t.nodes[id] = &node{}
 	}
-	t.nodes[id].Peer = base.PeerOf(match)
-	return base.MachineOf(match, t.group.Demand)
+	t.nodes[id].Peer = tier.PeerOf(match)
+	return tier.MachineOf(match, t.group.Demand)
 }
 
 func (t *task) query() overlay.Query {
@@ -276,7 +277,7 @@ func (t actions) Lookup(count int) {
 			if t.missedSome = !found.Complete; found.Why != nil {
 				t.why = found.Why
 			}
-			t.manager.Found(base.Now(), machines, found.All, found.Complete)
+			t.manager.Found(tier.Now(), machines, found.All, found.Complete)
 		})
 	})
 }

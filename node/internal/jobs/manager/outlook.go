@@ -5,17 +5,18 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/routine"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/scheduler/job"
 )
 
 // tick tells the request manager why work waits, which also shows that this manager lives.
 func (t *task) tick() {
-	for base.Sleep(t.goroutines.Context(), base.Tick) {
+	for routine.Sleep(t.goroutines.Context(), tier.Tick) {
 		t.update(func() {
-			if outlook := t.outlook(); base.Now()-t.toldAt >= job.RenewEvery || !proto.Equal(outlook, t.told) {
+			if outlook := t.outlook(); tier.Now()-t.toldAt >= job.RenewEvery || !proto.Equal(outlook, t.told) {
 				t.tell(outlook)
 			}
 			t.watchIfStarved()
@@ -35,7 +36,7 @@ func (t *task) tellOfFirstWait() {
 
 func (t *task) tell(outlook *wire.Outlook) {
 	t.up.Send(&wire.FromManager{Kind: &wire.FromManager_Outlook{Outlook: outlook}})
-	t.told, t.toldAt, t.hasWaited = outlook, base.Now(), t.hasWaited || outlook.GetWaiting() != nil
+	t.told, t.toldAt, t.hasWaited = outlook, tier.Now(), t.hasWaited || outlook.GetWaiting() != nil
 }
 
 func (t *task) outlook() *wire.Outlook {
@@ -66,7 +67,7 @@ func (t *task) outlook() *wire.Outlook {
 
 // tellsMoreThan orders busy nodes. One that is merely full of this job's work must not hide another's trouble.
 func (n *node) tellsMoreThan(other *node) bool {
-	atWork := func(n *node) bool { return strings.HasSuffix(n.busy.GetDetail(), base.TakenByThisJob) }
+	atWork := func(n *node) bool { return strings.HasSuffix(n.busy.GetDetail(), tier.TakenByThisJob) }
 	if atWork(n) != atWork(other) {
 		return atWork(other)
 	}
@@ -74,7 +75,7 @@ func (n *node) tellsMoreThan(other *node) bool {
 }
 
 func (t *task) watchIfStarved() {
-	switch now := base.Now(); {
+	switch now := tier.Now(); {
 	case t.watching:
 	case !t.manager.Starved():
 		t.starvedSince = 0
@@ -88,6 +89,6 @@ func (t *task) watchIfStarved() {
 
 func (t *task) appeared(match overlay.Match) {
 	if t.peer.Unsuitable(t.job, match) == nil {
-		t.update(func() { t.manager.Appeared(base.Now(), t.meet(match)) })
+		t.update(func() { t.manager.Appeared(tier.Now(), t.meet(match)) })
 	}
 }

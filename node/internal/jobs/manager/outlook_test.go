@@ -11,8 +11,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/overlay"
@@ -38,7 +38,7 @@ func firstWait(t *testing.T, found overlay.Result, failure error) (outlook *wire
 	synctest.Test(t, func(t *testing.T) {
 		near, far := net.Pipe()
 		defer near.Close()
-		go newTask(&base.Peer{Lookup: lookup}, j, 0, far).run()
+		go newTask(&tier.Peer{Lookup: lookup}, j, 0, far).run()
 		began := time.Now()
 		lend := &wire.ToManager{Kind: &wire.ToManager_Lend{Lend: wire.PackAttempts([]job.Attempt{{Number: 1}})}}
 		err := errors.Join(mesh.Receive(near, &wire.Answer{}, wire.MaxSmallMessage), mesh.Send(near, lend))

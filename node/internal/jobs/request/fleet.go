@@ -4,10 +4,11 @@ import (
 	"context"
 	"sync"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/request/decide"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 const (
@@ -19,17 +20,17 @@ const (
 
 // fleet is the decide.Fleet of one run. Its goroutines do the waiting, and post each outcome to the loop.
 type fleet struct {
-	peer *base.Peer
+	peer *tier.Peer
 	// job is as this peer sends it out.
 	job        *spec.Job
 	opened     *opened
 	loop       *loop
-	goroutines *base.Group
+	goroutines *routine.Scope
 	// greetings has an entry for each copy of the job that is on its way to a node.
 	greetings chan struct{}
 	ended     chan struct{}
 	// lasting has the goroutines that outlive the run, and end with the service.
-	lasting *base.Group
+	lasting *routine.Scope
 	offers  offers
 	history func() *History
 }
@@ -38,7 +39,7 @@ type fleet struct {
 func (o *opened) beginRun(signed *spec.Job) decide.Fleet {
 	s := o.service
 	f := &fleet{
-		peer: s.peer, job: signed.LedBy(s.peer.Mesh.ID()), opened: o, loop: o.loop, goroutines: base.NewGroup(), lasting: s.group,
+		peer: s.peer, job: signed.LedBy(s.peer.Mesh.ID()), opened: o, loop: o.loop, goroutines: routine.NewScope(), lasting: s.scope,
 		greetings: make(chan struct{}, maxGreetingBytes/len(signed.Signed.GetBody())), ended: make(chan struct{}),
 	}
 	o.fleet, f.history = f, sync.OnceValue(func() *History { return s.History(signed) })

@@ -6,9 +6,10 @@ import (
 	"io"
 	"time"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/routine"
 	"github.com/orthant/orthant/scheduler/job"
 )
 
@@ -22,14 +23,14 @@ func (f *fleet) GiveUp(node *wire.Peer, notice *wire.GivenUp, wait time.Duration
 	lasting.Go(func() {
 		ctx, cancel := context.WithTimeout(lasting.Context(), wait+job.MaxPause)
 		defer cancel()
-		for base.Sleep(ctx, wait) && !deliver(ctx, p, node, request) {
+		for routine.Sleep(ctx, wait) && !deliver(ctx, p, node, request) {
 			wait = repeatGivenUpEvery
 		}
 	})
 }
 
 // deliver reports whether there is no need to try again. A node that does not know the job, or the request, just closes the stream.
-func deliver(ctx context.Context, p *base.Peer, node *wire.Peer, request *wire.FileRequest) bool {
+func deliver(ctx context.Context, p *tier.Peer, node *wire.Peer, request *wire.FileRequest) bool {
 	stream, err := p.Open(ctx, node.AddrInfo(), wire.FilesProtocol, request)
 	if err != nil {
 		return errors.Is(err, mesh.ErrRefused)

@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/orthant/orthant/node/internal/files"
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/request/decide"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/store"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/scheduler/job"
 )
@@ -123,7 +123,7 @@ func (h *History) reuse(q decide.Query, from, into *store.Record) (answer decide
 	if wanted && stored.GetProduct() != nil {
 		line.Product, line.Holder = stored.GetProduct(), job.Peer(stored.GetHolder())
 		// A short-lived peer has a new ID each time, and the same cache.
-		if blob, p := base.BlobOf(line.Product), h.service.peer; !h.service.config.Durable && p.CacheOf(h.job).Has(blob.Digest, blob.Size) {
+		if blob, p := tier.BlobOf(line.Product), h.service.peer; !h.service.config.Durable && p.CacheOf(h.job).Has(blob.Digest, blob.Size) {
 			line.Holder = job.Peer(p.Mesh.ID())
 		}
 	}

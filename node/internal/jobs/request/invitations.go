@@ -15,7 +15,7 @@ import (
 // consider answers an invitation to keep a job, with this peer's seat.
 func (s *Service) consider(from peer.ID, invitation *wire.Invitation) (seat uint64, err error) {
 	header := invitation.GetHeader()
-	job, roster, err := s.peer.AdmitFromKeeper(from, header.GetJob(), header.GetAnnex(), invitation.GetRosters())
+	job, roster, err := s.peer.CheckJobFromKeeper(from, header.GetJob(), header.GetAnnex(), invitation.GetRosters())
 	if err != nil {
 		return 0, err
 	}

@@ -8,10 +8,10 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/keeper"
 	"github.com/orthant/orthant/node/internal/jobs/keeper/post"
 	"github.com/orthant/orthant/node/internal/jobs/store"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
 )
@@ -38,7 +38,7 @@ func (s *Service) serveKeepers(from peer.ID, stream mesh.Stream) {
 		_ = mesh.Send(wire.Transfer(stream), answer) // A leader that has gone needs no answer.
 	default:
 		defer context.AfterFunc(s.Context(), func() { stream.Close() })()
-		base.CloseWithReader(stream)
+		tier.CloseWithReader(stream)
 		if err := s.serveCopy(from, request, wire.Transfer(stream)); err != nil {
 			s.peer.Log.Debug("sending a copy of a job failed", "to", from, "error", err)
 		}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/orthant/orthant/node/internal/jobs/keeper/post"
 	"github.com/orthant/orthant/node/internal/jobs/request/decide"
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 // maxEvents is how many events wait for a job's loop before their senders do.
@@ -79,10 +80,7 @@ func (l *loop) stop() {
 
 // nudge asks for a flush. It never waits, and anyone may call it.
 func (l *loop) nudge() {
-	select {
-	case l.nudges <- struct{}{}:
-	default:
-	}
+	routine.Wake(l.nudges)
 }
 
 // post has the loop run an event, and does not wait for that.

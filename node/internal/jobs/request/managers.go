@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/request/decide"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/scheduler/job"
@@ -23,7 +23,7 @@ func (f *fleet) Appoint(session *decide.ManagerSession) decide.ManagerLine {
 
 func (l *managerLine) Send(message *wire.ToManager) { l.link.Send(message) }
 
-func (l *managerLine) Find(query overlay.Query, within time.Duration, done func(base.Found)) {
+func (l *managerLine) Find(query overlay.Query, within time.Duration, done func(tier.Found)) {
 	f := l.fleet
 	f.goroutines.Go(func() {
 		ctx := l.ctx

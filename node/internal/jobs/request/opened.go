@@ -137,7 +137,7 @@ func (o *opened) flush() (wake time.Duration) {
 	if s.leaving.Load() {
 		o.keeper.Leave()
 	}
-	if s.group.Context().Err() != nil {
+	if s.scope.Context().Err() != nil {
 		o.keeper.Stop()
 	}
 	wake = o.keeper.Flush()

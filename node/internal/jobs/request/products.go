@@ -6,9 +6,9 @@ import (
 	"sync"
 
 	"github.com/orthant/orthant/node/internal/files"
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/blobs"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/scheduler/job"
 )
@@ -39,7 +39,7 @@ func (f *fleet) Offer(product *wire.Product, archive job.Attempt) {
 	if f.offers.archives == nil {
 		f.offers.archives = map[files.Digest]*offer{}
 	}
-	if digest := base.BlobOf(product).Digest; f.offers.archives[digest] == nil || f.offers.archives[digest].archive != archive {
+	if digest := tier.BlobOf(product).Digest; f.offers.archives[digest] == nil || f.offers.archives[digest].archive != archive {
 		f.offers.archives[digest] = &offer{archive: archive, size: product.GetSize()}
 	}
 }

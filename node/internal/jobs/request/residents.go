@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 // handOnPatience bounds the wait of a draining peer for others to take its seats.
@@ -80,7 +80,7 @@ func (s *Service) Leave(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, handOnPatience)
 	defer cancel()
 	for _, o := range residents {
-		for o.handingOn() && base.Sleep(ctx, wire.Linger) { //nolint:revive // the condition does the work
+		for o.handingOn() && routine.Sleep(ctx, wire.Linger) { //nolint:revive // the condition does the work
 		}
 	}
 }
@@ -93,7 +93,7 @@ func (o *opened) handingOn() (is bool) {
 
 // Close stops every job. A durable peer leaves their commands running, to be collected by another keeper or after its restart.
 func (s *Service) Close() error {
-	s.group.Stop()
+	s.scope.Stop()
 	s.nudgeResidents()
 	s.mu.Lock()
 	for s.working > 0 {

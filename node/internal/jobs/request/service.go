@@ -18,12 +18,13 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/files"
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/keeper/post"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
 	"github.com/orthant/orthant/node/internal/jobs/store"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 // ErrSubmittedBefore means that a job with that ID is open already.
@@ -46,8 +47,8 @@ type Config struct {
 // Service holds the open jobs.
 type Service struct {
 	config Config
-	peer   *base.Peer
-	group  *base.Group
+	peer   *tier.Peer
+	scope  *routine.Scope
 
 	office *post.Office
 	shelf  store.Shelf
@@ -78,8 +79,8 @@ type handle struct {
 }
 
 // New returns a service with no job open.
-func New(p *base.Peer, config Config) *Service {
-	s := &Service{config: config, peer: p, group: base.NewGroup(), open: map[string]*handle{}, residents: map[*opened]func(){}}
+func New(p *tier.Peer, config Config) *Service {
+	s := &Service{config: config, peer: p, scope: routine.NewScope(), open: map[string]*handle{}, residents: map[*opened]func(){}}
 	s.copies.folder, s.copies.beside = config.Copies, filepath.Dir(string(config.Copies))
 	s.copies.limit.Store(config.KeepSize)
 	s.office, s.rested = post.New(post.Config{Peer: p, Changed: s.nudgeResidents}), sync.NewCond(&s.mu)
@@ -97,12 +98,12 @@ func (s *Service) reachable() *wire.Peer {
 }
 
 // Context ends when Close begins, before any job stops.
-func (s *Service) Context() context.Context { return s.group.Context() }
+func (s *Service) Context() context.Context { return s.scope.Context() }
 
 // Start takes up the jobs that were unfinished when this peer last ran, and removes old ones from now on.
 func (s *Service) Start() {
-	s.group.Go(func() {
-		for ok := true; ok; ok = base.Sleep(s.group.Context(), time.Hour) {
+	s.scope.Go(func() {
+		for ok := true; ok; ok = routine.Sleep(s.scope.Context(), time.Hour) {
 			err := s.config.Folder.Sweep(time.Now())
 			if s.config.Durable {
 				err = errors.Join(err, s.copies.sweep(time.Now()))
@@ -117,8 +118,8 @@ func (s *Service) Start() {
 	}
 	for _, id := range s.unfinished() {
 		if !s.tryResume(id) {
-			s.group.Go(func() {
-				for opened := false; !opened && base.Sleep(s.group.Context(), time.Second); {
+			s.scope.Go(func() {
+				for opened := false; !opened && routine.Sleep(s.scope.Context(), time.Second); {
 					opened = s.tryResume(id)
 				}
 			})

@@ -9,11 +9,11 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/blobs"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/request/decide"
 	"github.com/orthant/orthant/node/internal/jobs/store"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/scheduler/job"
@@ -31,7 +31,7 @@ func (l *nodeLine) Supply(group int, done func(unreadable bool)) {
 		if err != nil {
 			f.peer.Log.Debug("sending inputs failed", "job", f.job.ID, "error", err)
 		}
-		_, unreadable := errors.AsType[*base.UnreadableError](err)
+		_, unreadable := errors.AsType[*tier.UnreadableError](err)
 		f.loop.post(func() { done(unreadable) })
 	})
 }
@@ -47,8 +47,8 @@ func (l *nodeLine) supply(group int) error {
 	if err := wire.ReceiveFirst(stream, asked, wire.MaxMessage); err != nil {
 		return err
 	}
-	base.CloseWithReader(stream)
-	return base.SendInputs(wire.Transfer(stream), asked, f.job.Groups[group].Needed, f.opened.cache().Open)
+	tier.CloseWithReader(stream)
+	return tier.SendInputs(wire.Transfer(stream), asked, f.job.Groups[group].Needed, f.opened.cache().Open)
 }
 
 func (l *nodeLine) Pull(a job.Attempt, done func(archive ledger.Archive, noRoom bool, err error)) {

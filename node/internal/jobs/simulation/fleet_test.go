@@ -7,9 +7,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/files"
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/request/decide"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/scheduler/job"
@@ -67,7 +67,7 @@ func (f *fleet) rank(rosters []*wire.Signed, epoch uint64) job.Rank {
 	if f.host == nil {
 		return job.Rank{Epoch: epoch}
 	}
-	roster, err := new(base.Peer).CheckLeader(f.job, peer.ID(f.id), rosters)
+	roster, err := new(tier.Peer).CheckLeader(f.job, peer.ID(f.id), rosters)
 	if err != nil {
 		f.t.Fatal(err)
 	}
@@ -176,8 +176,8 @@ func (f *fleet) Appoint(session *decide.ManagerSession) decide.ManagerLine {
 	return &managerLine{line: f.newLine(), session: session}
 }
 
-func (l *managerLine) Find(_ overlay.Query, _ time.Duration, done func(base.Found)) {
-	l.post(latency, func() { done(base.Found{All: true, Complete: true}) })
+func (l *managerLine) Find(_ overlay.Query, _ time.Duration, done func(tier.Found)) {
+	l.post(latency, func() { done(tier.Found{All: true, Complete: true}) })
 }
 
 func (l *managerLine) Await(_ overlay.Query, done func()) { l.post(tick, done) }

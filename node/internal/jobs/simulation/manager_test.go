@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/scheduler/job"
 	"github.com/orthant/orthant/space"
@@ -32,7 +32,7 @@ type session struct {
 
 func (w *world) startServiceManager(up *managerLine, host *machine, task int) *serviceManager {
 	m := &serviceManager{world: w, host: host, task: task, up: up, sessions: map[job.Peer]*session{}}
-	m.manager = job.NewManager(base.ManagerConfig(w.job, task, m))
+	m.manager = job.NewManager(tier.ManagerConfig(w.job, task, m))
 	w.managers = append(w.managers, m)
 	w.every(func() bool { return !m.stopped }, func() { m.update(func() {}) })
 	if host != nil {

@@ -11,10 +11,10 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/orthant/orthant/node/internal/files"
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/keeper"
 	"github.com/orthant/orthant/node/internal/jobs/keeper/pulse"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/scheduler/job"
 )
@@ -151,7 +151,7 @@ func (n network) Invite(to *wire.Peer, rosters []*wire.Signed, done func(seat ui
 	n.after(wire.OpenTimeout, func() { answer(0, errBroken) })
 	n.process.packet(n.process.group.host(to), func(other *process) {
 		reply := func(seat uint64, err error) { other.packet(n.process.host, func(*process) { answer(seat, err) }) }
-		roster, err := new(base.Peer).CheckLeader(n.job, peer.ID(n.id), rosters)
+		roster, err := new(tier.Peer).CheckLeader(n.job, peer.ID(n.id), rosters)
 		switch k := other.acquire(); {
 		case err != nil:
 			n.t.Fatal(err)

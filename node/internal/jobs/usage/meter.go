@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 const (
@@ -42,7 +42,7 @@ type Meter struct {
 	store Store
 	saves bool
 	log   *slog.Logger
-	group *base.Group
+	scope *routine.Scope
 
 	// counting guards the open period, and is never held while the disk is used.
 	counting sync.Mutex
@@ -67,7 +67,7 @@ type command struct {
 
 // NewMeter returns a meter that adds to the store's record. Unless saves is set, it does so only in memory.
 func NewMeter(store Store, saves bool, log *slog.Logger) *Meter {
-	return &Meter{store: store, saves: saves, log: log, group: base.NewGroup(), running: map[*command]bool{}, open: period{totals: Totals{}}}
+	return &Meter{store: store, saves: saves, log: log, scope: routine.NewScope(), running: map[*command]bool{}, open: period{totals: Totals{}}}
 }
 
 // Begin counts a command until end, which is told how long it really ran: 0 if it never started.
@@ -79,7 +79,7 @@ func (m *Meter) Begin(grant Grant) (end func(ran time.Duration)) {
 		m.open.from = c.began
 	}
 	if m.running[c] = true; !m.ticking {
-		m.ticking = m.group.Go(m.tick)
+		m.ticking = m.scope.Go(m.tick)
 	}
 	return func(ran time.Duration) {
 		m.counting.Lock()
@@ -98,7 +98,7 @@ func (m *Meter) count(c *command, ran time.Duration, now time.Time) {
 
 // tick runs only while there is something to count or to save, so that an idle peer sleeps.
 func (m *Meter) tick() {
-	for busy := true; busy && base.Sleep(m.group.Context(), step); {
+	for busy := true; busy && routine.Sleep(m.scope.Context(), step); {
 		m.recording.Lock()
 		if m.closePeriod(); !time.Now().Before(m.saveAt) {
 			m.save()
@@ -224,7 +224,7 @@ func (m *Meter) runningNow() (running []Running) {
 
 // Close saves what has been counted. It comes after the last command's end.
 func (m *Meter) Close() error {
-	m.group.Stop()
+	m.scope.Stop()
 	m.recording.Lock()
 	defer m.recording.Unlock()
 	if m.saves {

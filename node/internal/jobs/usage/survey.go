@@ -13,8 +13,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/internal/release"
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/overlay"
@@ -72,7 +72,7 @@ func answerOf(meter *Meter, question *wire.UsageQuestion) *wire.UsageAnswer {
 
 // Asker gathers the fleet's usage in its owner's name.
 type Asker struct {
-	Peer     *base.Peer
+	Peer     *tier.Peer
 	OwnerKey crypto.PrivKey
 	// Trusts reports whether a machine's word counts.
 	Trusts func(peer.ID) bool
@@ -147,7 +147,7 @@ func (a Asker) Ask(ctx context.Context, span time.Duration, steps int) (Survey, 
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {
-				survey.Missing = append(survey.Missing, Missing{base.PeerOf(match), err})
+				survey.Missing = append(survey.Missing, Missing{tier.PeerOf(match), err})
 				return
 			}
 			survey.add(report)
@@ -168,7 +168,7 @@ func (s *Survey) add(r Report) {
 }
 
 func (a Asker) askOne(ctx context.Context, match overlay.Match, span time.Duration, steps int) (Report, error) {
-	machine := base.PeerOf(match).AddrInfo()
+	machine := tier.PeerOf(match).AddrInfo()
 	switch {
 	case !a.Trusts(machine.ID):
 		return Report{}, errUntrusted

@@ -8,11 +8,13 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/orthant/orthant/node/internal/jobs/spec"
@@ -20,8 +22,6 @@ import (
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/node/internal/mesh/meshtest"
 	"github.com/orthant/orthant/node/internal/state"
-
-	"github.com/libp2p/go-libp2p/core/peer"
 )
 
 var quiet = slog.New(slog.DiscardHandler)
@@ -154,7 +154,7 @@ func TestUsersBeyondTheLimitAreSummed(t *testing.T) {
 	for i := range 2 * maxUsers {
 		totals[fmt.Sprint(i)] = Use{CPUSeconds: float64(i), Subtasks: 1}
 	}
-	totals.bound()
+	totals.bound(maxUsers)
 	if len(totals) != maxUsers || totals[Others].Subtasks != maxUsers+1 || totals[fmt.Sprint(2*maxUsers-1)].Subtasks != 1 {
 		t.Errorf("%d names are left, and the others have %v", len(totals), totals[Others])
 	}
@@ -203,6 +203,50 @@ func FuzzQuestion(f *testing.F) {
 		answer := &wire.UsageAnswer{}
 		if mesh.WriteFrame(s, question) == nil && mesh.Receive(s, answer, wire.MaxSmallMessage) == nil && (answer.GetRefusal() == "" || len(answer.GetUsers()) > 0) {
 			t.Errorf("a stranger was told %v", answer)
+		}
+	})
+}
+
+func TestStepsAddUpToTheWholeAndRunningCommandsAreListed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		meter := NewMeter(&memory{}, false, quiet)
+		defer meter.Close()
+		runFor(meter, Grant{User: "first", CPU: 2}, 15*time.Second)
+		for range 3 {
+			defer meter.Begin(Grant{Job: "j", User: "second", CPU: 1})(time.Hour)
+		}
+		time.Sleep(15 * time.Second)
+		report, err := readAnswer("", answerOf(meter, &wire.UsageQuestion{SinceNanos: int64(40 * time.Second), Steps: 4}), 4)
+		if err != nil || !slices.Equal(report.Running, []Running{{"j", "second", 3}}) || report.Version == "" {
+			t.Fatalf("got %+v, %v", report, err)
+		}
+		for i, want := range [][2]float64{{0, 0}, {20, 0}, {10, 15}, {0, 30}} {
+			if step := report.steps[i]; math.Abs(step["first"].CPUSeconds-want[0])+math.Abs(step["second"].CPUSeconds-want[1]) > 1e-6 {
+				t.Errorf("step %d is %v, want %v", i, step, want)
+			}
+		}
+	})
+}
+
+func FuzzAnswer(f *testing.F) {
+	meter := NewMeter(&memory{}, false, quiet)
+	runFor(meter, Grant{User: "first", CPU: 1}, 1)
+	f.Cleanup(func() { meter.Close() })
+	answer, _ := proto.Marshal(answerOf(meter, &wire.UsageQuestion{SinceNanos: 1e9, Steps: 2}))
+	f.Add(answer, int64(1e9), uint32(2))
+	f.Fuzz(func(t *testing.T, packed []byte, span int64, steps uint32) {
+		if _, err := readAnswer("", answerOf(meter, &wire.UsageQuestion{SinceNanos: span, Steps: steps}), MaxSteps); err != nil {
+			t.Errorf("its own answer is refused: %v", err)
+		}
+		answer, survey := &wire.UsageAnswer{}, Survey{Totals: Totals{}, Steps: []Totals{{}, {}}}
+		if proto.Unmarshal(packed, answer) != nil {
+			return
+		}
+		if report, err := readAnswer("", answer, len(survey.Steps)); err == nil {
+			survey.add(report)
+			for _, totals := range append(survey.Steps, survey.Totals) {
+				checkPossible(t, totals)
+			}
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -103,4 +104,24 @@ func (s *Summary) KeeperPeers() (peers []*Peer) {
 		peers = append(peers, keeper.GetPeer())
 	}
 	return peers
+}
+
+// Exchange is one call about a job.
+type Exchange = rpc.Exchange[*Reply]
+
+// An Asker makes a call, and hands over each reply, heartbeats included.
+type Asker func(ctx context.Context, request *Request, handle func(*Exchange, *Reply) error) error
+
+// Subtasks returns a job's summary and each of its subtasks.
+func (ask Asker) Subtasks(ctx context.Context, id string) (summary *Summary, subtasks []*Subtask, err error) {
+	err = ask(ctx, &Request{Job: id, Kind: &Request_Status{Status: &Status{Subtasks: true}}}, func(_ *Exchange, reply *Reply) error {
+		switch kind := reply.GetKind().(type) {
+		case *Reply_Subtask:
+			subtasks = append(subtasks, kind.Subtask)
+		case *Reply_Summary:
+			summary = kind.Summary
+		}
+		return nil
+	})
+	return summary, subtasks, err
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 const (
@@ -72,10 +73,7 @@ func (l *Link) queue(message proto.Message, linger bool) {
 }
 
 func (l *Link) rouse() {
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
+	routine.Wake(l.wake)
 }
 
 // Close sends what is queued and then closes the stream. It does not wait.

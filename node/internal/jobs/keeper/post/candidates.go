@@ -9,11 +9,12 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	manet "github.com/multiformats/go-multiaddr/net"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/keeper"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/routine"
 	"github.com/orthant/orthant/overlay"
 )
 
@@ -48,14 +49,11 @@ func (o *Office) Seek(submitter peer.ID, wanted bool) {
 	if s == nil {
 		s = &search{hurry: make(chan struct{}, 1)}
 		o.searches[submitter] = s
-		o.group.Go(func() { o.search(submitter, s) })
+		o.scope.Go(func() { o.search(submitter, s) })
 	}
 	if s.jobs++; s.known && Now()-s.foundAt > firstSearchPause {
 		s.known = false
-		select {
-		case s.hurry <- struct{}{}:
-		default:
-		}
+		routine.Wake(s.hurry)
 	}
 }
 
@@ -70,7 +68,7 @@ func (o *Office) Candidates(submitter peer.ID) (candidates []keeper.Candidate, k
 }
 
 func (o *Office) search(submitter peer.ID, s *search) {
-	ctx := o.group.Context()
+	ctx := o.scope.Context()
 	samePeer := func(a, b keeper.Candidate) bool {
 		return a.Peer.GetId() == b.Peer.GetId() && slices.Equal(a.Peer.GetAddrs(), b.Peer.GetAddrs())
 	}
@@ -116,9 +114,9 @@ func (o *Office) lookUp(ctx context.Context, submitter peer.ID) (candidates []ke
 		candidates = nil
 		desktops := 0
 		for _, match := range result.Matches {
-			if p := base.PeerOf(match); match.Edition >= wire.EditionKeeps && o.config.Peer.Entrusts(peer.ID(p.GetId()), submitter) {
-				candidates = append(candidates, keeper.Candidate{Peer: p, Site: match.Machine.Labels[siteLabel], Host: hostOf(p), WhenIdle: base.WhenIdle(match.Machine)})
-				if base.WhenIdle(match.Machine) {
+			if p := tier.PeerOf(match); match.Edition >= wire.EditionKeeps && o.config.Peer.Entrusts(peer.ID(p.GetId()), submitter) {
+				candidates = append(candidates, keeper.Candidate{Peer: p, Site: match.Machine.Labels[siteLabel], Host: hostOf(p), WhenIdle: tier.WhenIdle(match.Machine)})
+				if tier.WhenIdle(match.Machine) {
 					desktops++
 				}
 			}

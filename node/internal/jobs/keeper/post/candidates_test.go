@@ -6,13 +6,13 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/overlay"
 )
 
 // oneMachine makes each key but "machine" a user of its own.
-type oneMachine struct{ base.Users }
+type oneMachine struct{ tier.Users }
 
 func (oneMachine) UserOf(id peer.ID) string { return string(id) }
 func (oneMachine) IsHost(id peer.ID) bool   { return id == "machine" }
@@ -26,7 +26,7 @@ func TestAnotherUsersPeerIsNoCandidateWhateverItClaims(t *testing.T) {
 		}
 		return result, nil
 	}
-	o := &Office{config: Config{Peer: &base.Peer{Users: oneMachine{}, Lookup: claims}}}
+	o := &Office{config: Config{Peer: &tier.Peer{Users: oneMachine{}, Lookup: claims}}}
 	if found := o.lookUp(t.Context(), "first"); len(found) != 2 || found[0].Peer.GetId() != "first" || found[1].Peer.GetId() != "machine" {
 		t.Errorf("got %v", found)
 	}

@@ -47,7 +47,7 @@ func (o *Office) Send(to *wire.Peer, envelope *wire.Envelope) {
 	box := o.outboxes[id]
 	if box == nil {
 		box = &outbox{to: id, closed: make(chan struct{})}
-		if !o.group.Go(func() { o.carry(to, box) }) {
+		if !o.scope.Go(func() { o.carry(to, box) }) {
 			return
 		}
 		o.outboxes[id] = box
@@ -71,7 +71,7 @@ func (o *Office) carry(to *wire.Peer, box *outbox) {
 	}
 	defer close(box.closed)
 	defer retire()
-	stream, err := o.open(o.group.Context(), to, &wire.KeepRequest{Kind: &wire.KeepRequest_Mail{}})
+	stream, err := o.open(o.scope.Context(), to, &wire.KeepRequest{Kind: &wire.KeepRequest_Mail{}})
 	if err != nil {
 		return
 	}

@@ -13,10 +13,11 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/orthant/orthant/node/internal/executor/supervisor"
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/keeper/pulse"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 // Now is the keepers' clock. It runs on while the machine is suspended, so a leader that wakes knows that it has been away.
@@ -24,7 +25,7 @@ func Now() time.Duration { return supervisor.SinceBoot.Now() }
 
 // Config describes the peer that an Office serves.
 type Config struct {
-	Peer *base.Peer
+	Peer *tier.Peer
 	// Changed is called when pulses or candidates may answer differently. It must not wait.
 	Changed func()
 }
@@ -32,7 +33,7 @@ type Config struct {
 // Office is a peer's end of all of that. It is safe for concurrent use, and starts nothing until it is used.
 type Office struct {
 	config Config
-	group  *base.Group
+	scope  *routine.Scope
 
 	mu       sync.Mutex
 	table    *pulse.Table
@@ -46,7 +47,7 @@ type Office struct {
 // New returns an office that runs until Close.
 func New(config Config) *Office {
 	return &Office{
-		config: config, group: base.NewGroup(), table: pulse.New(Now(), rand.Uint32()),
+		config: config, scope: routine.NewScope(), table: pulse.New(Now(), rand.Uint32()),
 		watchers: map[peer.ID]*watcher{}, outboxes: map[peer.ID]*outbox{}, searches: map[peer.ID]*search{},
 	}
 }
@@ -54,7 +55,7 @@ func New(config Config) *Office {
 // Close first gives the last mail, which may name a successor, a moment to arrive.
 func (o *Office) Close() {
 	o.flushMail()
-	o.group.Stop()
+	o.scope.Stop()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.review != nil {

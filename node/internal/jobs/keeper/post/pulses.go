@@ -11,10 +11,10 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/keeper/pulse"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 const (
@@ -45,7 +45,7 @@ func (o *Office) update(change func(now time.Duration)) {
 	if o.review == nil {
 		o.review = time.AfterFunc(math.MaxInt64, func() { o.update(func(time.Duration) {}) })
 	}
-	if o.group.Context().Err() == nil {
+	if o.scope.Context().Err() == nil {
 		o.review.Reset(next - now)
 	}
 	o.mu.Unlock()
@@ -62,12 +62,12 @@ func (o *Office) Rewatch(before, after []*wire.Peer) {
 		id := peer.ID(p.GetId())
 		w := o.watchers[id]
 		if w == nil {
-			ctx, stop := context.WithCancel(o.group.Context())
+			ctx, stop := context.WithCancel(o.scope.Context())
 			w = &watcher{stop: stop}
 			o.watchers[id] = w
 			o.table.Watch(id)
-			o.group.Go(func() { o.watch(ctx, id, w) })
-			o.group.Go(func() { o.relocate(ctx, id, w) })
+			o.scope.Go(func() { o.watch(ctx, id, w) })
+			o.scope.Go(func() { o.relocate(ctx, id, w) })
 		}
 		w.peer = p
 		w.jobs++
@@ -83,7 +83,7 @@ func (o *Office) Rewatch(before, after []*wire.Peer) {
 }
 
 func (o *Office) watch(ctx context.Context, id peer.ID, w *watcher) {
-	for pause := time.Duration(0); base.Sleep(ctx, pause); pause = min(max(2*pause, firstRedial), pulse.Every) {
+	for pause := time.Duration(0); routine.Sleep(ctx, pause); pause = min(max(2*pause, firstRedial), pulse.Every) {
 		err := o.ping(ctx, id, w)
 		o.update(func(now time.Duration) {
 			if w.answered {
@@ -110,8 +110,8 @@ func (o *Office) ping(ctx context.Context, id peer.ID, w *watcher) error {
 		return err
 	}
 	defer stream.Close()
-	o.group.Go(func() {
-		for mesh.Send(stream, o.table.Ping(Now())) == nil && base.Sleep(ctx, pulse.Every) { //nolint:revive // the condition does the work
+	o.scope.Go(func() {
+		for mesh.Send(stream, o.table.Ping(Now())) == nil && routine.Sleep(ctx, pulse.Every) { //nolint:revive // the condition does the work
 		}
 	})
 	for pongs := bufio.NewReaderSize(stream, maxPulseMessage); ; {
@@ -130,7 +130,7 @@ func (o *Office) ping(ctx context.Context, id peer.ID, w *watcher) error {
 
 // relocate looks for a peer that does not answer, since one that restarts may listen elsewhere.
 func (o *Office) relocate(ctx context.Context, id peer.ID, w *watcher) {
-	for pause := firstLocatePause; base.Sleep(ctx, pause); {
+	for pause := firstLocatePause; routine.Sleep(ctx, pause); {
 		if o.Taken(Now(), id) != 0 {
 			pause = firstLocatePause
 			continue

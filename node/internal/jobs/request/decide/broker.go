@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/orthant/orthant/node/internal/federation"
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/scheduler/job"
@@ -32,7 +32,7 @@ func (s *ManagerSession) findFederation(lookedAgain bool) {
 	r, t := s.run, s.task
 	group, taken := r.job.GroupOfTask(t), r.federationsOfSiblings(t)
 	query := overlay.Query{Requirement: federation.Outside(group.Requirement, taken), ByCapacity: true, Count: job.MaxAgents, Explain: len(taken) == 0}
-	s.line.Find(query, 0, func(found base.Found) {
+	s.line.Find(query, 0, func(found tier.Found) {
 		power := map[string]float64{}
 		tooOld := false
 		for _, match := range found.Matches {
@@ -41,7 +41,7 @@ func (s *ManagerSession) findFederation(lookedAgain bool) {
 			case r.tooOld(match):
 				tooOld = true
 			default:
-				machine := base.MachineOf(match, group.Demand)
+				machine := tier.MachineOf(match, group.Demand)
 				power[name] += machine.Speed * float64(machine.Slots+machine.FreeSlots)
 			}
 		}
@@ -57,9 +57,9 @@ func (s *ManagerSession) findFederation(lookedAgain bool) {
 		case len(taken) == 0 && r.job.Queue:
 			s.outlook = &wire.Outlook{Waiting: found.Why}
 			// A watch that fails at once must not be repeated in a tight loop.
-			s.line.Await(query, func() { s.after(base.Tick, func() { s.findFederation(lookedAgain) }) })
+			s.line.Await(query, func() { s.after(tier.Tick, func() { s.findFederation(lookedAgain) }) })
 		case !found.Complete && !lookedAgain:
-			s.after(base.Tick, func() { s.findFederation(true) })
+			s.after(tier.Tick, func() { s.findFederation(true) })
 		default:
 			r.giveUp(t, func(e *ledger.Entry) string { return cmp.Or(describeRejections(e.Tender), noMachine(found.Why)) })
 			s.Ended(errNoFederation)

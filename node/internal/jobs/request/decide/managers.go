@@ -8,9 +8,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/scheduler/job"
@@ -22,7 +22,7 @@ const stuckPatience = 2 * time.Minute
 // ManagerLine is the lookups of a ManagerSession, and then its stream.
 type ManagerLine interface {
 	// Find gives up after a time, unless that is 0.
-	Find(query overlay.Query, within time.Duration, done func(base.Found))
+	Find(query overlay.Query, within time.Duration, done func(tier.Found))
 	// Await is done when a machine that suits the job comes to match, or the watch for one fails.
 	Await(query overlay.Query, done func())
 	// Call opens the stream. The session is told of its answer, its messages and its end.
@@ -93,7 +93,7 @@ func (s *ManagerSession) Ended(err error) {
 	r := s.run
 	r.m.config.Log.Debug("lost a service manager", "job", r.job.ID, "task", s.task, "manager", s.peer.Label(), "error", err)
 	// A manager that fails at once must not be replaced in a tight loop.
-	s.after(s.began+base.Tick-r.now(), func() {
+	s.after(s.began+tier.Tick-r.now(), func() {
 		r.Discharge(s.task)
 		r.failedManagers[job.Peer(s.peer.GetId())] = true
 		if s.peer != nil && !s.answered {

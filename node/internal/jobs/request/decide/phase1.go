@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/orthant/orthant/node/internal/federation"
-	"github.com/orthant/orthant/node/internal/jobs/base"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/scheduler/job"
@@ -41,7 +41,7 @@ func (s *ManagerSession) findManager(inside string) {
 		threshold = federation.Inside(threshold, inside)
 	}
 	query := overlay.Query{Requirement: threshold, Count: min(maxCandidates, 2+2*len(r.job.Tasks)), Hurry: true}
-	s.line.Find(query, managerSearch, func(found base.Found) {
+	s.line.Find(query, managerSearch, func(found tier.Found) {
 		if s.open() {
 			s.call(r.pickManager(found.Matches), inside)
 		}
@@ -68,7 +68,7 @@ func (r *run) pickManager(matches []overlay.Match) *wire.Peer {
 	var passing []job.Peer
 	for _, match := range matches {
 		id := job.Peer(match.Contact.ID)
-		passing, addresses[id] = append(passing, id), base.PeerOf(match)
+		passing, addresses[id] = append(passing, id), tier.PeerOf(match)
 	}
 	managed := map[job.Peer]int{}
 	for _, s := range r.managers {

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/scheduler/job"
 )
@@ -95,7 +95,7 @@ func (m *Manager) startRun(signed *spec.Job) {
 	}
 	r.record = job.NewRecord(r.now(), config)
 	// The record needs a flush at each tick, whatever else happens.
-	r.every(base.Tick, r.giveUpIfStuck)
+	r.every(tier.Tick, r.giveUpIfStuck)
 	r.every(job.RenewEvery, r.heartbeat)
 }
 

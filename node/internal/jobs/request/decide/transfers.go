@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/orthant/orthant/node/internal/files"
-	"github.com/orthant/orthant/node/internal/jobs/base"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
+	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 )
 
@@ -95,10 +95,10 @@ func (s *NodeSession) tryPull(p *pull) {
 			again(DiskPatience)
 		case errors.Is(err, ErrAdvanced) && !noRoom:
 			p.failures = 0
-			again(base.Tick)
+			again(tier.Tick)
 		case err != nil && !noRoom && p.failures+1 < pullTries:
 			p.failures++
-			again(time.Duration(p.failures) * base.Tick)
+			again(time.Duration(p.failures) * tier.Tick)
 		default:
 			s.forgetPull(p)
 			s.pulled(p.result, archive, err)
