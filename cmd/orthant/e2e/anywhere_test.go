@@ -46,7 +46,7 @@ func TestAJobIsReachedFromAMemberAVisitorAndAStoppedPeersFolder(t *testing.T) {
 	t.Parallel()
 	f, gate := newFleet(t, "name=desk", "name=member,cpu=0", "name=laptop,cpu=0"), scratch(t)
 	desk, member, laptop, guest := f.peers[0], f.peers[1], f.peers[2], newMachine(t)
-	laptop.remembers(desk, member)
+	laptop.remembers(desk)
 	laptop.stopPeer()
 	job := desk.detach("--keepers", "1", "--array", "1-4", "--", "sh", "-c", until(gate)+"; echo {} $ORTHANT_CPU")
 	token := member.token()

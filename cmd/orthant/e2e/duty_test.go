@@ -149,6 +149,7 @@ func TestInADepartmentOnlyAnAdminDrainsAndUsersJobsGoToADesktopLast(t *testing.T
 		t.Error(p)
 	}
 
+	d.admin.remembers(server)
 	d.admin.peer.kill()
 	d.admin.orthant("resume", server.ID).exits(0)
 	user.orthant("wait", job).exits(0)

@@ -56,9 +56,11 @@ func TestAStoppedPeersFolderUsesItsFleet(t *testing.T) {
 	f, gate := newFleet(t, "name=head", "name=server", "name=laptop"), scratch(t)
 	head, server, laptop := f.peers[0], f.peers[1], f.peers[2]
 	failed := decode[jobStatus](laptop.orthant(append([]string{"run", "--json", "--array", "1"}, failsUntil(gate)...)...).exits(1)).Job
-	laptop.remembers(head, server)
-	laptop.stopPeer()
+	laptop.remembers(head)
 	head.stopPeer() // The bootstrap peer is not the only way in.
+	// The book has only peers that have spoken to this one, which the server need not have until now.
+	laptop.remembers(server)
+	laptop.stopPeer()
 
 	laptop.sees(1)
 	if got := laptop.query("--all").names(); !slices.Equal(got, []string{"server"}) {
