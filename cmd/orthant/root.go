@@ -48,20 +48,13 @@ Each machine runs a peer. Ask for machines by what they have, and run commands o
 
 func newRootCommand(a *app) *cobra.Command {
 	root := newBareRoot(a)
-	addGroup(root, "Joining a fleet",
-		newNodeCommand(a), newKeygenCommand(a), newInviteCommand(a), newJoinCommand(a), newIDCommand(a), newDetectCommand(a), newDoctorCommand(a))
-	addGroup(root, "Sharing a fleet", newInitCommand(a), newMembersCommand(a), newRevokeCommand(a))
-	addGroup(root, "Finding machines", newQueryCommand(a), newFleetCommand(a), newLinksCommand(a))
-	addGroup(root, "Running commands",
-		newRunCommand(a), newJobsCommand(a), newStatusCommand(a), newLogsCommand(a), newWaitCommand(a), newCancelCommand(a), newRetryCommand(a),
-		newTakeoverCommand(a), newUsageCommand(a))
-	addGroup(root, "Looking after a peer", newDrainCommand(a), newResumeCommand(a), newReloadCommand(a))
-	addGroup(root, "Trying and studying",
-		newDemoCommand(a),
-		newTestnetCommand(a),
-		newPlanCommand(a),
-		newSimCommand(a),
-	)
+	addGroup(root, "Start here", newDemoCommand(a), newKeygenCommand(a), newNodeCommand(a), newInviteCommand(a), newQueryCommand(a), newRunCommand(a))
+	addGroup(root, "Following a job",
+		newJobsCommand(a), newStatusCommand(a), newLogsCommand(a), newWaitCommand(a), newCancelCommand(a), newRetryCommand(a), newTakeoverCommand(a))
+	addGroup(root, "Looking at the fleet", newFleetCommand(a), newUsageCommand(a), newLinksCommand(a))
+	addGroup(root, "Looking after a peer", newDoctorCommand(a), newDetectCommand(a), newIDCommand(a), newDrainCommand(a), newResumeCommand(a), newReloadCommand(a))
+	addGroup(root, "Sharing a fleet among users", newInitCommand(a), newJoinCommand(a), newMembersCommand(a), newRevokeCommand(a))
+	addGroup(root, "Trying and studying", newTestnetCommand(a), newPlanCommand(a), newSimCommand(a))
 	adoptCobraCommands(root)
 	recordValues(root)
 	return root

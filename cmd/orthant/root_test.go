@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -42,4 +43,20 @@ func TestTheReferenceNamesEachFlag(t *testing.T) {
 			}
 		})
 	})
+}
+
+func TestTheHelpOfRunHasEachFlagOnceAndTheFewToStartWithFirst(t *testing.T) {
+	cmd, _, err := newRootCommand(&app{}).Find([]string{"run"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	help := cmd.UsageString()
+	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+		if listed := regexp.MustCompile(`(?m)^ +(-., )?--`+flag.Name+` `).FindAllString(help, -1); len(listed) != 1 {
+			t.Errorf("--%s is listed %d times", flag.Name, len(listed))
+		}
+	})
+	if first := regexp.MustCompile(`(?s)\nStart here:\n(.*?)\n\n`).FindStringSubmatch(help); first == nil || strings.Count(first[1], "\n") >= 8 || !strings.Contains(first[1], "--need") {
+		t.Errorf("the help is:\n%s", help)
+	}
 }

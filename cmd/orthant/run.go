@@ -18,6 +18,16 @@ type runOptions struct {
 	detach, dryRun bool
 }
 
+var runFlagGroups = []flagGroup{
+	{"Start here", "need array each input output results detach"},
+	{"More ways to list the commands", "table grid file null replace"},
+	{"What a command gets", "shared exclude stdin env chdir image"},
+	{"What comes back", "require into"},
+	{"Failures, and work that need not be repeated", "retries timeout grace checkpoint checkpoint-every cache"},
+	{"When and where commands run", "queue max-running priority estimate deadline policy manager-need trust"},
+	{"The job itself", "name dry-run via keepers"},
+}
+
 func newRunCommand(a *app) *cobra.Command {
 	var options runOptions
 	cmd := &cobra.Command{
@@ -45,6 +55,7 @@ column of --table or --grid. Ctrl-C cancels the job.`,
 	flags.BoolVar(&options.detach, "detach", false, "print the job's ID and return at once")
 	flags.BoolVar(&options.dryRun, "dry-run", false, "show the commands, where they fit, the bytes to move and what is cached, and run nothing")
 	addTrustFlag(flags)
+	groupFlags(cmd, runFlagGroups)
 	return cmd
 }
 
