@@ -62,7 +62,7 @@ func (f *jobFlags) addTo(cmd *cobra.Command) {
 	f.set.StringArrayVar(&f.required, "require", nil, "as --output, but the command fails if nothing matches `GLOB`; repeatable")
 	f.set.StringVar(&f.chdir, "chdir", "", "run in the folder at `PATH`, which the machines already have")
 	f.set.StringVar(&f.image, "image", "", "run each command in a container of `IMAGE`: a SIF, an OCI or docker archive, or a reference")
-	f.set.StringArrayVar(&f.env, "env", nil, "set `KEY=VALUE` for each command, or pass on your own KEY; repeatable")
+	f.set.StringArrayVar(&f.env, "env", nil, "set `KEY=VALUE` for each command, or pass on your own KEY, all of PREFIX*, or '*'; repeatable")
 	f.set.UintVar(&f.retries, "retries", 0, "run a failed command up to `N` more times")
 	f.set.BoolVar(&f.cache, "cache", false, "take a result from an earlier job of yours if the command and its inputs are the same")
 	f.set.StringArrayVar(&f.checkpoints, "checkpoint", nil, "save the files that match `GLOB` off the machine, and start the next attempt with them; repeatable")

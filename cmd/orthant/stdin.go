@@ -45,7 +45,7 @@ func (a *app) checkStdin(files []fileFlag) error {
 // noteIgnoredStdin points out a pipe or a redirected file that nothing will read.
 func (a *app) noteIgnoredStdin(files []fileFlag) {
 	info := a.stdinInfo()
-	supplied := info != nil && (info.Mode()&fs.ModeNamedPipe != 0 || info.Mode().IsRegular() && info.Size() > 0)
+	supplied := info != nil && (info.Mode()&fs.ModeNamedPipe != 0 && !isSpent(a.stdin) || info.Mode().IsRegular() && info.Size() > 0)
 	if supplied && !slices.ContainsFunc(files, func(f fileFlag) bool { return a.namesStdin(f.path) }) {
 		a.notef("hint: standard input is ignored; --stdin - gives it to the commands, and --each - runs one for each line")
 	}

@@ -291,19 +291,19 @@ func TestTheMachinesOfAFleetWithAnAuthorityConfineByDefault(t *testing.T) {
 	user.orthant("run", "--need", "name=broken", "--", "/bin/true").exits(125, "bubblewrap is not installed")
 }
 
-func TestTheDashboardOfAPeerWithASandboxShowsNoJob(t *testing.T) {
+func TestTheDashboardOfAPeerWithASandboxShowsNoCommand(t *testing.T) {
 	t.Parallel()
 	needsSandbox(t)
 	for _, confined := range []bool{false, true} {
 		m := newMachine(t).serve(fmt.Sprint("--sandbox=", confined), "--http", "127.0.0.1:0")
 		m.peer.says(&m.peer.stderr, "url=")
-		url, job := regexp.MustCompile(`http://[\d.:]+/`).FindString(m.peer.stderr.String()), m.detach("--", "true")
+		url, job := regexp.MustCompile(`http://[\d.:]+/`).FindString(m.peer.stderr.String()), m.detach("--", "echo", "secret")
 		for _, view := range []string{"api/jobs", "api/job?id=" + job} {
 			response, err := http.Get(url + view)
 			must(t, err)
 			body, err := io.ReadAll(response.Body)
 			response.Body.Close()
-			if must(t, err); strings.Contains(string(body), job) == confined {
+			if must(t, err); !strings.Contains(string(body), job) || strings.Contains(string(body), "secret") == confined {
 				t.Errorf("with --sandbox=%v, %s is %s", confined, view, body)
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -78,13 +79,17 @@ func Grace(text string) (time.Duration, error) {
 }
 
 // Environment checks entries of the form KEY=VALUE. A bare KEY takes its value
-// from the environment of this process.
+// from the environment of this process, and a bare PREFIX* every variable there that begins so.
 func Environment(entries []string) ([]string, error) {
 	var pairs []string
 	for _, entry := range entries {
 		key, _, hasValue := strings.Cut(entry, "=")
 		if key == "" || strings.ContainsAny(key, " \t") {
 			return nil, fmt.Errorf("%q is not a variable; write it like KEY=VALUE", entry)
+		}
+		if prefix, isPattern := strings.CutSuffix(key, "*"); isPattern && !hasValue {
+			pairs = append(pairs, slices.DeleteFunc(os.Environ(), func(pair string) bool { return !strings.HasPrefix(pair, prefix) || staysHere(pair) })...)
+			continue
 		}
 		if !hasValue {
 			value, set := os.LookupEnv(key)
@@ -96,4 +101,17 @@ func Environment(entries []string) ([]string, error) {
 		pairs = append(pairs, entry)
 	}
 	return pairs, nil
+}
+
+// localVariables describe this machine, account or session, and would mislead a command elsewhere.
+// Orthant's own may also hold a token. One that ends in _ stands for all that begin so.
+var localVariables = []string{
+	"ORTHANT_", "SSH_", "XDG_", "DBUS_", "HOME", "USER", "LOGNAME", "HOSTNAME", "PWD", "OLDPWD", "TMPDIR", "DISPLAY", "CUDA_VISIBLE_DEVICES", "MAKEFLAGS", "MFLAGS",
+}
+
+func staysHere(pair string) bool {
+	key, _, _ := strings.Cut(pair, "=")
+	return key == "" || slices.ContainsFunc(localVariables, func(local string) bool {
+		return key == local || strings.HasSuffix(local, "_") && strings.HasPrefix(key, local)
+	})
 }

@@ -83,3 +83,18 @@ func FuzzNotation(f *testing.F) {
 		}
 	})
 }
+
+func TestAPatternPassesOnAllButWhatIsLocal(t *testing.T) {
+	for _, key := range []string{"LAB_A", "LAB_B", "HOMEWORK", "HOME", "ORTHANT_JOIN"} {
+		t.Setenv(key, "x")
+	}
+	if got, err := Environment([]string{"LAB_*", "ABSENT_*", "LAB_C*=y"}); err != nil || !slices.Equal(got, []string{"LAB_A=x", "LAB_B=x", "LAB_C*=y"}) {
+		t.Errorf("got %q, %v", got, err)
+	}
+	all, _ := Environment([]string{"*"})
+	for pair, want := range map[string]bool{"LAB_A=x": true, "HOMEWORK=x": true, "HOME=x": false, "ORTHANT_JOIN=x": false} {
+		if slices.Contains(all, pair) != want {
+			t.Errorf("%s is passed on: %v", pair, !want)
+		}
+	}
+}
