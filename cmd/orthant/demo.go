@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -29,7 +29,7 @@ const (
 func newDemoCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "demo",
-		Short:   "Watch a lookup, a job and a tender on a throwaway fleet, in a few seconds",
+		Short:   "Watch a lookup, a job, a tender and a crash on a throwaway fleet, in a few seconds",
 		Example: "  orthant demo",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -41,7 +41,7 @@ func newDemoCommand(a *app) *cobra.Command {
 			return interruptedOr(ctx, a.demo(ctx))
 		},
 	}
-	cmd.AddCommand(newPrimesCommand(a))
+	cmd.AddCommand(newPrimesCommand(a), newSavePrimesCommand(), newAddUpCommand(a))
 	return cmd
 }
 
@@ -68,6 +68,10 @@ func (a *app) demo(ctx context.Context) (err error) {
 		if err := scene(ctx, net); err != nil {
 			return err
 		}
+	}
+	a.printf("")
+	if err := a.demoPipeline(ctx, filepath.Join(dir, "pipeline")); err != nil {
+		return err
 	}
 	a.printf("")
 	a.heading("Your turn")
@@ -98,7 +102,7 @@ func (a *app) demoLookup(ctx context.Context, net *testnet.Net) error {
 	for _, match := range answer.Matches {
 		names = append(names, match.Name)
 	}
-	a.printf("  %s. Best fit first: %s.", describeLookup(answer), strings.Join(names, ", "))
+	a.printf("  The best %d in a fleet of %d: %s; %s.", len(names), answer.Fleet, strings.Join(names, ", "), describeCost(answer.Asked, answer.Rounds, answer.Seconds))
 	a.printf("  The other peers were ruled out by the summaries of their cells, unasked.")
 	return nil
 }
@@ -134,13 +138,9 @@ func (a *app) demoJob(ctx context.Context, net *testnet.Net) error {
 	if err := a.printTiers(status.Subtasks); err != nil {
 		return err
 	}
-	total := 0
-	for count := range strings.FieldsSeq(counts.String()) {
-		n, err := strconv.Atoi(count)
-		if err != nil {
-			return err
-		}
-		total += n
+	total, err := addUp(counts.String())
+	if err != nil {
+		return err
 	}
 	a.printf("  %s in %s. Together they counted %d primes below %d million.",
 		format.Counts(status.Counts), format.Seconds(status.Seconds), total, primeSlices*sliceWidth/1_000_000)
