@@ -173,7 +173,7 @@ func (p *page) point(with, selector, text string) {
 	p.awaitText(selector, text)
 	at := evaluate[[2]int](p, all(selector)+fmt.Sprintf(`.filter(e => e.textContent.includes(%q)).slice(0, 1).flatMap(e => {
 		e.scrollIntoView({ block: "center", inline: "center" });
-		const box = e instanceof SVGElement ? e.getBoundingClientRect() : e.getClientRects()[0];
+		const box = e.getClientRects()[0];
 		return [Math.round(box.x + box.width / 2), Math.round(box.y + box.height / 2)];
 	})`, text))
 	p.call("input.performActions", object{"context": p.tab, "actions": []object{{

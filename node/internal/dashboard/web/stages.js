@@ -52,7 +52,8 @@ function stageBox(stage, { x, y }, chosen) {
   svg("text", { class: "tier", x: x + 12, y: y + 19 }, clip(task, 22)),
   svg("text", { x: x + 12, y: y + 35 }, `${number(counts.done)} of ${number(sizeOf(counts))} done`),
   svg("text", { x: x + 12, y: y + 49, class: counts.failed ? "bad" : null }, clip(rest, 28)),
-  progress(counts, { x: x + 12, y: y + 55, width: box.width - 24, height: 5, class: "within" }));
+  // Given its own x and y, a nested svg stretches the link's box in Firefox.
+  svg("g", { transform: `translate(${x + 12} ${y + 55})` }, progress(counts, { width: box.width - 24, height: 5, class: "within" })));
 }
 
 export function stagesCard(stages, chosen) {
