@@ -6,11 +6,13 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -24,6 +26,7 @@ import (
 	"github.com/orthant/orthant/node/internal/jobs/keeper/post"
 	"github.com/orthant/orthant/node/internal/jobs/ledger"
 	"github.com/orthant/orthant/node/internal/jobs/spec"
+	"github.com/orthant/orthant/node/internal/jobs/usage"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/node/internal/routine"
@@ -206,6 +209,26 @@ func TestNoMembersDashboardShowsWhatAUserWrote(t *testing.T) {
 		}
 		if found, _ := views["subtasks"](t.Context(), url.Values{"id": {id}, "q": {"secret"}}); name != "second" && !bytes.Contains(found, []byte(`"matching":0`)) {
 			t.Errorf("a search at %s finds %s", name, found)
+		}
+	}
+}
+
+func TestOnlyHostsAndItsUserLearnTheIDOfARunningJob(t *testing.T) {
+	t.Parallel()
+	n := startNeighbours(t)
+	id := must(n.first.Submit(t.Context(), unkept(script(0, "sleep 300"))))(t)
+	for asker, want := range map[*Node]string{n.admin: id, n.machine: id, n.firstToo: id, n.second: ""} {
+		var running []usage.Running
+		waitUntil(t, func() error {
+			for _, report := range must(asker.tiers.usage.Ask(t.Context(), 0, 0))(t).Answered {
+				if running = report.Running; len(running) > 0 {
+					return nil
+				}
+			}
+			return errors.New("nothing runs")
+		})
+		if !slices.Equal(running, []usage.Running{{Job: want, User: "first", Commands: 1}}) {
+			t.Errorf("%s learns %+v", asker.settings.Machine.Name, running)
 		}
 	}
 }

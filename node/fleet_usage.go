@@ -66,7 +66,7 @@ func (c *Client) FleetUsage(ctx context.Context, since time.Duration) (FleetUsag
 func (n *Node) startMeter() *usage.Meter {
 	meter := usage.NewMeter(n.way.Folder, !n.role.transient(), n.log)
 	n.onClose(meter.Close)
-	usage.Serve(n.mesh, meter, func(user peer.ID) bool { return n.closedFleet() || n.allows(user) })
+	usage.Serve(n.mesh, meter, n.users(), func(user peer.ID) bool { return n.closedFleet() || n.allows(user) })
 	return meter
 }
 

@@ -3,12 +3,14 @@ package dashboard
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/url"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/orthant/orthant/node/internal/jobs/wire"
+	"github.com/orthant/orthant/node/internal/rpc"
 )
 
 const (
@@ -36,6 +38,8 @@ type Jobs[Status, Row any] struct {
 
 // A reading is a job as it may be shown. It is never changed.
 type reading struct {
+	// askedAs may be only the start of the job's ID.
+	askedAs  string
 	summary  *wire.Summary
 	subtasks []*wire.Subtask
 	at       time.Time
@@ -90,7 +94,18 @@ func (j *Jobs[Status, Row]) list(ctx context.Context, wholeFleet bool, most int)
 		}
 		list.Jobs = append(list.Jobs, j.AsStatus(job))
 	}
-	return list, err
+	return list, j.shownError(err)
+}
+
+// shownError keeps the cause to itself on a private page, since the complaint about a damaged job may quote the job.
+func (j *Jobs[Status, Row]) shownError(err error) error {
+	switch {
+	case err == nil || !j.Private():
+		return err
+	case errors.Is(err, rpc.ErrInvalid):
+		return rpc.Invalidf("this peer knows no such job, or may not show it")
+	}
+	return errors.New("this peer cannot read that now; `orthant jobs` or `orthant status` tells the job's user why")
 }
 
 func (j *Jobs[Status, Row]) job(ctx context.Context, query url.Values) (Job[Status], error) {
@@ -124,7 +139,7 @@ func (j *Jobs[Status, Row]) subtasks(ctx context.Context, query url.Values) (pag
 func (j *Jobs[Status, Row]) read(ctx context.Context, id string) (*reading, error) {
 	summary, subtasks, err := j.Read(ctx, id)
 	if err != nil {
-		return nil, err
+		return nil, j.shownError(err)
 	}
 	// Filters and groups then see no more than the page does, so they give nothing away.
 	if j.Private() {
@@ -134,7 +149,7 @@ func (j *Jobs[Status, Row]) read(ctx context.Context, id string) (*reading, erro
 			subtasks[i] = tasks.subtask(s)
 		}
 	}
-	r := &reading{summary: summary, subtasks: subtasks, at: time.Now()}
+	r := &reading{askedAs: id, summary: summary, subtasks: subtasks, at: time.Now()}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.forget(summary.GetId()); len(j.readings) == keptReadings {
@@ -150,7 +165,7 @@ func (j *Jobs[Status, Row]) read(ctx context.Context, id string) (*reading, erro
 }
 
 func (j *Jobs[Status, Row]) find(id string) int {
-	return slices.IndexFunc(j.readings, func(r *reading) bool { return r.summary.GetId() == id })
+	return slices.IndexFunc(j.readings, func(r *reading) bool { return r.summary.GetId() == id || r.askedAs == id })
 }
 
 func (j *Jobs[Status, Row]) recall(id string) *reading {

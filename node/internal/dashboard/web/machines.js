@@ -52,7 +52,7 @@ const columnsOf = (fleet) => [
   {
     title: "running", sort: "running", class: "wraps", value: (m) => sum(m.running, (one) => one.commands),
     cell: (m) => m.running.map((one) =>
-      html("div", { "data-key": one.job }, `${number(one.commands)} × `, jobLink(one.job, clip(one.name, 40), m.id), html("span", { class: "quiet" }, ` of ${userName(fleet, one.user)}`))),
+      html("div", { "data-key": one.job }, `${number(one.commands)} × `, one.job ? jobLink(one.job, clip(one.name, 40), m.id) : "a job", html("span", { class: "quiet" }, ` of ${userName(fleet, one.user)}`))),
   },
   { title: "version", sort: "version", value: (m) => m.version, cell: (m) => m.version || "–" },
   { title: "labels", class: "wraps quiet", cell: (m) => m.labels },

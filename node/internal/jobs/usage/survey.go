@@ -38,8 +38,8 @@ var (
 	errNoAnswer  = fmt.Errorf("no answer in %v", patience)
 )
 
-// Serve answers for a meter, to the users whom tells lets know.
-func Serve(on *mesh.Mesh, meter *Meter, tells func(user peer.ID) bool) {
+// Serve answers for a meter, to the users whom tells lets know. users is nil in a fleet with no authority.
+func Serve(on *mesh.Mesh, meter *Meter, users tier.Users, tells func(user peer.ID) bool) {
 	on.Handle(wire.UsageProtocol, func(from peer.ID, s mesh.Stream) {
 		question := &wire.UsageQuestion{}
 		if on.ReceiveOpening(s, question, maxQuestion, wire.OpenTimeout) != nil {
@@ -53,6 +53,9 @@ func Serve(on *mesh.Mesh, meter *Meter, tells func(user peer.ID) bool) {
 			answer.Refusal = "it tells only those whose work it takes; start it with --allow " + user.String()
 		default:
 			answer = answerOf(meter, question)
+			if users != nil && !users.IsHost(user) {
+				hideJobsOfOthers(answer, users.UserOf(user))
+			}
 		}
 		_ = mesh.Send(wire.Transfer(s), answer) // The asker counts this machine as silent.
 	})
@@ -68,6 +71,15 @@ func answerOf(meter *Meter, question *wire.UsageQuestion) *wire.UsageAnswer {
 		answer.Running = append(answer.Running, &wire.RunningCommands{Job: r.Job, User: r.User, Commands: uint32(r.Commands)})
 	}
 	return answer
+}
+
+// hideJobsOfOthers leaves only whose commands run, and how many: a user may not know of another's job even by its ID.
+func hideJobsOfOthers(answer *wire.UsageAnswer, asker string) {
+	for _, running := range answer.GetRunning() {
+		if running.GetUser() != asker {
+			running.Job = ""
+		}
+	}
 }
 
 // Asker gathers the fleet's usage in its owner's name.
@@ -103,6 +115,7 @@ type Report struct {
 
 // Running counts the commands of one job on one machine.
 type Running struct {
+	// Job is empty if the asker may not know of it.
 	Job, User string
 	Commands  int
 }

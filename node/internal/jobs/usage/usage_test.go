@@ -186,7 +186,7 @@ func FuzzQuestion(f *testing.F) {
 	meter := NewMeter(&memory{}, false, quiet)
 	runFor(meter, Grant{User: "first"}, 1)
 	f.Cleanup(func() { meter.Close() })
-	Serve(machine, meter, func(peer.ID) bool { return false })
+	Serve(machine, meter, nil, func(peer.ID) bool { return false })
 	delegation, err := spec.Delegate(asker.Host().Peerstore().PrivKey(asker.ID()), asker.ID(), machine.ID())
 	if err != nil {
 		f.Fatal(err)
