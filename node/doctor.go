@@ -15,16 +15,16 @@ type FindingKind string
 
 // The outcomes. All but the first two are problems.
 const (
-	FindingOK           FindingKind = doctor.OK
-	FindingNote         FindingKind = doctor.Note
-	FindingNotListening FindingKind = doctor.NotListening
-	FindingNoAnswer     FindingKind = doctor.NoAnswer
-	FindingWrongID      FindingKind = doctor.WrongID
-	FindingWrongKey     FindingKind = doctor.WrongKey
-	FindingNoMember     FindingKind = doctor.NoMember
-	FindingOtherAxes    FindingKind = doctor.OtherAxes
-	FindingNotDialable  FindingKind = doctor.NotDialable
-	FindingDuplicate    FindingKind = doctor.Duplicate
+	FindingOK           FindingKind = "ok"
+	FindingNote         FindingKind = "note"
+	FindingNotListening FindingKind = "nothing-listening"
+	FindingNoAnswer     FindingKind = "no-answer"
+	FindingWrongID      FindingKind = "wrong-peer-id"
+	FindingWrongKey     FindingKind = "wrong-key"
+	FindingNoMember     FindingKind = "not-a-member"
+	FindingOtherAxes    FindingKind = "other-axes"
+	FindingNotDialable  FindingKind = "not-dialable"
+	FindingDuplicate    FindingKind = "duplicate-identity"
 )
 
 // A Finding is the outcome of one check.

@@ -16,6 +16,7 @@ import (
 	"github.com/orthant/orthant/node/internal/jobs/store"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/state"
 )
 
 func TestTheResultOfARetriedSubtaskIsDeliveredOnce(t *testing.T) {
@@ -71,7 +72,7 @@ func TestAReaderThatLeavesInTheMiddleOfAResultLetsGoOfTheJob(t *testing.T) {
 	}
 	s.Close()
 	waitUntil(t, func() error {
-		_, err := store.Folder(filepath.Join(p.configs[0].Dir, jobsFolder)).Peek(id)
+		_, err := store.Folder(filepath.Join(p.configs[0].Dir, state.JobsFolder)).Peek(id)
 		return err
 	})
 }
@@ -99,7 +100,7 @@ func TestAJobThatIsListedWhileItIsBeingMadeIsNotTakenForDamaged(t *testing.T) {
 	n := startPeer(t, config)
 	id := must(n.Run(t.Context(), script(0, "true"), WaitOptions{}))(t).ID
 	n.Close()
-	record := filepath.Join(config.Dir, jobsFolder, id, "record.db")
+	record := filepath.Join(config.Dir, state.JobsFolder, id, "record.db")
 	must(0, os.Rename(record, record+".soon"))(t)
 	n = startPeer(t, config)
 	must(n.Jobs(t.Context()))(t)
@@ -132,7 +133,7 @@ func TestAJobThatIsBeingReadWhenItsPeerStartsIsResumedAfterwards(t *testing.T) {
 	id := must(n.Submit(t.Context(), script(0, blocked+"; touch "+ran)))(t)
 	n.Close()
 	open()
-	reader := must(store.Folder(filepath.Join(config.Dir, jobsFolder)).Open(id, time.Second))(t)
+	reader := must(store.Folder(filepath.Join(config.Dir, state.JobsFolder)).Open(id, time.Second))(t)
 	startPeer(t, config)
 	reader.Close()
 	waitUntil(t, func() error {

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/orthant/orthant/node/internal/state"
 )
 
 func (p *pool) copiesOf(id string) (names []string) {
@@ -156,7 +158,7 @@ func TestAPeerWhoseKeptJobIsDamagedSaysSoAndStillStops(t *testing.T) {
 		return nil
 	})
 	crash(p.peers[0])
-	db := must(bolt.Open(filepath.Join(p.configs[0].Dir, jobsFolder, id, "record.db"), 0o600, nil))(t)
+	db := must(bolt.Open(filepath.Join(p.configs[0].Dir, state.JobsFolder, id, "record.db"), 0o600, nil))(t)
 	must(0, db.Update(func(tx *bolt.Tx) error { return tx.Bucket([]byte("subtasks")).Put(make([]byte, 4), []byte("rot")) }))(t)
 	must(0, db.Close())(t)
 	restarted := startPeer(t, p.configs[0])
@@ -180,7 +182,7 @@ func TestAJobThatWaitsInLineOutlastsAFailedWriteAndAVisitorOnItsFolder(t *testin
 		t.Errorf("after a visitor's cancel, the peer shows %+v", status)
 	}
 
-	record := filepath.Join(p.configs[0].Dir, jobsFolder, ids[8], "record.db")
+	record := filepath.Join(p.configs[0].Dir, state.JobsFolder, ids[8], "record.db")
 	must(0, os.Rename(record, record+".away"))(t)
 	if err := p.peers[0].CancelSubtasks(t.Context(), ids[8], []Range{{First: 1, Last: 1}}); err == nil {
 		t.Error("a cancel that could not be stored succeeded")

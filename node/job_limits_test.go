@@ -17,6 +17,7 @@ import (
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/mesh"
 	"github.com/orthant/orthant/node/internal/routine"
+	"github.com/orthant/orthant/node/internal/state"
 	"github.com/orthant/orthant/scheduler/job"
 )
 
@@ -28,7 +29,7 @@ func TestOutputTravelsInItsResultUpToTheLimitAndInAnArchiveBeyond(t *testing.T) 
 		var stdout, stderr bytes.Buffer
 		size := wire.MaxInlineOutput - 1 + over
 		status := must(n.Run(t.Context(), script(0, fmt.Sprintf("head -c %d /dev/zero; echo >&2", size)), WaitOptions{Stdout: &stdout, Stderr: &stderr}))(t)
-		archives := must(filepath.Glob(filepath.Join(config.Dir, jobsFolder, status.ID, "*.tar")))(t)
+		archives := must(filepath.Glob(filepath.Join(config.Dir, state.JobsFolder, status.ID, "*.tar")))(t)
 		if stdout.Len() != size || stderr.Len() != 1 || len(archives) != over {
 			t.Errorf("%d bytes over the limit: got %d and %d bytes, and the archives %v", over, stdout.Len(), stderr.Len(), archives)
 		}

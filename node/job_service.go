@@ -19,13 +19,13 @@ import (
 	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/usage"
 	"github.com/orthant/orthant/node/internal/rpc"
+	"github.com/orthant/orthant/node/internal/state"
 	"github.com/orthant/orthant/node/internal/watch"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/space"
 )
 
 const (
-	jobsFolder       = "jobs"
 	copiesFolder     = "kept"
 	cacheFolder      = "cache"
 	defaultCacheSize = 20 << 30
@@ -64,7 +64,7 @@ func (n *Node) serveJobs(context.Context) error {
 			return err
 		}
 	}
-	folder := store.Folder(n.way.Folder.Path(jobsFolder))
+	folder := store.Folder(n.way.Folder.Path(state.JobsFolder))
 	n.tiers.requests = request.New(shared, request.Config{
 		Folder: folder, Copies: store.Folder(n.way.Folder.Path(copiesFolder)), KeepSize: cmp.Or(n.settings.KeepSize, defaultKeepSize),
 		PeerRuns: n.anotherPeerRuns, Durable: n.role == rolePeer, PeerKey: n.mesh.Host().Peerstore().PrivKey(n.mesh.ID()), OwnerKey: n.ownerKey,

@@ -74,21 +74,12 @@ func (n *Node) warnOfLogins(path string) {
 	if n.settings.Sandbox == SandboxOff {
 		n.log.Warn("the sandbox is off, so any login's command can read the peer's key and the other logins' work")
 	}
-	if folder := privateAncestor(path); folder != "" {
+	if folder := socket.PrivateAncestor(path); folder != "" {
 		n.log.Warn("other logins cannot reach the socket, since only its owner may enter a folder on the way", "socket", path, "folder", folder)
 	}
 	if os.Geteuid() == 0 {
 		n.log.Warn("logins' commands run as root here, and so can read every login's files; give the peer an account of its own")
 	}
-}
-
-func privateAncestor(path string) string {
-	for dir := filepath.Dir(path); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if info, err := os.Stat(dir); err == nil && info.Mode().Perm()&0o011 == 0 {
-			return dir
-		}
-	}
-	return ""
 }
 
 func (n *Node) serveLogins(context.Context) error {

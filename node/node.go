@@ -56,6 +56,7 @@ func (r role) transient() bool  { return r == roleVisitor || r == roleAlone }
 type Node struct {
 	*Client
 
+	// settings are as they were given. Only way has the swarm key and the peers that the folder or the fleet has added since.
 	settings settings
 	way      joining.Way
 	recalled joining.Recalled
@@ -271,7 +272,8 @@ func (n *Node) allows(submitter peer.ID) bool {
 		return false
 	}
 	if n.hasAuthority() {
-		return n.allowsCertified(submitter)
+		lists := n.lists.Load()
+		return n.guard.Allows(submitter, lists.allow, lists.allowMembers)
 	}
 	return submitter == n.owner || n.allowsMembers() || n.allowsLogin(submitter) || slices.Contains(n.lists.Load().allow, submitter)
 }

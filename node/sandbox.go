@@ -22,10 +22,10 @@ const (
 )
 
 // FindingNoSandbox means that a peer is to confine its commands, and cannot.
-const FindingNoSandbox FindingKind = doctor.NoSandbox
+const FindingNoSandbox FindingKind = "no-sandbox"
 
 // SandboxSubject is the Subject of the finding of [CheckSandbox].
-const SandboxSubject = doctor.SandboxSubject
+const SandboxSubject = "sandbox"
 
 func (n *Node) wantsSandbox() bool {
 	if n.settings.Sandbox == SandboxDefault {

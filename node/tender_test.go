@@ -160,7 +160,7 @@ func TestAQueuedTenderWaitsForAMachine(t *testing.T) {
 		return s.Subtasks[0].Waiting != nil && s.Subtasks[0].Waiting.Reason == WaitTooSmall
 	})
 	config := peerConfig(t, "late", 1, broker.Addrs()...)
-	config.SwarmKey, config.Allow = broker.settings.SwarmKey, []string{AllowMembers}
+	config.SwarmKey, config.Allow = broker.way.SwarmKey, []string{AllowMembers}
 	startPeer(t, config)
 	if status := must(broker.Wait(t.Context(), id, WaitOptions{}))(t); status.State != Done {
 		t.Errorf("got %+v", status)

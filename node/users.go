@@ -4,19 +4,15 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/address"
+	"github.com/orthant/orthant/node/internal/guard"
 	"github.com/orthant/orthant/node/internal/jobs/tier"
-	"github.com/orthant/orthant/node/internal/joining"
 	"github.com/orthant/orthant/node/internal/routine"
 	"github.com/orthant/orthant/node/internal/rpc"
 )
-
-// expelAgainAfter is the time between looks for the work of revoked members, while some is left.
-const expelAgainAfter = time.Second
 
 // hasAuthority reports whether the fleet was made with [Init]. It is known once the folder is open.
 func (n *Node) hasAuthority() bool { return n.guard != nil }
@@ -46,28 +42,12 @@ func (n *Node) openCertificate() (err error) {
 	return nil
 }
 
-// catchUp hears of the revocations that a host has missed, before anybody can bring it work.
+// catchUp comes before the peer listens, and so before anybody can bring it work.
 func (n *Node) catchUp(ctx context.Context) error {
 	if !n.hasAuthority() || n.role != rolePeer {
 		return nil
 	}
-	hosts := n.way.KnownHosts(n.guard)
-	if len(hosts) == 0 {
-		return nil
-	}
-	caller, err := n.way.TransientMesh(n.way.SwarmKey)
-	if err != nil {
-		return err
-	}
-	defer caller.Close()
-	silent := joining.ConnectSome(ctx, caller, hosts, len(hosts), time.Second)
-	if err := n.checkStanding(); err != nil {
-		return err
-	}
-	if silent != nil && ctx.Err() == nil {
-		n.log.Warn("no other machine answers, so this one goes by the revocations that it knows until it meets one", "cause", silent)
-	}
-	return nil
+	return n.way.CatchUp(ctx, n.guard)
 }
 
 // checkStanding fails once this folder's certificate is known to be revoked.
@@ -87,26 +67,8 @@ func (n *Node) serveRegister(context.Context) error {
 		return nil
 	}
 	changed := make(chan struct{}, 1)
-	changed <- struct{}{}
 	n.guard.Serve(n.mesh, func() { routine.Wake(changed) })
-	n.tasks.Go(func() {
-		for {
-			select {
-			case <-changed:
-			case <-n.ctx.Done():
-				return
-			}
-			// The second look finds what was let in just before the change.
-			for looks := 0; n.expel() || looks == 0; looks++ {
-				select {
-				case <-changed:
-				case <-time.After(expelAgainAfter):
-				case <-n.ctx.Done():
-					return
-				}
-			}
-		}
-	})
+	n.tasks.Go(func() { guard.KeepExpelling(n.ctx, changed, n.expel) })
 	return nil
 }
 
@@ -120,20 +82,6 @@ func (n *Node) expel() (left bool) {
 		n.tiers.serviceNode.Expel(revoked)
 	}
 	return !n.role.transient() && n.tiers.requests.Expel(revoked)
-}
-
-// allowsCertified is allows in a fleet with an authority. A host takes every member's work, unless --allow names some.
-func (n *Node) allowsCertified(submitter peer.ID) bool {
-	self, other, lists := n.guard.Self(), n.guard.Member(submitter), n.lists.Load()
-	switch {
-	case other.Check() != nil:
-		return false
-	case other.User == self.User:
-		return true
-	case !self.IsHost():
-		return false
-	}
-	return lists.allowMembers || len(lists.allow) == 0 || slices.ContainsFunc(lists.allow, func(id peer.ID) bool { return n.guard.UserOf(id) == other.User })
 }
 
 // checkVouches says why this peer cannot speak for its machine's logins, if it cannot.

@@ -76,7 +76,7 @@ func (f *jobFlags) addTo(cmd *cobra.Command) {
 	f.set.StringArrayVar(&f.managerNeed, "manager-need", nil, "the `REQUIREMENT` of a peer that manages a task")
 	f.set.StringVar(&f.policy, "policy", "", "the scheduling `POLICY` (default "+scheduler.DefaultPolicy+")")
 	f.set.StringVar(&f.name, "name", "", "a `NAME` for the job")
-	f.set.StringVar(&f.via, "via", "", "hand the job and its inputs to `PEER`, an ID or a multiaddr")
+	f.set.StringVar(&f.via, "via", "", "hand the job and its inputs to `PEER`, a name, an ID or a multiaddr")
 	f.set.BoolVar(&f.queue, "queue", false, "wait for a fitting machine to appear, instead of failing")
 	f.set.StringVar(&f.keepers, "keepers", "", "`N` machines hold the job's record: 1, 3, 5 or 7 (default 3)")
 	completeFrom(cmd, "keepers", "1", "3", "5", "7")

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"slices"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/orthant/orthant/node/internal/jobs/tier"
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 	"github.com/orthant/orthant/node/internal/membership"
+	"github.com/orthant/orthant/node/internal/rpc"
 	"github.com/orthant/orthant/node/internal/state"
 	"github.com/orthant/orthant/overlay"
 )
@@ -112,4 +114,25 @@ func mergeHosts(met, known []peer.AddrInfo) []peer.AddrInfo {
 		}
 	}
 	return hosts[:min(len(hosts), RememberedPeers)]
+}
+
+// CatchUp hears from the known hosts of the revocations that a peer has missed while it was down. It fails if its own is among them.
+func (w Way) CatchUp(ctx context.Context, g *guard.Guard) error {
+	hosts := w.KnownHosts(g)
+	if len(hosts) == 0 {
+		return nil
+	}
+	caller, err := w.TransientMesh(w.SwarmKey)
+	if err != nil {
+		return err
+	}
+	defer caller.Close()
+	silent := ConnectSome(ctx, caller, hosts, len(hosts), time.Second)
+	if err := g.Self().Check(); err != nil {
+		return rpc.Invalid(err)
+	}
+	if silent != nil && ctx.Err() == nil {
+		w.Log.Warn("no other machine answers, so this one goes by the revocations that it knows until it meets one", "cause", silent)
+	}
+	return nil
 }

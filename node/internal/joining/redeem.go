@@ -96,7 +96,7 @@ func (w Way) JoinEquals(ctx context.Context) error {
 	return w.Folder.SaveBook(w.Bootstrap)
 }
 
-// NeedsRedeeming reports whether the settings have a token with a secret that the folder has not used.
+// NeedsRedeeming reports whether the way has a token with a secret that the folder has not used.
 func (w Way) NeedsRedeeming() (bool, error) {
 	if !w.HasSecret() {
 		return false, nil
@@ -111,7 +111,7 @@ func (w Way) NeedsRedeeming() (bool, error) {
 	}
 }
 
-// RedeemInPassing is redeem for a short-lived node, which holds no lock and must not take the folder out of a fleet unasked.
+// RedeemInPassing is Redeem for a short-lived node, which holds no lock and must not take the folder out of a fleet unasked.
 func (w Way) RedeemInPassing(ctx context.Context) error {
 	if needed, err := w.NeedsRedeeming(); err != nil {
 		return rpc.Invalid(err)
