@@ -20,10 +20,14 @@ type ManagerActions interface {
 	// Lookup asks for the count best-fitting machines, and ends in Found.
 	Lookup(count int)
 
-	// Enlist asks the request manager for a grant, and ends in Linked or Unlinked.
+	// Enlist tells the request manager that the task wants a machine. That enrols the machine and admits it, or dismisses it, so
+	// the action ends in Linked or Unlinked.
 	Enlist(machine Machine)
+	// Doubt tells the request manager that the session with a node has ended, and which attempts had been sent there.
 	Doubt(node Peer, sent []Attempt)
+	// Return answers a Recall.
 	Return(attempts []Attempt)
+	// Idle tells the request manager that a slot was offered, and no work was left for it.
 	Idle()
 
 	Order(node Peer, order Order)
@@ -106,9 +110,9 @@ type candidate struct {
 	roomState
 	// stalled: the node is full or silent, so others may take from its queue.
 	stalled bool
-	// keepsUntil is when they may start to.
+	// keepsUntil is the time before which others may not take from its queue, even if it is stalled.
 	keepsUntil time.Duration
-	// pace is the usual time between its takings of work whose bytes it has, and tookAt is that of the last.
+	// tookAt is when the node last took a subtask whose bytes it has, and pace the usual time between two of those.
 	pace, tookAt time.Duration
 	// capped: nothing that waits is within the node's limit.
 	capped bool
@@ -150,7 +154,7 @@ func (m *Manager) Lend(attempts []Attempt) {
 	m.uncap()
 }
 
-// Withdraw drops a subtask that has started or ended elsewhere.
+// Withdraw drops a subtask that has started or ended elsewhere. Unlike with Recall, nothing goes back to the request manager.
 func (m *Manager) Withdraw(subtask int) {
 	m.withdrawn[subtask] = true
 	delete(m.near, subtask)
@@ -253,7 +257,7 @@ func (m *Manager) Offered(now time.Duration, id Peer, slots int) {
 	}
 	order.Want = m.want(c, m.overflow())
 	if m.Shared && order.Release == 0 {
-		// Stay in line, to learn when the node has room for a sibling's work.
+		// Keep asking for a slot, to learn when the node has room for a sibling task's work.
 		order.Want = max(order.Want, 1)
 	}
 	m.order(c, order)
@@ -343,7 +347,7 @@ func (m *Manager) overflow() int {
 
 // take picks what an idle slot runs: what another node has failed, else work of any length.
 func (m *Manager) take(c *candidate) (Attempt, bool) {
-	// No limit applies to the first: the fast nodes that it counts on may be the ones that failed.
+	// The node's limit does not apply to an attempt that avoids others: the fast nodes that the limit counts on may be those.
 	if a, found := m.takePicky(c); found {
 		return a, true
 	}

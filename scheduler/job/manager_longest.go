@@ -11,6 +11,8 @@ const clearlyLonger = 1.25
 
 // Under ManagerConfig.LongestFirst, each queue and the unplanned attempts are always in the order of longerFirst.
 
+// longerFirst orders subtasks by work. Under ManagerConfig.LongestFirst each queue and the unplanned attempts must stay in this
+// order, since takeLongest searches them by halving.
 func longerFirst(work func(subtask int) float64, a, b int) int {
 	return cmp.Or(cmp.Compare(work(b), work(a)), a-b)
 }

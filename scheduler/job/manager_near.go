@@ -68,7 +68,8 @@ func (m *Manager) enqueue(c *candidate, a Attempt) {
 	c.queue = append(c.queue, a)
 }
 
-// took follows a node's taking of a subtask. It keeps its queue for longer if, at its present pace, it will soon be through.
+// took notes that a node has taken a subtask. If at its present pace the node will soon empty its queue, others stay out of that
+// for longer.
 func (m *Manager) took(c *candidate, a Attempt) {
 	m.tally(a, -1)
 	if near := m.near[a.Subtask]; near.node == c.ID {

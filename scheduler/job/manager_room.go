@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// longestWeight is how often a task's longest subtask counts in what it has to go. No later turn makes up for a late start of that one.
+	// longestWeight is how many times a task's longest subtask counts in its ToGo, since nothing makes up for starting that one late.
 	longestWeight = 3
 	// passableFor is how long a node keeps no room before it is asked again, since its commands may end long before their estimates.
 	passableFor = 10 * time.Second
@@ -49,9 +49,9 @@ func (m *Manager) KeepsRoom(now time.Duration, id Peer, expected time.Duration) 
 	}
 }
 
-// reviewRoom lets no more nodes keep room than there are subtasks to fill it, and picks those that will have it first.
-// One that cannot tell when that is keeps room too, as it may be the first. All do once one is late: the estimates are then
-// too low, and each node in turn would promise room, and be filled again before it had any.
+// reviewRoom lets no more nodes leave slots idle for the task than there are subtasks waiting, and picks the nodes that expect to
+// have room first. A node that gave no time goes on keeping room, as it may be the first. All do once one is late: the estimates
+// are then too low, and each node in turn would promise room, and be filled again before it had any.
 func (m *Manager) reviewRoom(now time.Duration) {
 	var soonest []*candidate
 	late := false

@@ -57,7 +57,11 @@ type NodeActions interface {
 	Forget(job Key)
 }
 
-// Node is a service node's side of every job on it. It alone grants its resources.
+// Node is a service node's side of every job on it. It alone grants its resources, so service managers that know nothing of one
+// another cannot overbook it.
+//
+// It starts a job's commands only while it holds the job's lease, and pauses or stops them when that runs out, since the request
+// manager then gives their subtasks to others. It keeps each result until Drop, since it may have the only copy.
 type Node struct {
 	do       NodeActions
 	capacity space.Amounts
@@ -77,7 +81,7 @@ type Node struct {
 	pauser PauseActions
 	// gaps is nil unless the node fills them; see FillGapsWith.
 	gaps GapActions
-	// idle has jobs that were forgotten with nothing begun.
+	// idle has the jobs that were forgotten with nothing begun. If one comes back, its Account need not be Blank.
 	idle map[Key]bool
 }
 
@@ -89,18 +93,19 @@ type tenant struct {
 	linked, closed bool
 	// leaseEnds is 0 while there is no lease.
 	leaseEnds time.Duration
-	// heard and answered are when the last greeting or renewal came. Only answered counts a suspension.
+	// heard and answered are both when the last greeting or renewal came. A suspension of the machine moves only answered back.
 	heard, answered time.Duration
-	// spent is the highest epoch that can open no session: for any task, and for each.
-	spent    uint64
-	spentFor map[int]uint64
-	sessions map[int]*claim
-	attempts map[Attempt]*run
+	// No grant up to spentEpoch opens a session, nor one up to its task's entry in spentEpochFor.
+	spentEpoch    uint64
+	spentEpochFor map[int]uint64
+	sessions      map[int]*claim
+	attempts      map[Attempt]*heldAttempt
 	// started is the last attempt begun of each subtask, so that none begins twice.
 	started map[int]int
 	// unstored is the part of started that the request manager may not have on record.
 	unstored map[int]int
-	// blank is set from the job's arrival until a renewal shows that the request manager has heard so.
+	// blank means that the node may have begun attempts that it no longer knows of; see Account. It is set from the job's arrival
+	// until a renewal shows that the request manager has heard so.
 	blank bool
 	// paused has the end of the lease at which each paused attempt stood still.
 	paused map[Attempt]time.Duration
@@ -112,7 +117,8 @@ type tenant struct {
 	throttle         blame.Throttle
 }
 
-type run struct {
+// heldAttempt is an attempt that runs here, or whose result has yet to be dropped.
+type heldAttempt struct {
 	// claim is nil once the command has exited.
 	claim *claim
 	// ends is 0 if it has no estimate.
@@ -129,9 +135,10 @@ func NewNode(capacity space.Amounts, actions NodeActions) *Node {
 	return &Node{do: actions, capacity: capacity, jobs: map[Key]*tenant{}, idle: map[Key]bool{}}
 }
 
-// Greet links a job's request manager, shuts out all grants up to its epoch, and
-// returns the attempts held. The caller answers with those, then calls Resend.
-// A durable request manager may come back from a restart.
+// Greet links a job's request manager, shuts out all grants up to its epoch, and returns the attempts held. The caller answers
+// with those, then calls Resend. A durable request manager may come back from a restart.
+//
+// Unlike Welcome it refuses nobody, so it is only for a job whose request manager never changes.
 func (n *Node) Greet(now time.Duration, key Key, epoch uint64, durable bool) (held []Attempt) {
 	n.link(now, key, Greeting{Rank: Rank{Epoch: epoch}, Durable: durable})
 	return n.jobs[key].offering()
@@ -156,7 +163,7 @@ func compareAttempts(a, b Attempt) int { return cmp.Or(a.Subtask-b.Subtask, a.Nu
 // Unlink reports that the link to the job's request manager broke.
 func (n *Node) Unlink(key Key) { n.jobs[key].linked = false }
 
-// Renew extends the job's lease. It thaws nothing.
+// Renew extends the job's lease. Paused commands stay paused until Thaw, since their work may have moved meanwhile.
 func (n *Node) Renew(now time.Duration, key Key) {
 	n.expire(now, key)
 	j := n.jobs[key]
@@ -178,26 +185,26 @@ func (n *Node) LeaseEnds(key Key) time.Duration {
 	return 0
 }
 
-// RequestManagerDown reports that, at a time, its host said that the request
-// manager's process is not there. Nobody can reassign the job's work until a
-// lease after that process is back, so the node extends the lease itself.
-// That does not hold for a job that is kept.
+// RequestManagerDown reports that, at a time, the request manager's host refused a connection, so its process is not there. Nobody
+// can give the job's work to others until a lease after that process is back, so the node extends the lease itself. It does not
+// for a job that is Kept, where another keeper may be leading already.
 func (n *Node) RequestManagerDown(at time.Duration, key Key) {
 	if j := n.jobs[key]; j != nil && j.greeting.Durable && !j.greeting.Kept && !j.linked && at < j.leaseEnds && at-j.heard < maxOutage {
 		j.leaseEnds = max(j.leaseEnds, at+Lease)
 	}
 }
 
-// Fence shuts out a task's grants up to an epoch.
+// Fence shuts out a task's grants up to an epoch, and ends a session that was opened with one. The caller answers only afterwards,
+// behind the report of every Start so far: the request manager lends again whatever it has not heard of by then.
 func (n *Node) Fence(key Key, task int, epoch uint64) {
 	j := n.jobs[key]
-	j.spentFor[task] = max(j.spentFor[task], epoch)
+	j.spentEpochFor[task] = max(j.spentEpochFor[task], epoch)
 	if c := j.sessions[task]; c != nil && c.Epoch <= epoch {
 		n.hangUp(c, ErrSpentGrant)
 	}
 }
 
-// Drop ends an attempt: its result is stored, or it is not wanted.
+// Drop forgets an attempt, whose result is stored or is not wanted. If its command still runs, that is stopped and never reported.
 func (n *Node) Drop(key Key, a Attempt) {
 	j := n.jobs[key]
 	switch r := j.attempts[a]; {
@@ -222,7 +229,7 @@ func (n *Node) stop(key Key, a Attempt) {
 	n.do.Stop(key, a)
 }
 
-// Close ends a job, stopping whatever of it still runs.
+// Close ends a job, and drops all its attempts.
 func (n *Node) Close(key Key) {
 	j := n.jobs[key]
 	j.closed, j.leaseEnds = true, 0
@@ -237,7 +244,7 @@ func (n *Node) Exited(key Key, a Attempt, outcome Outcome) {
 	j := n.jobs[key]
 	r := j.attempts[a]
 	r.claim.running--
-	r.claim.timed = slices.DeleteFunc(r.claim.timed, func(other *run) bool { return other == r })
+	r.claim.timed = slices.DeleteFunc(r.claim.timed, func(other *heldAttempt) bool { return other == r })
 	delete(j.paused, a)
 	if r.claim, r.passed, r.outcome = nil, nil, outcome; r.lapsed && outcome != Succeeded {
 		r.outcome = Lost
@@ -250,7 +257,7 @@ func (n *Node) Exited(key Key, a Attempt, outcome Outcome) {
 	n.do.Report(key, a, r.outcome)
 }
 
-// Drain takes no more work. Running commands go on.
+// Drain takes no more work. Running commands go on. Unlike Refuse, it cannot be undone.
 func (n *Node) Drain() {
 	n.draining = true
 	n.hangUpOnAll(ErrDraining)
@@ -340,7 +347,7 @@ func (n *Node) expire(now time.Duration, key Key) {
 	}
 }
 
-// Halt ends a job's lease, and so stops its commands. Unlike with Close, they are still reported.
+// Halt ends a job's lease, and stops all its commands. Unlike with Close, they are still reported.
 func (n *Node) Halt(key Key) {
 	j := n.jobs[key]
 	j.leaseEnds = 0

@@ -19,7 +19,7 @@ const (
 // at a time until it has seen that they do not fail at once. It may be called again with another number.
 func (n *Node) TakeCare(maxCommands int) { n.maxCommands = max(maxCommands, 1) }
 
-// Hold stops a job from starting commands, or lets it go on. Those that run are left alone.
+// Hold stops a job from starting commands, or lets it go on. Unlike with Halt, those that run are left alone.
 func (n *Node) Hold(key Key, on bool) { n.jobs[key].onHold = on }
 
 func (j *tenant) exited(now, began time.Duration, a Attempt, outcome Outcome) {
@@ -43,7 +43,7 @@ func (n *Node) paced(now time.Duration, j *tenant) bool {
 	return n.maxCommands > 0 && !j.pace.Allows(now, j.offered)
 }
 
-// restraint takes how many slots all jobs hold. It returns 0 if nothing restrains the job.
+// restraint returns why a job may start no more commands, or 0. Taken is how many slots all jobs hold.
 func (n *Node) restraint(now time.Duration, j *tenant, taken int) Restraint {
 	switch {
 	case j.onHold:

@@ -14,7 +14,7 @@ const (
 	anyLength = time.Duration(math.MaxInt64)
 )
 
-// lenient lets a command into the gap beside one of the same length that has only just begun.
+// lenient lengthens a gap a little, so that a command fits beside one of the same length that has only just begun.
 func lenient(d time.Duration) time.Duration { return d + d/50 + 50*time.Millisecond }
 
 // GapActions is what a service node does so that it idles little while it keeps room for a wide command.
@@ -33,7 +33,7 @@ type packing struct {
 	toGo                time.Duration
 	fillsGaps, passable bool
 	// timed are the running commands that have an estimate.
-	timed []*run
+	timed []*heldAttempt
 	// gap is the length of the gap on offer, and refused that of the last for which the manager had nothing. Both are before lenient.
 	gap, refused time.Duration
 	// passing has the claims that were passed for the slots on offer.
@@ -52,7 +52,7 @@ type wait struct {
 	passed bool
 }
 
-// heed takes in a manager's message, after its commands have been timed.
+// heed takes in a manager's message. It must follow time, which needs the gap that this clears.
 func (p *packing) heed(order Order) {
 	p.toGo, p.fillsGaps, p.passable, p.refused = order.ToGo, order.FillsGaps, order.Passable, 0
 	// A gap is offered only while nothing else is, so the first answer is about it.
@@ -67,12 +67,12 @@ func (p *packing) heed(order Order) {
 }
 
 // time notes when the command at a place in an order should end.
-func (p *packing) time(r *run, order Order, place int) {
+func (p *packing) time(r *heldAttempt, order Order, place int) {
 	var takes time.Duration
 	if place < len(order.Takes) {
 		takes = min(order.Takes[place], longestEstimate)
 	}
-	// Otherwise each command that lenient lets in would lengthen the gap for the next.
+	// A command in a gap counts as ending with the gap. Otherwise each one that lenient lets in would lengthen the gap for the next.
 	if place == 0 && p.gap > 0 && (takes <= 0 || takes > p.gap) {
 		takes = p.gap
 	}
@@ -129,10 +129,11 @@ func (s *survey) held(c *claim) []float64 {
 	return held
 }
 
-// roomFor goes through the running commands in the order in which they should end, until the claim fits.
+// roomFor works out when a waiting claim will fit, by going through the running commands in the order in which they should end.
 //
-// Estimates may be wrong, or be lies. So the room is known only while the claim would still have to wait if all that has
-// passed it with an estimate were gone. It then waits for the commands that ran when it began to, and at most one more in each slot.
+// Estimates may be wrong, or be lies, and commands that pass the claim on the strength of them must not delay it for ever. So the
+// room counts as known, which lets more pass, only while the claim would not fit even without those that have passed it. It thus
+// waits for the commands that ran when its wait began, and for at most one more in each slot.
 func (s *survey) roomFor(c *claim) room {
 	if r, seen := s.rooms[c]; seen || s.gaps == nil {
 		return r

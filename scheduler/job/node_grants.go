@@ -60,7 +60,8 @@ func Slots(demand, amounts space.Amounts) int {
 	return int(max(slots, 0))
 }
 
-// Open starts a session whose commands each take demand. An epoch opens one session, once.
+// Open starts a session whose commands each take demand. It fences the session's own epoch, so a grant works only once, and the
+// task's earlier session ends.
 func (n *Node) Open(s Session, demand space.Amounts) error {
 	j := n.jobs[s.Job]
 	switch {
@@ -70,7 +71,7 @@ func (n *Node) Open(s Session, demand space.Amounts) error {
 		return n.refusal
 	case j == nil || j.closed:
 		return ErrNoLease
-	case s.Epoch <= max(j.spent, j.spentFor[s.Task]):
+	case s.Epoch <= max(j.spentEpoch, j.spentEpochFor[s.Task]):
 		return ErrSpentGrant
 	}
 	n.Fence(s.Job, s.Task, s.Epoch)
@@ -84,7 +85,7 @@ func (n *Node) Open(s Session, demand space.Amounts) error {
 	return nil
 }
 
-// Shut reports that a session's link broke.
+// Shut reports that the link of one session, to a service manager, broke. Unlink is for the link to the request manager.
 func (n *Node) Shut(s Session) {
 	if c := n.claimOf(s); c != nil {
 		n.jobs[s.Job].offered -= c.offered
@@ -125,14 +126,14 @@ func (n *Node) Order(now time.Duration, s Session, order Order) {
 		switch {
 		case a.Number > j.started[a.Subtask]:
 			j.begin(a)
-			j.attempts[a] = &run{claim: c, began: now}
+			j.attempts[a] = &heldAttempt{claim: c, began: now}
 			c.time(j.attempts[a], order, i)
 			c.running++
 			j.running++
 			j.pace.Started(now, a.Subtask)
 			n.do.Start(s, a)
 		case j.attempts[a] == nil || j.attempts[a].unwanted:
-			// The request manager thinks this number unused. A loss makes it take the next.
+			// This number was used here before, and the request manager does not know. Reporting a loss makes it take the next.
 			n.do.Report(s.Job, a, Lost)
 		}
 	}
@@ -185,7 +186,7 @@ func (n *Node) grant(now time.Duration, room space.Amounts) {
 	n.measure(now)
 	offers := map[*claim]int{}
 	for {
-		n.rank(now)
+		n.orderByUrgency(now)
 		c, within := n.nextInLine(now, room)
 		if c == nil {
 			break
@@ -195,7 +196,7 @@ func (n *Node) grant(now time.Duration, room space.Amounts) {
 		}
 		c.offered++
 		c.tenant.offered++
-		n.hold(c, 1)
+		n.addHeld(c, 1)
 		if within != anyLength {
 			// A gap is no turn: the claim still waits for a slot that any of its subtasks could have.
 			c.gap = within

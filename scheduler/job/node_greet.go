@@ -50,24 +50,26 @@ type Greeting struct {
 type Account struct {
 	// Held are running, paused, or finished and not yet stored.
 	Held []Attempt
-	// Spent has the last attempt begun of each subtask, if that is neither held nor known to be stored.
+	// Spent has the last attempt begun of each subtask, if that is neither held nor known to be stored. The request manager must
+	// not use these numbers again.
 	Spent []Attempt
-	// Blank means that the node may have begun attempts which the request manager can learn of nowhere.
+	// Blank means that the node may have begun attempts that it cannot list, as after a restart. The request manager then skips a
+	// number of each subtask that could have been among them.
 	Blank bool
 }
 
-// Welcome is Greet for a job whose request manager may change. It refuses one that ranks below
-// the last that it took. The caller answers with the job's Account, then calls Resend.
+// Welcome is Greet for a job whose request manager may change. It refuses a greeting that ranks below the last that it took, or a
+// deposed leader could take the node back from its successor. The caller answers with the job's Account, then calls Resend.
 func (n *Node) Welcome(now time.Duration, key Key, g Greeting) error {
 	if j := n.jobs[key]; j != nil {
 		if order := g.compare(j.greeting.Rank); order < 0 || order == 0 && g.From != j.greeting.From {
 			return ErrSuperseded
 		}
-		// What happened while this peer was not looking is settled on the terms that held then.
+		// A lease that has run out unnoticed ends on the terms of the old greeting.
 		n.expire(now, key)
 		if g.compareGenerations(j.greeting.Rank) > 0 {
-			j.spent = 0
-			clear(j.spentFor)
+			j.spentEpoch = 0
+			clear(j.spentEpochFor)
 			// A keeper that took over by force may lack results that were stored.
 			j.blank = j.blank || g.From != j.greeting.From
 		}
@@ -83,22 +85,22 @@ func (n *Node) link(now time.Duration, key Key, g Greeting) {
 	j := n.jobs[key]
 	if j == nil {
 		j = &tenant{
-			spentFor: map[int]uint64{}, sessions: map[int]*claim{}, attempts: map[Attempt]*run{},
+			spentEpochFor: map[int]uint64{}, sessions: map[int]*claim{}, attempts: map[Attempt]*heldAttempt{},
 			started: map[int]int{}, unstored: map[int]int{}, paused: map[Attempt]time.Duration{}, blank: !n.idle[key],
 		}
 		n.jobs[key] = j
 		n.Assign(key, "", 0)
 		delete(n.idle, key)
 	}
-	j.greeting, j.linked, j.closed, j.heard, j.answered, j.spent = g, true, false, now, now, max(j.spent, g.Epoch)
+	j.greeting, j.linked, j.closed, j.heard, j.answered, j.spentEpoch = g, true, false, now, now, max(j.spentEpoch, g.Epoch)
 	n.hangUpAll(j, ErrSpentGrant)
 }
 
-// Keep replaces the Kept of the job's greeting.
+// Keep reports that the job has got other keepers, or has none any more. It replaces the Kept of the job's greeting.
 func (n *Node) Keep(key Key, kept bool) { n.jobs[key].greeting.Kept = kept }
 
-// Remember follows the first Welcome of a job, if the caller knows all that an earlier process began of it:
-// what was once Unstored, and every Start since.
+// Remember tells a restarted node which attempts of a job its earlier process began, so that its Account need not be Blank. It
+// follows the first Welcome. The list must be whole: all that Unstored returned at some time, and every Start since.
 func (n *Node) Remember(key Key, begun []Attempt) {
 	j := n.jobs[key]
 	for _, a := range begun {

@@ -54,7 +54,8 @@ func (n *Node) Paused(key Key) []Attempt {
 	return slices.SortedFunc(maps.Keys(n.jobs[key].paused), compareAttempts)
 }
 
-// Thaw lets a paused attempt go on. Without a lease it does nothing: the word may be older than the attempt's move.
+// Thaw lets a paused attempt go on. Without a lease it does nothing: the order may have been sent before the subtask was given to
+// another node.
 func (n *Node) Thaw(now time.Duration, key Key, a Attempt) {
 	n.expire(now, key)
 	j := n.jobs[key]

@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// rank has the tasks of each job trade places in the line, so that the one with the longest to go has the job's next turn.
-// Other jobs keep theirs. So does a task that has begun to wait for something, or it might never get that.
-func (n *Node) rank(now time.Duration) {
+// orderByUrgency has the tasks of each job trade places in the line, so that the one with the longest to go has the job's next
+// turn. Other jobs keep their places. So does a task that has begun to wait for room, or it might never get any.
+func (n *Node) orderByUrgency(now time.Duration) {
 	var places []int
 	for i, c := range n.line {
 		if c.toGo > 0 && c.wait == (wait{}) && c.wants(now) {

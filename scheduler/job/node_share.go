@@ -67,12 +67,12 @@ func (n *Node) measure(now time.Duration) {
 		u.held, u.owed = 0, u.owed && n.waits(now, u)
 	}
 	for _, c := range n.line {
-		n.hold(c, c.offered+c.running)
+		n.addHeld(c, c.offered+c.running)
 	}
 }
 
-// hold adds some of a claim's slots to what its user holds.
-func (n *Node) hold(c *claim, slots int) {
+// addHeld adds some of a claim's slots to what its user holds.
+func (n *Node) addHeld(c *claim, slots int) {
 	if slots == 0 {
 		return
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/orthant/orthant/scheduler/internal/blame"
 )
 
-// maxUnsaved is more attempts of one subtask than a crash can keep out of the record.
+// maxUnsaved is how far an attempt's number may be ahead of the last one on record. A crash cannot lose that many.
 const maxUnsaved = 1024
 
 // State is where a subtask stands.
@@ -50,20 +50,28 @@ type RecordActions interface {
 
 	// Appoint starts phase 1 for a task, and ends in ManagerUp or ManagerDown.
 	Appoint(task int)
+	// Lend gives the task's manager attempts to place.
 	Lend(task int, attempts []Attempt)
+	// Recall asks the task's manager to give back up to count attempts, whichever it can spare, and ends in Returned.
 	Recall(task, count int)
+	// Withdraw tells the task's manager to drop one subtask. No answer comes.
 	Withdraw(task, subtask int)
 	Limit(task int, mostWork map[Peer]float64)
-	// Admit grants the task's manager one session with a node.
+	// Admit grants the task's manager one session with a node that it has enlisted, and that has answered a greeting.
 	Admit(task int, node Peer, epoch uint64)
+	// Dismiss tells the task's manager that it cannot use a node.
 	Dismiss(task int, node Peer)
 	// Discharge ends the service of the task's manager. No ManagerDown follows.
 	Discharge(task int)
 
-	// Enrol puts the node on disk, and only then connects to it, again after each NodeDown, until Strike.
+	// Enrol makes a node part of the job, for all its tasks. It stores the node's name, and only then greets it: a restart asks
+	// only the stored nodes what they run, and would lend again what any other had started. It greets the node again after each
+	// NodeDown, until Strike.
 	Enrol(node Peer)
+	// Strike undoes Enrol. The node's name must stay on disk until the record is Settled.
 	Strike(node Peer)
 	Renew(node Peer)
+	// Fence tells a node to refuse the task's grants up to an epoch, and ends in Fenced.
 	Fence(node Peer, task int, epoch uint64)
 	Kill(node Peer, attempt Attempt)
 }
@@ -75,7 +83,8 @@ type RecordConfig struct {
 	Progress []Progress
 	// Nodes were enrolled before a restart, and may still hold attempts.
 	Nodes []Peer
-	// Epoch is above every epoch of an earlier run of the job.
+	// Epoch is above every epoch of an earlier run of the job. Otherwise a grant from that run would pass this run's greeting, and
+	// its holder could start attempts that have been lent again.
 	Epoch   uint64
 	Work    func(subtask int) float64
 	Actions RecordActions
@@ -84,13 +93,15 @@ type RecordConfig struct {
 	// Renewals, if set, says how often leases are renewed, and whether that is allowed at this instant.
 	// While it is not, no node is given up either, since another request manager may be renewing its lease.
 	Renewals func() (every time.Duration, allowed bool)
-	// MayLend, if set, holds a subtask's next attempt back while it returns false. It is asked again at each Flush.
+	// MayLend, if set, holds a subtask's next attempt back while it returns false. It is asked again at each Flush, so it is for
+	// short waits, such as for the disk.
 	MayLend func(subtask int) bool
-	// Ready, if set, keeps a subtask from being lent, and its task from getting a manager for it. After a no it is not asked again until Wake.
+	// Ready, if set, is for long waits, such as for an earlier stage. A subtask that is not ready is not lent, and does not get
+	// its task a manager. After a no it is not asked about again until Wake.
 	Ready func(subtask int) bool
 	// MostOut, if set, bounds Out.
 	MostOut func() int
-	// Skipped, if set, hears of each number that is passed over since a node may have begun it unheard.
+	// Skipped, if set, hears of each attempt number that is passed over because a node may have used it without saying so.
 	Skipped func(Attempt)
 	// LongestFirst lends the longest subtasks first, where MostOut leaves no room for all.
 	LongestFirst bool
@@ -98,14 +109,20 @@ type RecordConfig struct {
 	Ranked bool
 }
 
-// Record is the request manager's view of a job. It alone numbers attempts and records results.
+// Record is the request manager's view of a job. It alone numbers attempts and records results, and it keeps two rules.
+//
+// No two executions of a subtask share a number. Results, stored output and kills name an attempt by its number alone, so one
+// execution could be taken for the other. Where a lost node may have used a number, that number is skipped.
+//
+// No two attempts of a subtask run at once. A subtask that may have started somewhere is not lent again until that node has said
+// what it holds, is known to be gone, or has let its lease run out.
 type Record struct {
 	do       RecordActions
 	work     func(subtask int) float64
 	subtasks []subtask
 	tasks    []task
 	groups   []group
-	nodes    map[Peer]*member
+	nodes    map[Peer]*enrolledNode
 	doubts   []doubt
 	epoch    uint64
 	counts   [StateCancelled + 1]int
@@ -118,7 +135,7 @@ type Record struct {
 	ready   func(subtask int) bool
 	mostOut func() int
 	out     int
-	// given has each node that may have been given attempts of a group in this run. Under EveryGroup are those from before.
+	// given has each node that may have been given attempts of a group in this run. The nodes of earlier runs are under EveryGroup.
 	given map[groupOnNode]bool
 	// resumed is set if an earlier run gave out attempts, to nodes that may no longer be known.
 	resumed bool
@@ -138,11 +155,11 @@ type subtask struct {
 	Progress
 	// place says where a queued subtask waits. One that was cancelled can be inDoubt too.
 	place place
-	// skipped is set once the number that is in doubt has been spent.
+	// skipped is set once the attempt number that is in doubt has been passed over.
 	skipped bool
 	// asleep is set while it is left out of its task's backlog.
 	asleep bool
-	// doubt is the epoch of the doubt that it is in.
+	// doubt is the epoch of the doubt that holds the subtask back.
 	doubt uint64
 }
 
@@ -164,7 +181,7 @@ type task struct {
 	recalling bool
 	// admitting is set when a node that the manager wants may have become ready for it.
 	admitting bool
-	// spared is how long the task is left alone after a recall.
+	// spared is the time before which the task gets no further Recall.
 	spared time.Duration
 	limits map[Peer]float64
 	// aside is what the manager was last told to set aside.
@@ -190,9 +207,9 @@ type group struct {
 	standings   blame.Standings[Peer]
 }
 
-// NewRecord resumes or starts a job. Nothing is lent until every node from before has said what it holds.
+// NewRecord resumes or starts a job. Nothing is lent until each of c.Nodes has said what it holds, or has been given up.
 func NewRecord(now time.Duration, c RecordConfig) *Record {
-	r := &Record{do: c.Actions, work: c.Work, epoch: c.Epoch, nodes: map[Peer]*member{}, flushed: now, blame: c.Blame, histories: map[int]*history{}}
+	r := &Record{do: c.Actions, work: c.Work, epoch: c.Epoch, nodes: map[Peer]*enrolledNode{}, flushed: now, blame: c.Blame, histories: map[int]*history{}}
 	r.skipped = c.Skipped
 	if r.renewals = c.Renewals; r.renewals == nil {
 		r.renewals = func() (time.Duration, bool) { return RenewEvery, true }
@@ -303,7 +320,8 @@ func (r *Record) Flush(now time.Duration) {
 // next is the attempt that a queued subtask is lent as.
 func (r *Record) next(s int) Attempt { return Attempt{Subtask: s, Number: r.subtasks[s].Attempts + 1} }
 
-// known refuses a made-up number too, which would leave none for the attempts after it.
+// known reports whether an attempt that a peer names can be one of the job's. It refuses a number far ahead of the record, which
+// would leave none for the attempts after it.
 func (r *Record) known(a Attempt) bool {
 	return a.Subtask >= 0 && a.Subtask < len(r.subtasks) && a.Number > 0 && a.Number <= r.subtasks[a.Subtask].Attempts+maxUnsaved
 }
@@ -333,6 +351,8 @@ func (r *Record) count(s, sign int) {
 	}
 }
 
+// change edits a subtask, and keeps the tallies right. Each edit to a field that count reads must go through it, unless it leaves
+// the tallies as they are.
 func (r *Record) change(s int, edit func(*subtask)) {
 	r.count(s, -1)
 	edit(&r.subtasks[s])
@@ -380,5 +400,5 @@ func (r *Record) lose(a Attempt) {
 	r.do.Save(a.Subtask)
 }
 
-// sortedKeys keeps the machines deterministic, so that a seed replays a fault.
+// sortedKeys keeps the state machines deterministic, so that a seed replays a fault.
 func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }

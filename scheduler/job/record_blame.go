@@ -16,7 +16,7 @@ const (
 
 // BlameActions tells service managers which machines to use only if there is no other.
 type BlameActions interface {
-	// Avoid is for one subtask, and comes before the Lend that it concerns. No nodes lift it.
+	// Avoid is for one subtask, and comes before the Lend that it concerns. An empty list lifts it.
 	Avoid(task, subtask int, nodes []Peer)
 	// SetAside is for all of a task's subtasks, and replaces the one before.
 	SetAside(task int, nodes []Peer)
@@ -29,13 +29,13 @@ const EveryGroup = -1
 type SetAside struct {
 	Group int
 	Node  Peer
-	// Failures came in a row.
+	// Failures is how many the node has had in a row.
 	Failures, FinishedElsewhere int
 }
 
 // history is where an open subtask has gone wrong. It is not stored: after a restart each machine gets another chance.
 type history struct {
-	// avoided has every such node, and failedOn those where the command failed or never started.
+	// avoided has every node on which an attempt did not succeed, and failedOn those where the command failed or never started.
 	avoided, failedOn []Peer
 	// told is when the subtask's manager was told to avoid them, or never once that has been lifted.
 	told time.Duration
@@ -69,7 +69,8 @@ func (r *Record) SetAside() (all []SetAside) {
 	return all
 }
 
-// judge notes an attempt that did not succeed, and reports whether the fault is its machine's, so that the subtask moves for free.
+// judge notes an attempt that did not succeed, and reports whether the fault is its machine's, so that the subtask moves without
+// using a retry.
 func (r *Record) judge(id Peer, s int, outcome Outcome) (free bool) {
 	if r.blame == nil {
 		return outcome == Unable

@@ -2,14 +2,15 @@ package job
 
 import "slices"
 
-// doubt holds subtasks back until each node that may have started them has
-// answered a fence, or is lost. A node reports starts before it answers, so
-// whatever is still queued then is safe to lend again.
+// A doubt is a set of subtasks that may have started without the request manager's knowing, as after a restart or the loss of a
+// service manager. Lending them again could run them twice at once. So they are held back until each node that may have them has
+// answered a fence at this epoch, or is gone. A node reports its starts before it answers, and starts nothing under an older grant
+// afterwards, so whatever is still queued then is safe to lend.
 type doubt struct {
 	epoch    uint64
 	nodes    []Peer
 	subtasks []int
-	// sent means that the attempts were sent to the node, so they count as lost.
+	// sent means that the service manager says that it sent the attempts to the node, so those that never started count as lost.
 	sent bool
 	// blind means that some node cannot say what it began, so each subtask skips a number that may have been used.
 	blind bool
@@ -39,7 +40,7 @@ func (r *Record) Settled() bool {
 	return len(r.doubts) == 0 && !slices.ContainsFunc(r.tasks, func(tk task) bool { return len(tk.unaccounted) > 0 })
 }
 
-// Given reports whether a node can have been given an attempt. If not, what it says of it is best ignored.
+// Given reports whether a node can have been given an attempt. If not, the caller should ignore what the node says of it.
 func (r *Record) Given(id Peer, a Attempt) bool {
 	if !r.known(a) {
 		return false
@@ -59,7 +60,8 @@ func (r *Record) Given(id Peer, a Attempt) bool {
 	return admitted && mayBeLent && a == r.next(a.Subtask)
 }
 
-// Account comes before NodeUp, with what a node began and no longer holds. A blank node cannot say.
+// Account takes the Spent and Blank of a node's answer to a greeting, so that no number which the node has used is used again. It
+// must come before NodeUp, which settles the doubts about that node.
 func (r *Record) Account(id Peer, spent []Attempt, blank bool) {
 	for _, a := range spent {
 		if !r.Given(id, a) || a.Number <= r.subtasks[a.Subtask].Attempts {
@@ -85,7 +87,7 @@ func (r *Record) spend(a Attempt) {
 	}
 }
 
-// skip spends the number of a subtask in doubt, once.
+// skip passes over the next attempt number of a subtask in doubt, at most once for each doubt.
 func (r *Record) skip(s int) {
 	if st := &r.subtasks[s]; !st.skipped {
 		if st.skipped = true; r.skipped != nil {
@@ -112,10 +114,11 @@ func (r *Record) loseTrackOf(id Peer) {
 
 // doubtLent is for subtasks that a task's manager may have sent to any of its nodes.
 func (r *Record) doubtLent(t int, subtasks []int) {
-	nodes := r.nodesWhere(func(m *member) bool { return m.tasks[t] == admitted })
+	nodes := r.nodesWhere(func(m *enrolledNode) bool { return m.tasks[t] == admitted })
 	r.doubt(t, doubt{nodes: nodes, subtasks: subtasks, blind: len(r.tasks[t].unaccounted) > 0})
 }
 
+// doubt holds d's subtasks back, and fences task t on d's nodes with a new epoch.
 func (r *Record) doubt(t int, d doubt) {
 	r.epoch++
 	d.epoch = r.epoch
@@ -159,7 +162,7 @@ func (r *Record) settle(s int, d doubt) {
 	case d.sent && !st.skipped:
 		r.lose(r.next(s))
 	default:
-		// One that was saved as running has no later attempt.
+		// A subtask that was saved as running has had no later attempt, so it need skip no number.
 		if d.blind && st.Node == "" {
 			r.skip(s)
 		}

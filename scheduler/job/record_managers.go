@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// recallEvery keeps an idle task from pestering a sibling that has nothing to spare.
+// recallEvery is the least time between two recalls from one task, which may have nothing to spare.
 const recallEvery = 100 * time.Millisecond
 
 // ManagerUp reports that a peer took the task.
@@ -31,7 +31,8 @@ func (r *Record) forgetManager(t int) {
 	tk.manager, tk.idle, tk.recalling, tk.limits, tk.aside, tk.unaccounted = noManager, false, false, nil, nil, nil
 }
 
-// Enlist reports that the task's manager wants to use a machine.
+// Enlist reports that the task's manager wants to use a machine. The record answers with Enrol, if the machine is new to the job,
+// and then with Admit or Dismiss.
 func (r *Record) Enlist(now time.Duration, t int, machine Machine) {
 	m := r.enrol(now, machine.ID)
 	m.tasks[t], m.speed, r.tasks[t].admitting = wanted, machine.Speed, true
@@ -42,7 +43,8 @@ func (r *Record) Enlist(now time.Duration, t int, machine Machine) {
 	}
 }
 
-// Doubt reports that the task's manager lost its session with a node, to which it had sent these attempts.
+// Doubt reports that the task's manager lost its session with a node, to which it had sent these attempts. Those that have not
+// been reported as started are held back until the node has answered a fence, or is gone.
 func (r *Record) Doubt(t int, node Peer, sent []Attempt) {
 	if m := r.nodes[node]; m != nil {
 		delete(m.tasks, t)
@@ -95,7 +97,7 @@ func (r *Record) serve(now time.Duration, t int) {
 		tk.manager = appointing
 		r.do.Appoint(t)
 	case tk.manager == noManager:
-		// All that it lists has ended, moved or is asleep, and need not be searched again.
+		// Each subtask in the backlog has ended, moved or is asleep, so the list need not be searched again.
 		tk.backlog = nil
 	}
 }
@@ -136,7 +138,7 @@ func (r *Record) admit(now time.Duration, t int) {
 	if !r.tasks[t].admitting {
 		return
 	}
-	ready := r.nodesWhere(func(m *member) bool { return m.linked && m.tasks[t] == wanted })
+	ready := r.nodesWhere(func(m *enrolledNode) bool { return m.linked && m.tasks[t] == wanted })
 	count := len(ready)
 	ready = r.mayAdmit(t, ready)
 	r.tasks[t].admitting = len(ready) < count

@@ -12,14 +12,16 @@ const (
 	leaseGrain = 50 * time.Millisecond
 )
 
-// member is a service node that is enrolled in the job.
-type member struct {
+// enrolledNode is a service node that is enrolled in the job.
+type enrolledNode struct {
 	linked bool
-	// renewed is when the node's lease was last extended, at the latest.
-	renewed  time.Duration
+	// renewed is the latest time at which the node's lease can have been extended. It is given up Lease+margin after that.
+	renewed time.Duration
+	// answered is set while no renewal is waiting for its answer.
 	answered bool
-	// owed is set when the next renewal must not wait its turn.
-	owed    bool
+	// renewSoon is set when the next renewal must not wait for the usual interval.
+	renewSoon bool
+	// fenced is the highest epoch of a fence or greeting that the node has answered.
 	fenced  uint64
 	tasks   map[int]admission
 	running map[int]struct{}
@@ -34,7 +36,7 @@ const (
 	admitted
 )
 
-func (m *member) track(s, group, sign int) {
+func (m *enrolledNode) track(s, group, sign int) {
 	m.usage(group).running += sign
 	if sign > 0 {
 		m.running[s] = struct{}{}
@@ -43,15 +45,15 @@ func (m *member) track(s, group, sign int) {
 	}
 }
 
-func (r *Record) enrol(now time.Duration, id Peer) *member {
+func (r *Record) enrol(now time.Duration, id Peer) *enrolledNode {
 	if r.nodes[id] == nil {
-		r.nodes[id] = &member{renewed: now, tasks: map[int]admission{}, running: map[int]struct{}{}, groups: map[int]*usage{}}
+		r.nodes[id] = &enrolledNode{renewed: now, tasks: map[int]admission{}, running: map[int]struct{}{}, groups: map[int]*usage{}}
 		r.do.Enrol(id)
 	}
 	return r.nodes[id]
 }
 
-func (r *Record) nodesWhere(test func(*member) bool) (ids []Peer) {
+func (r *Record) nodesWhere(test func(*enrolledNode) bool) (ids []Peer) {
 	for id, m := range r.nodes {
 		if test(m) {
 			ids = append(ids, id)
@@ -72,7 +74,7 @@ func (r *Record) NodeUp(now time.Duration, id Peer, held []Attempt) {
 	if _, allowed := r.renewals(); allowed {
 		r.renew(now, id)
 	} else {
-		m.answered, m.owed = true, true
+		m.answered, m.renewSoon = true, true
 	}
 	holds := map[Attempt]bool{}
 	for _, a := range held {
@@ -119,7 +121,7 @@ func (r *Record) NodeGone(id Peer) {
 	}
 	r.overall.Left(id)
 	delete(r.nodes, id)
-	// The node can then tell word of this from a greeting that came later.
+	// With a new epoch, the node can tell whether the notice that it was given up is newer than its last greeting.
 	r.epoch++
 	r.do.Strike(id)
 }
@@ -128,7 +130,7 @@ func (r *Record) NodeGone(id Peer) {
 func (r *Record) Renewed(id Peer) { r.nodes[id].answered = true }
 
 // RenewSoon renews a lease as soon as the last renewal has been answered.
-func (r *Record) RenewSoon(id Peer) { r.nodes[id].owed = true }
+func (r *Record) RenewSoon(id Peer) { r.nodes[id].renewSoon = true }
 
 // Fenced reports that a node answered the fences up to an epoch.
 func (r *Record) Fenced(id Peer, epoch uint64) {
@@ -209,15 +211,15 @@ func (r *Record) runAgain(a Attempt) {
 
 func (r *Record) renew(now time.Duration, id Peer) {
 	m := r.nodes[id]
-	m.renewed, m.answered, m.owed = now, false, false
+	m.renewed, m.answered, m.renewSoon = now, false, false
 	r.do.Renew(id)
 }
 
-// keepLeases renews a lease only after the last renewal was answered, so the
-// time at which a silent node must have killed its commands is known.
+// keepLeases renews leases, and gives up the nodes whose leases have run out. It renews one only after the last renewal was
+// answered. Otherwise renewals could queue up on the way to a silent node, and extend its lease after its work had moved.
 func (r *Record) keepLeases(now time.Duration) {
 	if pause := now - r.flushed; pause > longestPause {
-		// The silence was this peer's own; answers may be waiting to be read.
+		// This process was not running, so the nodes' answers may be waiting to be read.
 		for _, m := range r.nodes {
 			if !m.answered {
 				m.renewed = min(now, m.renewed+pause)
@@ -232,10 +234,10 @@ func (r *Record) keepLeases(now time.Duration) {
 		return
 	}
 	r.leasesSeen = now
-	for _, id := range r.nodesWhere(func(m *member) bool { return m.answered && (m.owed || now-m.renewed >= every) }) {
+	for _, id := range r.nodesWhere(func(m *enrolledNode) bool { return m.answered && (m.renewSoon || now-m.renewed >= every) }) {
 		r.renew(now, id)
 	}
-	for _, id := range r.nodesWhere(func(m *member) bool { return now-m.renewed >= Lease+margin }) {
+	for _, id := range r.nodesWhere(func(m *enrolledNode) bool { return now-m.renewed >= Lease+margin }) {
 		r.NodeGone(id)
 	}
 }

@@ -26,7 +26,7 @@ type usage struct {
 	admittedAt time.Duration
 }
 
-func (m *member) usage(group int) *usage {
+func (m *enrolledNode) usage(group int) *usage {
 	if m.groups[group] == nil {
 		m.groups[group] = &usage{peakAt: never}
 	}
@@ -78,12 +78,12 @@ func (r *Record) setLimits(t int, limits map[Peer]float64) {
 	}
 }
 
-// pace sums the slots of one speed.
-type pace struct{ throughput, workInHand float64 }
+// speedClass sums the slots of one speed.
+type speedClass struct{ throughput, workInHand float64 }
 
 func (r *Record) limitsOf(now time.Duration, group int) map[Peer]float64 {
 	g := &r.groups[group]
-	bySpeed := map[float64]pace{}
+	bySpeed := map[float64]speedClass{}
 	for _, m := range r.nodes {
 		if u := m.groups[group]; u != nil && m.speed > 0 && (m.linked || u.running == 0) {
 			p := bySpeed[m.speed]
@@ -97,7 +97,7 @@ func (r *Record) limitsOf(now time.Duration, group int) map[Peer]float64 {
 	}
 	limitAt := map[float64]float64{}
 	speeds := sortedKeys(bySpeed)
-	var faster pace
+	var faster speedClass
 	for i, next := len(speeds)-1, len(speeds)-1; i >= 0; i-- {
 		for ; speeds[next] >= clearlyFaster*speeds[i]; next-- {
 			faster.throughput += bySpeed[speeds[next]].throughput

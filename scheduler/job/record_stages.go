@@ -43,13 +43,13 @@ func (r *Record) Conclude(subtasks []int, state State) {
 		r.change(s, func(st *subtask) { st.State = state })
 		r.do.Save(s)
 	}
-	// An order to start one may be on its way to a node, and a retry must not run beside that.
+	// An order to start a subtask that was lent may be on its way to a node, and a retry must not run beside that attempt.
 	for _, t := range sortedKeys(lent) {
 		r.doubtLent(t, lent[t])
 	}
 }
 
-// Repeat queues a subtask that has ended, even if it succeeded.
+// Repeat queues a subtask that has ended. Unlike RetrySubtask, it does so even after a success.
 func (r *Record) Repeat(s int) {
 	st := &r.subtasks[s]
 	if !st.State.Ended() {
@@ -66,5 +66,5 @@ func (r *Record) Repeat(s int) {
 	r.do.Save(s)
 }
 
-// Summon enrols a node that no manager has asked for, since it holds something that the job needs.
+// Summon enrols a node that no manager has enlisted, since it holds something that the job needs. It is admitted to no task.
 func (r *Record) Summon(now time.Duration, node Peer) { r.enrol(now, node) }

@@ -87,7 +87,7 @@ func (p *planner) improve(order []int) {
 	for changed := true; changed && p.effort > 0; {
 		changed = false
 		for _, lot := range order {
-			if p.agentOf[lot] == unplaced && p.effort > 0 && p.admit(lot) {
+			if p.agentOf[lot] == unplaced && p.effort > 0 && p.placeRejected(lot) {
 				changed = true
 			}
 		}
@@ -97,8 +97,8 @@ func (p *planner) improve(order []int) {
 	}
 }
 
-// admit finds room for a rejected lot, if need be by moving another to a different agent.
-func (p *planner) admit(lot int) bool {
+// placeRejected finds room for a rejected lot, if need be by moving another to a different agent.
+func (p *planner) placeRejected(lot int) bool {
 	quickest := func(_, time float64) float64 { return time }
 	if agent := p.roomFor(lot, unplaced, quickest); agent != unplaced {
 		p.insert(lot, agent)

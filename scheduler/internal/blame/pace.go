@@ -16,6 +16,7 @@ const (
 // ends that, as does a command that lives. So does the request manager's hearing of failures and letting
 // the machine go on, which doubles the allowance each time: a batch that fails everywhere still ends soon.
 type Pace struct {
+	// proven is set while there is no limit: since the last failure, a command has succeeded or has lived for atOnce.
 	proven bool
 	// young has the start of each subtask that began since the machine was last proven, and still runs.
 	young          map[int]time.Duration
@@ -50,17 +51,17 @@ func (p *Pace) Started(now time.Duration, subtask int) {
 	p.young[subtask] = now
 }
 
-// Succeeded reports that a command did.
+// Succeeded reports a command's success, which lifts the limit.
 func (p *Pace) Succeeded() { p.prove() }
 
-// Failed reports that a subtask did. Heard follows once the request manager has stored that.
+// Failed reports a subtask's failure. It counts against the limit until Heard.
 func (p *Pace) Failed(subtask int) {
 	delete(p.young, subtask)
 	p.proven = false
 	p.unheard++
 }
 
-// Heard ends a Failed.
+// Heard reports that the request manager has stored one failure.
 func (p *Pace) Heard() { p.unheard, p.heard = p.unheard-1, p.heard+1 }
 
 // Stopped reports an end that says nothing of the command.

@@ -13,7 +13,8 @@ const (
 type Throttle struct {
 	// step is 0 until there has been trouble.
 	step, since time.Duration
-	base        int
+	// runningThen is how many commands still ran at since, the time of the last trouble. The limit rises from there.
+	runningThen int
 	// troubled is set from the first trouble, at firstTrouble, until a success.
 	troubled     bool
 	firstTrouble time.Duration
@@ -28,13 +29,13 @@ func (t *Throttle) Trouble(now, began time.Duration, running int) {
 	if !t.troubled {
 		t.troubled, t.firstTrouble = true, now
 	} else if began > t.firstTrouble {
-		// Slowing down has not helped: with steps shorter than a command, the crowd is back before any can end.
+		// Slowing down has not helped: with steps shorter than a command, the limit is back up before any command has ended.
 		t.step = max(t.step, 2*(now-began))
 	}
-	t.since, t.base = now, running
+	t.since, t.runningThen = now, running
 }
 
-// Succeeded reports that a command did.
+// Succeeded reports a command's success, which halves the step.
 func (t *Throttle) Succeeded() {
 	if t.troubled = false; t.step > 0 {
 		t.step = max(t.step/2, firstStep)
@@ -43,5 +44,5 @@ func (t *Throttle) Succeeded() {
 
 // Allows reports whether one more command may run beside others.
 func (t *Throttle) Allows(now time.Duration, others int) bool {
-	return t.step == 0 || others < t.base+int((now-t.since)/t.step) || others == 0 && now-t.since >= longestStep
+	return t.step == 0 || others < t.runningThen+int((now-t.since)/t.step) || others == 0 && now-t.since >= longestStep
 }
