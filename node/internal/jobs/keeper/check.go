@@ -17,7 +17,7 @@ const maxLeap = 1 << 40
 
 var errMalformed = errors.New("it breaks the rules of Raft")
 
-// openMessage refuses what no keeper sends, before Raft, which trusts its peers, can act on it.
+// openMessage decodes a Raft message, and refuses one that no correct keeper sends. Raft trusts its peers, and would panic or be misled.
 func (k *Keeper) openMessage(envelope *wire.Envelope) (*raftpb.Message, error) {
 	m := &raftpb.Message{}
 	if err := proto.Unmarshal(envelope.GetRaft(), m); err != nil {

@@ -48,13 +48,14 @@ func (k *Keeper) answerCallers() {
 			k.callers = append(k.callers, c)
 			continue
 		}
-		// Whatever was put off for the caller's sake is looked at again.
+		// Through later, so that Flush goes round again and does what it put off while the caller waited.
 		k.later = append(k.later, func() { k.attending-- })
 	}
 }
 
-// Consult wakes the group if need be. With toRetry, the first request manager of a job that has ended
-// goes on alone if the processes of all its other keepers have ended, as it would have had it been running.
+// Consult finds out who answers for the job, and wakes the group for an election if need be. With toRetry, the first request
+// manager of a job that has ended goes on alone if the processes of all its other keepers have ended, as it would have done had
+// the job been running.
 func (k *Keeper) Consult(toRetry bool, done func(Answer, error)) {
 	k.stayAwake()
 	k.call(func(final bool) bool {
@@ -67,7 +68,7 @@ func (k *Keeper) Consult(toRetry bool, done func(Answer, error)) {
 			done(Answer{Leader: leader}, nil)
 		case !final:
 			return false
-		case toRetry && k.ended() && k.first() && k.role == seated && k.state.GetWhole() && k.awaited == 0 && len(k.refusing()) == len(k.voters())-1:
+		case toRetry && k.ended() && k.tookJob() && k.role == seated && k.state.GetWhole() && k.awaited == 0 && len(k.refusing()) == len(k.voters())-1:
 			toRetry = false
 			k.takeOver(func(error) {})
 			k.Consult(false, done)
@@ -78,7 +79,7 @@ func (k *Keeper) Consult(toRetry bool, done func(Answer, error)) {
 	})
 }
 
-// Read is Consult for one who changes nothing. If every subtask has succeeded, any whole copy is as good as the leader's.
+// Read is Consult for a caller that changes nothing. If every subtask has succeeded, any whole copy is as good as the leader's.
 func (k *Keeper) Read(done func(Answer, error)) {
 	switch view, leads := k.Tenure(); {
 	case leads:
@@ -159,7 +160,7 @@ func (k *Keeper) Keepers() (keepers []*wire.Keeper) {
 		switch {
 		case seat.GetId() == k.seat() || !current:
 		case k.leading():
-			// Its vote is of use only once it knows that it has one, and that there is a third.
+			// A follower can stand in for the leader only once it has applied the roster that gives it a vote, and there is a third voter.
 			current = k.caughtUp(seat) && k.other(seat.GetId()).applied >= k.rosterIndex && (len(k.voters()) > 2 || k.ended())
 		case k.leaderless:
 			current = !k.silent(seat)

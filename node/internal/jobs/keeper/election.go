@@ -14,22 +14,24 @@ const (
 	// The pause between two campaigns doubles, and starts over whenever another keeper comes into reach.
 	firstCampaignPause = 400 * time.Millisecond
 	lastCampaignPause  = 30 * time.Second
-	// headStart lets the peer that took many jobs win them all back after a restart, so that they stay in one line.
+	// headStart is how long the others wait to stand when the peer that took a job stops without naming a successor. If it
+	// restarts in that time it wins all its jobs back, and they keep their order in its line.
 	headStart = 3 * time.Second
-	// askRestingLeader makes up for a resignation that was lost, which would keep a job that has ended open for ever.
+	// askRestingLeader is when a follower of an ended job asks whether its leader still leads. If the resignation was lost, the
+	// promise would keep the job open for ever.
 	askRestingLeader = 10 * time.Second
 )
 
 // voter is whom this keeper follows, and when it stands for election.
 //
-// A follower promises its leader to help elect nobody else, and the leader renews leases on the strength of
-// that. The promise lasts while the leader's pings do, and is then dropped.
+// A follower promises its leader to help elect nobody else, and the leader renews leases on the strength of that. The promise
+// lasts while the leader's pings do, and is then dropped.
 //
-// In two cases it outlasts them, and is called a pledge: the follower has asked to leave, or its process has
-// restarted. Say that L leads A and B, and both are killed. L goes on alone, records more results, and is killed
-// too. If A and B came back and elected one of themselves, those results would be made a second time. So L goes
-// on alone only if it knows that all the others are pledged, and pledged keepers never elect one another. Had B
-// lived, its promise would have been dropped. That proves that L did not go on, and A may vote with B.
+// In two cases it outlasts them, and is called a pledge: the follower has asked to leave, which makes the promise Firm, or its
+// process has restarted. Say that L leads A and B, and both are killed. L goes on alone, records more results, and is killed too.
+// If A and B came back and elected one of themselves, those results would be made a second time. So L goes on alone only if it
+// knows that all the others are pledged, and pledged keepers never elect one another. Had B lived, its promise would have been
+// dropped. That proves that L did not go on, and A may vote with B.
 type voter struct {
 	promise *wire.Promise
 	// leaderless is set while the job needs a leader and this keeper knows of none, as it has since leaderlessSince.
@@ -65,10 +67,10 @@ func (k *Keeper) reviewPromise() {
 
 // wantsOut reports whether this keeper should be replaced.
 func (k *Keeper) wantsOut() bool {
-	return k.noRoom() || !k.first() && !k.ended() && (k.leaving || k.config.Disk.Unwanted())
+	return k.noRoom() || !k.tookJob() && !k.ended() && (k.leaving || k.config.Disk.Unwanted())
 }
 
-// heardLeader follows a message that Raft has taken as its leader's.
+// heardLeader puts off this keeper's campaign, and promises to follow a leader whose message Raft has accepted.
 func (k *Keeper) heardLeader(seat, term uint64) {
 	if k.other(seat).resigned >= term {
 		return
@@ -92,11 +94,12 @@ func (k *Keeper) noteResignation(envelope *wire.Envelope) {
 	if envelope.GetSuccessor() != k.seat() {
 		k.campaignAt += firstCampaignPause + k.jitter(firstCampaignPause)
 	}
-	if envelope.GetSuccessor() == 0 && !k.ended() && k.isFirst(k.seatNumbered(envelope.GetFrom())) {
+	if envelope.GetSuccessor() == 0 && !k.ended() && k.seatTookJob(k.seatNumbered(envelope.GetFrom())) {
 		k.campaignAt += headStart
 	}
 }
 
+// mayVote is false while a leader may be counting on this keeper, and between two keepers that are both pledged; see voter.
 func (k *Keeper) mayVote(candidate *wire.Envelope) bool {
 	return !k.leading() && !k.promised() && (k.promise == nil || !candidate.GetPledged())
 }
@@ -116,15 +119,15 @@ func (k *Keeper) reviewElection() {
 	if k.role != seated || k.stopped {
 		return
 	}
-	if k.promise != nil && !k.wanted() && k.reached(k.askAt) {
+	if k.promise != nil && !k.needsLeader() && k.reached(k.askAt) {
 		k.askAt = k.now() + askRestingLeader + k.campaignPause
 		k.campaignPause = min(2*k.campaignPause+askRestingLeader, time.Hour)
 		k.reached(k.askAt)
 		k.ask(k.promise.GetLeader())
 	}
-	// A promise that was inherited says nothing about whether the leader is there.
+	// A promise that an earlier process made says nothing about whether the leader is there.
 	following := k.promised() && !k.config.Pulses.Inherited(k.promise.GetEpoch())
-	if k.leading() || following || !k.wanted() {
+	if k.leading() || following || !k.needsLeader() {
 		k.leaderless = false
 		return
 	}
@@ -138,7 +141,7 @@ func (k *Keeper) reviewElection() {
 	for _, seat := range k.known.Seats() {
 		k.ask(seat.GetId())
 	}
-	// With fewer in reach it could win, and then not lead.
+	// If fewer than a majority answer its pings, it could win the vote and still not lead.
 	if !k.promised() && k.inReach+1 >= k.majority() {
 		k.guard(func() { _ = k.raft.Campaign() }) // One that may not stand does nothing.
 	}
@@ -151,9 +154,9 @@ func (k *Keeper) scheduleCampaign() {
 			inReach++
 		}
 	}
-	// Those that the job is least disturbed by go first.
+	// The peer that took the job, and one at which a user is waiting, stand first.
 	soon := k.now()
-	if !k.first() && k.attending == 0 {
+	if !k.tookJob() && k.attending == 0 {
 		soon += k.jitter(firstCampaignPause)
 	}
 	switch {
@@ -165,7 +168,8 @@ func (k *Keeper) scheduleCampaign() {
 	k.inReach = inReach
 }
 
-// resignedUpTo is the last term in which this keeper can never lead again, even after a crash.
+// resignedUpTo is the last term in which this keeper can never lead again, even after a crash. Followers drop their promises on
+// hearing it, so it goes by the stored term, which a restart cannot take back.
 func (k *Keeper) resignedUpTo() uint64 {
 	status, stored := k.status, k.state.GetTerm()
 	mayLead := !k.restarting && (status.RaftState == raft.StateLeader || status.RaftState == raft.StateCandidate)

@@ -57,7 +57,8 @@ func (k *Keeper) hold(message *raftpb.Message) {
 	}
 }
 
-// takeHeld steps one message at a time, when no write is under way, so that the stored log is all that Raft has.
+// takeHeld gives Raft the held messages in order, each after its files have been fetched. It goes on only while Raft has nothing
+// to store, since fetchFor tells from the stored log which files a message needs.
 func (k *Keeper) takeHeld() {
 	for len(k.held) > 0 && !k.fetching && !k.restarting && !k.raft.HasReady() {
 		message := k.held[0]
@@ -71,7 +72,7 @@ func (k *Keeper) takeHeld() {
 	}
 }
 
-// fetchFor reports false if the message needs no files, or Raft will turn it down.
+// fetchFor begins to fetch a message's files. It reports false if the message needs none, or Raft will turn it down.
 func (k *Keeper) fetchFor(message *raftpb.Message, from *wire.Peer) bool {
 	var archives []*wire.Archive
 	if at := message.GetSnapshot().GetMetadata(); isSnapshot(message) {

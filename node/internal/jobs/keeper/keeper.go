@@ -1,13 +1,16 @@
-// Package keeper makes every decision of one of the peers that hold a job's record: whom it follows, when it stands
-// for election, what it stores before which message leaves, and who else should keep the job.
+// Package keeper makes every decision of one of the peers that hold a job's record: whom it follows, when it stands for election,
+// what it stores before which message leaves, and who else should keep the job.
 //
-// The keepers of a job are a Raft group whose state is the job's ledger, and whose leader is its request
-// manager. Each spell of leadership gets a decide.Manager of its own, which takes the job up as after a restart.
-// A job with one keeper has no group, and its changes go straight to the disk.
+// The keepers of a job are a Raft group whose state is the job's ledger, and whose leader is its request manager. Each spell of
+// leadership, a tenure, gets a decide.Manager of its own, which takes the job up as after a restart. A job with one keeper has no
+// group, and its changes go straight to the disk.
 //
-// It has no socket, goroutine, lock or clock, so a real peer and the fault simulation run the same code.
-// The caller reports events one at a time, and calls Flush after each batch of them, whenever Pulses or
-// Candidates may answer differently, and at the time that Flush returns. No action may call back before it has returned.
+// A seat is one membership of the group, and a roster is a signed list of the seats. The first request manager is the peer that
+// took the job: it is named in the signed job, and never deletes its copy. docs/keepers.md has the protocol.
+//
+// The package has no socket, goroutine, lock or clock, so a real peer and the fault simulation run the same code. The caller
+// reports events one at a time, and calls Flush after each batch of them, whenever Pulses or Candidates may answer differently,
+// and at the time that Flush returns. No action may call back before it has returned.
 package keeper
 
 import (
@@ -34,16 +37,17 @@ type Config struct {
 	State   *wire.KeeperState
 	Entries []*raftpb.Entry
 
-	// Guest is set in a short-lived peer that has opened another's state folder. It takes no part in a group.
+	// Guest is set in a visitor, a short-lived peer that has opened another's state folder. It takes no part in a group.
 	Guest bool
-	// Owner is the peer whose state folder that is.
+	// Owner is the peer that the state folder belongs to.
 	Owner peer.ID
 
 	// Self has this peer's ID and name, and Reachable its addresses too. Key is its own.
 	Self      *wire.Peer
 	Reachable func() *wire.Peer
 	Key       crypto.PrivKey
-	// Now must run on while the machine is suspended, as the other keepers' clocks do.
+	// Now must run on while the machine is suspended, as the other keepers' clocks do. Otherwise a leader that wakes would count
+	// on promises that have ended.
 	Now    func() time.Duration
 	Random *rand.Rand
 	Log    *slog.Logger
@@ -58,7 +62,7 @@ type Config struct {
 // Disk is this peer's copy of the job. It does what it is asked in order, and reports the outcomes in that order.
 type Disk interface {
 	decide.Disk
-	// Write marks the job unfinished first, if the step has entries.
+	// Write stores a step, whole or not at all. If the step has entries, it first marks the job unfinished, so that a restart opens it.
 	Write(step ledger.Step, done func(error))
 	Load(done func(*ledger.Ledger, ledger.Mark, error))
 	// Unwanted reports whether the peer would be rid of other peers' jobs: they take more room than they may, or it is drained.
@@ -90,13 +94,16 @@ type Network interface {
 
 	// The rest take from another keeper. An error for which files.Exhausted holds is this peer's.
 
-	// Copy overwrites the record with the other's, as that is at any time from now on, with its archives.
+	// Copy, FetchArchives and FetchInputs read from another keeper. An error for which files.Exhausted holds is this peer's own.
+	//
+	// Copy overwrites this peer's record with the other's, archives included. Its pages may be from different moments, none before
+	// the call.
 	Copy(from *wire.Peer, seat uint64, done func(summary *wire.Summary, err error))
 	// FetchArchives leaves out those that are here already, and those that the other has lost.
 	FetchArchives(from *wire.Peer, seat uint64, archives []*wire.Archive, done func(drafts []ledger.Archive, err error))
 	// FetchInputs keeps the job's inputs in the cache while the job is open. It succeeds without those that the other has lost.
 	FetchInputs(from *wire.Peer, seat uint64, done func(error))
-	// Interrupt makes those that are under way fail soon.
+	// Interrupt makes the copies and fetches that are under way fail soon.
 	Interrupt()
 }
 
@@ -120,7 +127,7 @@ const (
 	founding
 	// unseated is the first request manager after the group has gone on without it. It keeps its old copy.
 	unseated
-	// onlooker is a guest that has opened one of several copies.
+	// onlooker is a visitor that has opened a job with several keepers. It only reads the copy.
 	onlooker
 	// removed has given up its copy.
 	removed
@@ -133,7 +140,7 @@ type Keeper struct {
 	self   peer.ID
 	role   role
 
-	// state, roster and progress are as on disk. Known is the newest roster that has been heard of.
+	// state, roster and progress are as on disk. Known is the newest roster that has been heard of, and may be ahead of roster.
 	state         *wire.KeeperState
 	roster, known *spec.Roster
 	progress      wire.State
@@ -143,7 +150,7 @@ type Keeper struct {
 	follower
 	leader
 	recruiter
-	office
+	managing
 	mailbox
 	search
 
@@ -152,13 +159,13 @@ type Keeper struct {
 	later   []func()
 	// wake is the next time that something was found to be waiting for, in the present Flush.
 	wake time.Duration
-	// wantedUntil keeps the group of a job that has ended awake, as do the users that attend it.
+	// The group of a job that has ended stays awake until wantedUntil, and while attending counts any user's request.
 	wantedUntil      time.Duration
 	attending        int
 	leaving, stopped bool
 }
 
-// NewSeat is the state that a new copy of a job is stored with, on an invitation that shows a roster.
+// NewSeat returns the state to store a new, empty copy of a job with. Roster is the one that came with the invitation.
 func NewSeat(random *rand.Rand, roster *spec.Roster) *wire.KeeperState {
 	return &wire.KeeperState{Seat: newSeatID(random), KnownRosters: roster.Chain()}
 }
@@ -204,9 +211,9 @@ func lastIndex(state *wire.KeeperState, entries []*raftpb.Entry) uint64 {
 
 // mayHaveOthers reports whether this peer could sign a roster that others accept. The first must be signed by the
 // request manager that the job names, and a job that was submitted with no peer running names a process that is gone.
-func (k *Keeper) mayHaveOthers() bool { return !k.config.Guest && (k.roster != nil || k.first()) }
+func (k *Keeper) mayHaveOthers() bool { return !k.config.Guest && (k.roster != nil || k.tookJob()) }
 
-// Open is done at once, unless this peer is the job's only keeper. It then resumes the job, and reports as that does.
+// Open resumes the job if this peer is its only keeper, and calls done with the outcome. In a group it calls done at once.
 func (k *Keeper) Open(done func(error)) {
 	if k.role == alone {
 		k.beginTenure(done)
@@ -252,7 +259,7 @@ func (k *Keeper) Busy() bool {
 	case k.role == alone:
 		return k.recruiting || !k.ended() && k.roster != nil
 	}
-	return k.wanted() || k.promise != nil || k.leading() || k.role == seated && k.roster == nil
+	return k.needsLeader() || k.promise != nil || k.leading() || k.role == seated && k.roster == nil
 }
 
 // Leave asks for this peer's seat to be handed on, since the peer will stop. The first request manager keeps its own.
@@ -260,7 +267,7 @@ func (k *Keeper) Leave() { k.leaving = true }
 
 // HandingOn reports whether a leader is still looking for a peer to take this one's seat.
 func (k *Keeper) HandingOn() bool {
-	return k.role == seated && !k.ended() && !k.first() && (k.promised() || k.leading() && k.successor() != 0)
+	return k.role == seated && !k.ended() && !k.tookJob() && (k.promised() || k.leading() && k.successor() != 0)
 }
 
 // Stop ends all work, since the peer is stopping. A leader names its successor, so that nobody waits for its pulse to end.
@@ -275,7 +282,7 @@ func (k *Keeper) Stop() {
 
 func (k *Keeper) now() time.Duration { return k.config.Now() }
 
-// reached reports whether a time has come, and otherwise has Flush called then.
+// reached reports whether a time has come, and otherwise has Flush called then. A call whose result is unused only sets that timer.
 func (k *Keeper) reached(at time.Duration) bool {
 	if k.now() < at {
 		k.wake = min(k.wake, at)
@@ -294,8 +301,8 @@ func (k *Keeper) ended() bool { return k.progress.Ended() }
 
 func (k *Keeper) seat() uint64 { return k.state.GetSeat() }
 
-// first reports whether this is the peer that took the job.
-func (k *Keeper) first() bool { return k.self == k.job.RequestManager }
+// tookJob reports whether this peer is the job's first request manager.
+func (k *Keeper) tookJob() bool { return k.self == k.job.RequestManager }
 
 func (k *Keeper) learn(roster *spec.Roster) {
 	if roster.Compare(k.known) > 0 {
@@ -303,8 +310,9 @@ func (k *Keeper) learn(roster *spec.Roster) {
 	}
 }
 
-// wanted reports whether the job needs a leader. An entry that is not applied may be a retry.
-func (k *Keeper) wanted() bool {
+// needsLeader reports whether the group must have a leader. Even that of an ended job does while an entry is unapplied, as that
+// may be a retry.
+func (k *Keeper) needsLeader() bool {
 	unapplied := k.role == seated && k.log.last() > k.state.GetApplied()
 	return !k.stopped && (!k.ended() || unapplied || k.attending > 0 || !k.reached(k.wantedUntil))
 }

@@ -27,15 +27,15 @@ type leader struct {
 	supportedAt time.Duration
 	unsupported bool
 	beatAt      time.Duration
-	followers   map[uint64]*service
+	followers   map[uint64]*followerStatus
 	// reseating is set from when a roster is proposed until it is applied.
 	reseating bool
 	roll      rollCall
 }
 
-// service is how a follower has served in this term.
-type service struct {
-	// supports has been as it is since since.
+// followerStatus is what the leader knows of one follower in this term.
+type followerStatus struct {
+	// supports is whether the follower's promise holds, and since is when that last changed.
 	supports bool
 	since    time.Duration
 	// greeted is the last epoch of its pulse in which it was sent a heartbeat.
@@ -43,10 +43,12 @@ type service struct {
 	progress tracker.Progress
 }
 
-// leading reports whether Raft has this keeper as its leader. It may have lost its majority.
+// leading reports whether Raft has this keeper as its leader. It may have lost its majority; see leads.
 func (k *Keeper) leading() bool { return !k.restarting && k.status.RaftState == raft.StateLeader }
 
-// leads reports whether, at this instant, no other keeper can have been elected.
+// leads reports whether, at this instant, no other keeper can have been elected, because a majority's promises hold. Leases are
+// renewed and users answered only while it is true. Otherwise a leader that was cut off could keep commands running whose subtasks
+// its successor has given to other nodes.
 func (k *Keeper) leads() bool {
 	if k.role == alone || k.role == seated && k.majority() == 1 && k.roster.Seat(k.seat()).GetVotes() && !k.restarting {
 		return true
@@ -72,6 +74,7 @@ func (k *Keeper) promiseOf(seat uint64) *wire.Promise {
 	return nil
 }
 
+// supports reports whether a seat's promise to this leader can be counted on at this instant.
 func (k *Keeper) supports(seat *wire.Seat) bool {
 	promise := k.promiseOf(seat.GetId())
 	return promise != nil && promise.GetEpoch() == k.config.Pulses.Taken(k.now(), idOf(seat.GetPeer()))
@@ -109,9 +112,9 @@ func (k *Keeper) reviewLeadership() {
 	}
 	now := k.now()
 	if term := k.status.GetTerm(); k.term != term {
-		k.leader, k.promise, k.heir = leader{term: term, supportedAt: now, followers: map[uint64]*service{}}, nil, 0
+		k.leader, k.promise, k.namedSuccessor = leader{term: term, supportedAt: now, followers: map[uint64]*followerStatus{}}, nil, 0
 		k.stayAwake()
-		if !k.first() && !k.ended() {
+		if !k.tookJob() && !k.ended() {
 			k.config.Log.Info("elected to lead a job", "job", k.job.ID)
 		}
 	}
@@ -145,7 +148,7 @@ func (k *Keeper) reviewFollowers() {
 		if id == k.seat() || seat == nil {
 			return
 		}
-		s := k.serviceOf(id)
+		s := k.statusOf(id)
 		if s.progress, k.settled = progress, min(k.settled, progress.Match); s.supports != k.supports(seat) {
 			s.supports, s.since = !s.supports, now
 		}
@@ -169,7 +172,7 @@ func (k *Keeper) reviewFollowers() {
 	k.reached(k.beatAt)
 	k.guard(func() {
 		for _, seat := range k.roster.Seats() {
-			if id := seat.GetId(); k.serviceOf(id).progress.State == tracker.StateSnapshot && !k.other(id).copying {
+			if id := seat.GetId(); k.statusOf(id).progress.State == tracker.StateSnapshot && !k.other(id).copying {
 				k.raft.ReportSnapshot(id, raft.SnapshotFailure)
 			}
 		}
@@ -177,9 +180,9 @@ func (k *Keeper) reviewFollowers() {
 	})
 }
 
-func (k *Keeper) serviceOf(seat uint64) *service {
+func (k *Keeper) statusOf(seat uint64) *followerStatus {
 	if k.followers[seat] == nil {
-		k.followers[seat] = &service{since: k.now()}
+		k.followers[seat] = &followerStatus{since: k.now()}
 	}
 	return k.followers[seat]
 }
@@ -214,10 +217,10 @@ func (k *Keeper) successor() (best uint64) {
 // mayHandBack reports whether the first request manager is ready to lead again. Nodes of the first release serve no other.
 func (k *Keeper) mayHandBack() bool {
 	seat := k.roster.SeatOf(k.job.RequestManager)
-	if k.ended() || k.first() || k.reseating || !seat.GetVotes() || !k.caughtUp(seat) || k.other(seat.GetId()).applied < k.rosterIndex {
+	if k.ended() || k.tookJob() || k.reseating || !seat.GetVotes() || !k.caughtUp(seat) || k.other(seat.GetId()).applied < k.rosterIndex {
 		return false
 	}
-	return k.reached(k.serviceOf(seat.GetId()).since+handBackAfter) && k.serviceOf(seat.GetId()).progress.Match == k.log.last() && !k.writing
+	return k.reached(k.statusOf(seat.GetId()).since+handBackAfter) && k.statusOf(seat.GetId()).progress.Match == k.log.last() && !k.writing
 }
 
 // mayRest reports whether the group of a job that has ended has nothing left to do.
@@ -227,17 +230,18 @@ func (k *Keeper) mayRest() bool {
 		k.stayAwake()
 		return false
 	}
-	return !k.wanted() && !k.recruiting && !k.writing && !slices.ContainsFunc(k.roster.Seats(), lagging)
+	return !k.needsLeader() && !k.recruiting && !k.writing && !slices.ContainsFunc(k.roster.Seats(), lagging)
 }
 
-// resign releases the followers from their promises. The heir, if any, stands for election at once.
-func (k *Keeper) resign(heir uint64) {
+// resign stops leading, and releases the followers from their promises. The successor, unless it is 0, stands for election at once.
+func (k *Keeper) resign(successor uint64) {
 	if !k.leading() {
 		return
 	}
-	k.restarting, k.heir, k.campaignAt = true, heir, k.now()+pulse.Every
+	k.restarting, k.namedSuccessor, k.campaignAt = true, successor, k.now()+pulse.Every
 	for _, seat := range k.roster.Seats() {
 		k.tell(seat.GetId())
 	}
+	// The empty step makes Flush go round again, and act on the resignation.
 	k.later = append(k.later, func() {})
 }

@@ -21,14 +21,14 @@ type mailbox struct {
 	watching []*wire.Peer
 }
 
-// other is another seat, by its own latest word.
+// other is what another keeper last said of itself.
 type other struct {
 	// serial is that of the newest roster that it is known to have.
 	serial                             uint64
 	promise                            *wire.Promise
 	applied, resigned                  uint64
 	hasInputs, copying, noRoom, absent bool
-	// owed is set if it must hear how this keeper stands, and asked if it must answer too.
+	// owed is set if it must be sent an envelope with this keeper's state, and asked if it must answer with its own.
 	owed, asked bool
 }
 
@@ -69,7 +69,7 @@ func Absent(to *wire.Envelope) *wire.Envelope {
 	return &wire.Envelope{Job: to.GetJob(), From: to.GetTo(), To: to.GetFrom(), Absent: true}
 }
 
-// Receive reports whether the envelope came from one of the job's keepers.
+// Receive takes in an envelope, and reports whether it came from one of the job's keepers.
 func (k *Keeper) Receive(from peer.ID, envelope *wire.Envelope) (fromKeeper bool) {
 	sender := &wire.Peer{Id: string(from)}
 	switch {
@@ -79,7 +79,7 @@ func (k *Keeper) Receive(from peer.ID, envelope *wire.Envelope) (fromKeeper bool
 		k.answerAbsent(sender, envelope)
 		return false
 	}
-	inStep := k.compareRosters(sender, envelope)
+	sameGeneration := k.compareRosters(sender, envelope)
 	if envelope.GetReturning() != nil && from == k.job.RequestManager && idOf(envelope.GetReturning()) == from {
 		k.welcomeBack(envelope.GetReturning())
 	}
@@ -88,7 +88,7 @@ func (k *Keeper) Receive(from peer.ID, envelope *wire.Envelope) (fromKeeper bool
 		return false
 	}
 	seat := k.seatNumbered(envelope.GetFrom())
-	if k.role != seated || seat == nil || idOf(seat.GetPeer()) != from || !inStep {
+	if k.role != seated || seat == nil || idOf(seat.GetPeer()) != from || !sameGeneration {
 		return false
 	}
 	k.note(envelope)
@@ -110,8 +110,9 @@ func (k *Keeper) answerAbsent(to *wire.Peer, envelope *wire.Envelope) {
 	}
 }
 
-// compareRosters brings the one that is behind up to date, and reports whether both are then of one generation.
-func (k *Keeper) compareRosters(sender *wire.Peer, envelope *wire.Envelope) (inStep bool) {
+// compareRosters brings whichever of the two keepers has the older roster up to date. Only if it reports true may Raft see the
+// envelope's message: the logs of two generations have nothing to do with each other.
+func (k *Keeper) compareRosters(sender *wire.Peer, envelope *wire.Envelope) (sameGeneration bool) {
 	generation := spec.Generation{Number: envelope.GetGeneration(), Founder: peer.ID(envelope.GetFounder())}
 	order := func() int {
 		if order := generation.Compare(k.known.Generation()); order != 0 {
@@ -200,7 +201,7 @@ func (k *Keeper) step(message *raftpb.Message) {
 	}
 }
 
-// tell has a seat hear how this keeper stands.
+// tell has this keeper's state sent to a seat before the Flush ends.
 func (k *Keeper) tell(seat uint64) {
 	if seat != k.seat() && k.seatNumbered(seat) != nil {
 		k.other(seat).owed = true
@@ -235,12 +236,13 @@ func (k *Keeper) send(to uint64, message []byte) {
 	k.config.Network.Send(seat.GetPeer(), envelope)
 }
 
-// envelope promises only what is on disk.
+// envelope describes this keeper to another. It carries the stored promise, and not one that has yet to be written: the leader
+// counts on a promise, so a crash here must not forget it.
 func (k *Keeper) envelope() *wire.Envelope {
 	generation := k.known.Generation()
 	return &wire.Envelope{
 		Job: k.job.ID, From: k.seat(), Generation: generation.Number, Founder: string(generation.Founder), Serial: k.known.Serial(), Rosters: k.known.Chain(),
-		Resigned: k.resignedUpTo(), Successor: k.heir, Promise: k.state.GetPromise(), Pledged: k.promise != nil,
+		Resigned: k.resignedUpTo(), Successor: k.namedSuccessor, Promise: k.state.GetPromise(), Pledged: k.promise != nil,
 		Applied: k.state.GetApplied(), HasInputs: k.hasInputs, Copying: k.awaitsSnapshot(), NoRoom: k.noRoom(), Settled: k.settled,
 	}
 }
@@ -260,7 +262,7 @@ func (k *Keeper) sendMail() {
 // reviewWatch pings whom a leader depends on, whom a candidate needs, and who has yet to hear of a takeover.
 func (k *Keeper) reviewWatch() {
 	var peers []*wire.Peer
-	if k.role == seated && !k.stopped && (k.leading() || k.wanted() && !k.promised()) {
+	if k.role == seated && !k.stopped && (k.leading() || k.needsLeader() && !k.promised()) {
 		for _, seat := range k.roster.Seats() {
 			if seat.GetId() != k.seat() {
 				peers = append(peers, seat.GetPeer())

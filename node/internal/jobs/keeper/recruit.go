@@ -31,8 +31,8 @@ type recruiter struct {
 	// regrouping is set while the disk turns a job with one keeper into a group, or back.
 	regrouping bool
 	openedAt   time.Duration
-	// A detached job may end before its first lookup does, and its results should be kept all the same.
-	// So owedRound is set when it is first seen unfinished, and cleared by that lookup.
+	// A detached job may end before its first lookup of candidates does, and its results should get other keepers all the same. So
+	// owedRound is set when such a job is first seen unfinished, and cleared by that lookup.
 	owedRound, sawUnfinished bool
 
 	evenSince, leavingSince, pledgedSince rosterTime
@@ -51,7 +51,7 @@ func (k *Keeper) invitationOf(p *wire.Peer) *invitation {
 	return k.invitations[idOf(p)]
 }
 
-// shun keeps a peer from being invited for a while. One that had no room is likely to have none for long.
+// shun keeps a peer from being invited for a while. With again the pause doubles, for a peer that refused or asked to leave.
 func (k *Keeper) shun(p *wire.Peer, again bool) {
 	i := k.invitationOf(p)
 	if i.pause = min(max(2*i.pause, firstInvitationPause), lastInvitationPause); !again {
@@ -132,8 +132,8 @@ func (k *Keeper) recruit(c census) {
 			k.invite(usable[best].Peer)
 			usable = slices.Delete(usable, best, best+1)
 		}
-		if k.role == alone && staying+max(count, 0) < spec.DefaultKeepers && k.countInvited() == 0 && !slices.ContainsFunc(k.accepted, k.isFirst) {
-			// One other is of no use. It drops its empty copy by itself.
+		if k.role == alone && staying+max(count, 0) < spec.DefaultKeepers && k.countInvited() == 0 && !slices.ContainsFunc(k.accepted, k.seatTookJob) {
+			// Two keepers can lose neither, so a lone newcomer is not seated. It drops its empty copy by itself.
 			for _, seat := range k.takeAccepted() {
 				k.shun(seat.GetPeer(), true)
 			}

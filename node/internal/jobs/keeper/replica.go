@@ -17,7 +17,9 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-// replica connects Raft to the disk. One write is under way at a time, and Raft's messages leave only after it.
+// replica connects Raft to the disk. One write is under way at a time, and Raft's messages leave only after it. A vote or an
+// acknowledgement that left sooner could be forgotten in a crash, which would allow two leaders in one term, or lose an entry that
+// was counted as committed.
 type replica struct {
 	// raft is nil unless the keeper is seated.
 	raft *raft.RawNode
@@ -34,9 +36,9 @@ type replica struct {
 	marked bool
 	// drafts has the archives that are here, of entries that have yet to be stored.
 	drafts map[archiveName]ledger.Archive
-	// settled is how far every keeper has the log, so that none will ask for what came before.
+	// settled is the index up to which every keeper has the log, so that none will ask for the entries before it.
 	settled uint64
-	// rosterIndex is a place in the log from which on the roster has been as it is.
+	// rosterIndex is an index of the log at or after the last change of the roster. Whoever has applied it has the present roster.
 	rosterIndex uint64
 }
 
@@ -106,26 +108,26 @@ func (k *Keeper) pump() {
 	}
 }
 
-// outcome is what a step of the log comes to.
-type outcome struct {
+// pendingStep is a ledger.Step that is to be written, with what changes in memory once it has been.
+type pendingStep struct {
 	ledger.Step
 	// rosters are those that the step applies, in order.
 	rosters  []*spec.Roster
 	progress wire.State
 }
 
-func (k *Keeper) newOutcome() *outcome {
+func (k *Keeper) newStep() *pendingStep {
 	state := proto.CloneOf(k.state)
 	if state == nil {
 		state = &wire.KeeperState{Whole: true}
 	}
 	state.Promise = k.promise
-	return &outcome{Step: ledger.Step{State: state}, progress: k.progress}
+	return &pendingStep{Step: ledger.Step{State: state}, progress: k.progress}
 }
 
-// store takes nil if only the promise has changed.
+// store writes what Raft has ready, with the present promise, and then lets Raft advance. Ready is nil if only the promise has changed.
 func (k *Keeper) store(ready *raft.Ready) {
-	next, node := k.newOutcome(), k.raft
+	next, node := k.newStep(), k.raft
 	if ready != nil {
 		k.plan(next, ready)
 	}
@@ -151,7 +153,7 @@ func (k *Keeper) store(ready *raft.Ready) {
 	})
 }
 
-func (k *Keeper) write(next *outcome, done func(error)) {
+func (k *Keeper) write(next *pendingStep, done func(error)) {
 	reported := k.await()
 	k.writing, k.marked = true, true
 	k.config.Disk.Write(next.Step, func(err error) {
@@ -171,7 +173,7 @@ func (k *Keeper) write(next *outcome, done func(error)) {
 	})
 }
 
-func (k *Keeper) plan(next *outcome, ready *raft.Ready) {
+func (k *Keeper) plan(next *pendingStep, ready *raft.Ready) {
 	state, roster := next.State, k.roster
 	if !raft.IsEmptyHardState(ready.HardState) {
 		state.Term, state.Vote, state.Commit = ready.GetTerm(), ready.GetVote(), ready.GetCommit()
@@ -202,7 +204,7 @@ func (k *Keeper) plan(next *outcome, ready *raft.Ready) {
 }
 
 // apply adds an entry's change to a step, or returns its roster. Entries are checked before they get into the log.
-func (k *Keeper) apply(next *outcome, entry *raftpb.Entry) *spec.Roster {
+func (k *Keeper) apply(next *pendingStep, entry *raftpb.Entry) *spec.Roster {
 	change, roster, _ := k.openEntry(entry)
 	if change != nil {
 		if next.Changes = append(next.Changes, *change); change.Summary != nil {
@@ -212,8 +214,8 @@ func (k *Keeper) apply(next *outcome, entry *raftpb.Entry) *spec.Roster {
 	return roster
 }
 
-// advance follows a step that has been stored.
-func (k *Keeper) advance(node *raft.RawNode, stored *outcome, ready *raft.Ready) {
+// advance comes after a step has been stored. Only now do Raft's messages leave, and are commits reported as done.
+func (k *Keeper) advance(node *raft.RawNode, stored *pendingStep, ready *raft.Ready) {
 	for _, draft := range stored.Archives {
 		delete(k.drafts, archiveName{draft.Attempt, draft.Checksum})
 	}

@@ -43,7 +43,7 @@ func (k *Keeper) Invited(from peer.ID, rosters []*wire.Signed, done func(seat ui
 	}
 	k.learn(roster)
 	k.giveUpSeat()
-	next := k.newOutcome()
+	next := k.newStep()
 	next.ClearLog, next.State = true, &wire.KeeperState{Seat: newSeatID(k.config.Random), KnownRosters: k.known.Chain(), Whole: k.state.GetWhole()}
 	k.write(next, func(err error) {
 		if err == nil && k.role == unseated {
@@ -90,9 +90,9 @@ func (k *Keeper) giveUpSeat() {
 	k.reviewTenure()
 }
 
-// search is for a keeper that has been away for so long that all those it knows of may have been replaced.
+// search is the state of searchFleet. That is for a keeper which has been away so long that all those it knows may have been replaced.
 type search struct {
-	// searchAt is 0 unless it has no leader. The pause between two searches doubles.
+	// searchAt is 0 while the keeper is not looking for a leader. The pause between two searches doubles.
 	searchAt, searchPause time.Duration
 }
 
@@ -100,7 +100,7 @@ type search struct {
 // It reports whether it is waiting for Candidates.
 func (k *Keeper) searchFleet() (seeking bool) {
 	const firstPause, lastPause = 5 * time.Second, time.Hour
-	if adrift := k.role == seated && k.leaderless || k.role == unseated && k.wanted(); !adrift || k.stopped || k.known == nil {
+	if adrift := k.role == seated && k.leaderless || k.role == unseated && k.needsLeader(); !adrift || k.stopped || k.known == nil {
 		k.search = search{}
 		return false
 	}
@@ -140,14 +140,14 @@ func (k *Keeper) reviewSeatless() {
 	}
 	switch {
 	case k.role != unseated || k.awaited > 0:
-	case !k.first():
+	case !k.tookJob():
 		k.role = removed
 		k.config.Disk.Remove()
 	case k.seat() != 0 && k.reached(k.retryAt):
-		next := k.newOutcome()
+		next := k.newStep()
 		next.ClearLog, next.State = true, &wire.KeeperState{KnownRosters: k.known.Chain(), Whole: k.state.GetWhole()}
 		k.write(next, func(error) {})
-	case k.wanted() && !k.leaving && k.reached(k.campaignAt):
+	case k.needsLeader() && !k.leaving && k.reached(k.campaignAt):
 		k.campaignPause = min(max(2*k.campaignPause, time.Second), lastCampaignPause)
 		k.campaignAt = k.now() + k.campaignPause
 		k.reached(k.campaignAt)

@@ -24,7 +24,7 @@ const (
 type census struct {
 	// Of the voters, lost have stopped answering and leaving have asked to go.
 	sound, lost, leaving []*wire.Seat
-	// Of the others, ready could vote, and failed are lost or leaving.
+	// Of the seats with no vote, ready have caught up, copying have yet to, and failed are lost or leaving.
 	ready, copying, failed []*wire.Seat
 }
 
@@ -57,7 +57,7 @@ func (k *Keeper) takeCensus() (c census) {
 }
 
 func (k *Keeper) lost(seat *wire.Seat) bool {
-	s, patience := k.serviceOf(seat.GetId()), replaceAfter
+	s, patience := k.statusOf(seat.GetId()), replaceAfter
 	if k.gone(seat) && !k.knownPledged(seat) {
 		patience = replaceEndedAfter
 	}
@@ -67,7 +67,7 @@ func (k *Keeper) lost(seat *wire.Seat) bool {
 // reviewSeats moves the group one seat at a time towards an odd number of sound voters, as near as it can to what the job asks.
 func (k *Keeper) reviewSeats() {
 	k.tellFormer()
-	if k.tenure == nil || !k.tenure.ready || k.Unresumed() != nil || !k.mayHaveOthers() || k.stopped || k.leaving && !k.first() || k.role == seated && k.term != k.status.GetTerm() {
+	if k.tenure == nil || !k.tenure.ready || k.Unresumed() != nil || !k.mayHaveOthers() || k.stopped || k.leaving && !k.tookJob() || k.role == seated && k.term != k.status.GetTerm() {
 		k.recruiting = false
 		k.seek(k.searchFleet())
 		return
@@ -93,7 +93,7 @@ func (k *Keeper) reviewSeats() {
 func (k *Keeper) nextSeats(c census) []*wire.Seat {
 	// A job that has ended needs no leader, so its copies are worth more than a majority that is easy to get.
 	// Nor is a pair worth more than three of which one is the peer that took the job, which may well be back.
-	replaceable := len(c.ready) > 0 || !k.ended() && (c.voters() != 3 || !slices.ContainsFunc(c.lost, k.isFirst))
+	replaceable := len(c.ready) > 0 || !k.ended() && (c.voters() != 3 || !slices.ContainsFunc(c.lost, k.seatTookJob))
 	joining := k.awaitsAnswers() || len(c.copying) > 0
 	switch promoted := k.toPromote(c); {
 	case len(c.failed) > 0:
@@ -119,8 +119,8 @@ func (k *Keeper) nextSeats(c census) []*wire.Seat {
 	return nil
 }
 
-// canSpare reports whether a majority of the voters that are left would serve. One that has just fallen silent may never be back.
-// Its promise holds for some seconds more, so they must also answer a roll call.
+// canSpare reports whether the group would still have a majority without a voter. Promises are not proof enough, since one holds
+// for some seconds after its keeper has gone for good. So a majority of those that would be left must also answer a roll call.
 func (k *Keeper) canSpare(voter *wire.Seat) bool {
 	left := slices.DeleteFunc(k.voters(), func(seat *wire.Seat) bool { return seat == voter })
 	majority := len(left)/2 + 1
@@ -144,11 +144,11 @@ func (k *Keeper) callRoll(seats []*wire.Seat) []*wire.Seat {
 		})
 	}
 	return slices.DeleteFunc(slices.Clone(seats), func(seat *wire.Seat) bool {
-		return seat.GetId() != k.seat() && k.serviceOf(seat.GetId()).progress.Match <= k.roll.after
+		return seat.GetId() != k.seat() && k.statusOf(seat.GetId()).progress.Match <= k.roll.after
 	})
 }
 
-// waited reports whether a state of the roster, which has been as it is since first asked about, has lasted for a time.
+// waited reports whether patience has passed since the first call with this since under the present roster.
 func (k *Keeper) waited(since *rosterTime, patience time.Duration) bool {
 	if since.serial != k.roster.Serial() {
 		*since = rosterTime{serial: k.roster.Serial(), at: k.now()}
@@ -162,11 +162,12 @@ type rosterTime struct {
 }
 
 func (k *Keeper) toPromote(c census) *wire.Seat {
-	// Nodes that think the job has one keeper would go on after that one's end, beside whatever its successor starts.
+	// A node that thinks the job has one keeper extends its own lease when that keeper's process ends. If a second voter could be
+	// elected then, it would start the same subtasks elsewhere. So none gets a vote until every node knows better.
 	if len(c.ready) == 0 || c.voters() == 1 && !k.tenure.Manager.NodesKnowKept() {
 		return nil
 	}
-	if first := slices.IndexFunc(c.ready, k.isFirst); first >= 0 {
+	if first := slices.IndexFunc(c.ready, k.seatTookJob); first >= 0 {
 		return c.ready[first]
 	}
 	if len(c.sound) < k.job.Keepers() && (len(c.sound)%2 == 0 || len(c.ready) > 1) {
@@ -175,12 +176,14 @@ func (k *Keeper) toPromote(c census) *wire.Seat {
 	return nil
 }
 
-func (k *Keeper) isFirst(seat *wire.Seat) bool { return idOf(seat.GetPeer()) == k.job.RequestManager }
+func (k *Keeper) seatTookJob(seat *wire.Seat) bool {
+	return idOf(seat.GetPeer()) == k.job.RequestManager
+}
 
-// spare is the voter that is missed least.
+// spare picks the voter to let go: neither this peer nor the one that took the job, and a silent one if there is any.
 func (k *Keeper) spare(c census) (spare *wire.Seat) {
 	for _, seat := range slices.Concat(c.sound, c.lost) {
-		if seat.GetId() != k.seat() && !k.isFirst(seat) && (spare == nil || !k.supports(seat)) {
+		if seat.GetId() != k.seat() && !k.seatTookJob(seat) && (spare == nil || !k.supports(seat)) {
 			spare = seat
 		}
 	}
@@ -231,9 +234,9 @@ func (k *Keeper) formGroup() {
 	})
 }
 
-// newHistory is a step after which the record, whatever is in it, stands for the whole log.
-func (k *Keeper) newHistory(seat uint64, rosters []*wire.Signed) *outcome {
-	next := k.newOutcome()
+// newHistory returns a step that empties the log, and makes the record as it stands the snapshot from which a new log begins.
+func (k *Keeper) newHistory(seat uint64, rosters []*wire.Signed) *pendingStep {
+	next := k.newStep()
 	index, term := k.state.GetCommit()+1, k.state.GetTerm()+1
 	next.ClearLog, next.State = true, &wire.KeeperState{
 		Seat: seat, Term: term, Commit: index, Applied: index, Compacted: index, CompactedTerm: term, Rosters: rosters, Whole: true, Former: k.former,
@@ -241,4 +244,6 @@ func (k *Keeper) newHistory(seat uint64, rosters []*wire.Signed) *outcome {
 	return next
 }
 
+// newSeatID draws the Raft ID of a seat. Each empty copy gets a new one: under its old ID, a peer that had lost its log could vote
+// twice in a term, and would be counted as having entries that it has not.
 func newSeatID(random *rand.Rand) uint64 { return 1 + random.Uint64N(1<<63-1) }

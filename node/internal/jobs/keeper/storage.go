@@ -38,8 +38,8 @@ func (s *storage) reset(state *wire.KeeperState) {
 	_ = s.ApplySnapshot(&raftpb.Snapshot{Metadata: &raftpb.SnapshotMetadata{Index: new(state.GetCompacted()), Term: new(state.GetCompactedTerm())}})
 }
 
-// follow does what a step has done to the disk.
-func (s *storage) follow(stored *outcome, ready *raft.Ready) {
+// follow repeats in memory what a step has done to the log on disk.
+func (s *storage) follow(stored *pendingStep, ready *raft.Ready) {
 	if stored.ClearLog {
 		s.reset(stored.State)
 	}

@@ -54,11 +54,12 @@ func (k *Keeper) otherKeepers() (peers []*wire.Peer) {
 	return peers
 }
 
-// outlivedAll reports whether this leader has all that was ever recorded, and no other can be elected without it.
+// outlivedAll reports whether this leader should go on alone. That is safe only if every other voter is known to be pledged to it,
+// so that they cannot elect one of themselves and record other results; see voter.
 func (k *Keeper) outlivedAll() bool {
 	free := func(seat *wire.Seat) bool { return seat.GetId() != k.seat() && !k.knownPledged(seat) }
 	idle := !k.writing && k.status.GetCommit() == k.state.GetApplied()
-	if k.ended() && k.log.last() == k.state.GetApplied() || k.leaving && !k.first() || k.majority() == 1 || !idle || slices.ContainsFunc(k.voters(), free) {
+	if k.ended() && k.log.last() == k.state.GetApplied() || k.leaving && !k.tookJob() || k.majority() == 1 || !idle || slices.ContainsFunc(k.voters(), free) {
 		return false
 	}
 	// Keepers that have asked to leave usually go on serving until they are replaced.
@@ -68,7 +69,8 @@ func (k *Keeper) outlivedAll() bool {
 	return k.reached(k.retryAt) && (!slices.ContainsFunc(k.voters(), willing) || k.waited(&k.pledgedSince, 2*replaceAfter))
 }
 
-// takeOver begins a generation with all that is in this keeper's log, committed or not.
+// takeOver begins a generation with this peer as its only keeper. It applies the whole log, committed or not, since an earlier
+// leader may have committed an entry, and shown it to users, without this keeper's hearing of that.
 func (k *Keeper) takeOver(done func(error)) {
 	own := &wire.Seat{Id: newSeatID(k.config.Random), Peer: k.config.Reachable(), Votes: true}
 	roster, err := k.job.SignRoster(k.config.Key, k.known, spec.Generation{Number: k.known.Generation().Number + 1, Founder: k.self}, []*wire.Seat{own})

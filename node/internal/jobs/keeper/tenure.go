@@ -21,16 +21,16 @@ type View struct {
 	Ledger  *ledger.Ledger
 }
 
-// office is this keeper's work as the job's request manager.
-type office struct {
+// managing is this keeper's state as the job's request manager.
+type managing struct {
 	// tenure is set while this peer leads. Loading is set while the ledger is read for one.
 	tenure  *tenure
 	loading bool
 	// beginAt keeps a tenure that cannot begin from being tried in a tight loop.
 	beginAt time.Duration
 	callers []*caller
-	// heir is whom this keeper last wanted to lead after it.
-	heir uint64
+	// namedSuccessor is the seat that this keeper named when it last resigned, or 0.
+	namedSuccessor uint64
 	// former are the keepers of older generations that have yet to hear of this one.
 	former       []*wire.Peer
 	tellFormerAt time.Duration
@@ -45,7 +45,8 @@ type tenure struct {
 	ready bool
 	// holding is set from HoldInputs, so that one tenure never releases another's hold.
 	holding bool
-	// cancelMarked is set while a cancellation may be nowhere but in this peer's mark, which no other keeper would see.
+	// cancelMarked is set while a cancellation may be only in this peer's ledger.Mark. The job gets no other keepers meanwhile:
+	// they would not see the mark, and one that was elected would run the job on.
 	cancelMarked bool
 	// waiting are commits that have yet to be begun. Proposed has an element for each entry on its way through Raft.
 	waiting  []commit
@@ -59,7 +60,9 @@ type commit struct {
 
 func (k *Keeper) working() bool { return k.loading || k.tenure != nil && !k.tenure.Manager.Idle() }
 
-// reviewTenure begins one only with the whole log applied, so that the ledger has all that any earlier leader recorded.
+// reviewTenure ends a tenure as soon as this keeper cannot be sure that it leads. It begins one only when an entry of the present
+// term, and the whole log, have been applied. Sooner, the ledger could lack what an earlier leader recorded, and the manager would
+// run those subtasks again and reuse their numbers.
 func (k *Keeper) reviewTenure() {
 	switch t := k.tenure; {
 	case t != nil && (!k.leads() || k.stopped && k.role != alone):
@@ -249,7 +252,8 @@ func (k *Keeper) commitAlone(c commit) {
 	}
 }
 
-// applied follows changes that have reached this keeper's ledger. During a tenure they are its own, in order.
+// applied reports as done the commits whose entries have just reached this keeper's ledger. It only counts them: a tenure begins
+// with the log applied, so every later change is its own, in the order of proposed.
 func (k *Keeper) applied(changes int) {
 	for t := k.tenure; t != nil && changes > 0 && len(t.proposed) > 0 && k.leading(); changes-- {
 		done := t.proposed[0]
@@ -259,7 +263,8 @@ func (k *Keeper) applied(changes int) {
 	}
 }
 
-// cut leaves the archives in the first piece and the summary in the last, so that neither is ever ahead of its subtasks.
+// cut divides a change that is too large for one entry. A crash may store only the first pieces, so the archives go in the first,
+// before any subtask names them, and the summary in the last, after all that it counts.
 func cut(change *wire.Change) (pieces []*wire.Change) {
 	if proto.Size(change) <= maxEntry {
 		return []*wire.Change{change}

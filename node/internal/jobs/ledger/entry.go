@@ -78,8 +78,8 @@ func (e *Entry) EditLine(edit func(*Lineage)) {
 // Remaking reports whether the subtask has succeeded, and its product has yet to be made again.
 func (e Entry) Remaking() bool { return e.State == job.StateDone && e.Line().Remake != nil }
 
-// A checkpoint is stored as the archive of one of these attempt numbers. They are used in turn, so that
-// the one which is being written is neither the one on record nor the one that is being committed.
+// A checkpoint is stored as the archive of one of these three attempt numbers. A new one takes a number that is neither on record
+// nor in the commit under way, so it never overwrites a file that the record names.
 const (
 	FirstCheckpoint = 1 << 30
 	LastCheckpoint  = FirstCheckpoint + 2

@@ -46,7 +46,8 @@ func New(j *spec.Job) *Ledger {
 	}
 }
 
-// Apply makes a change, whose entries must fit the job. Applying it again changes nothing more.
+// Apply makes a change, whose entries must fit the job. A change only overwrites, so applying it again changes nothing more.
+// Keepers rely on that when they replay the log over a copied record that has some of it already.
 func (l *Ledger) Apply(change Change) {
 	if change.Header != nil {
 		l.header = change.Header
@@ -67,7 +68,7 @@ func (l *Ledger) Apply(change Change) {
 	}
 }
 
-// followHeader takes over a job that was signed anew.
+// followHeader switches to the job in the header, if that has been signed anew with the same tasks.
 func (l *Ledger) followHeader() {
 	if bytes.Equal(l.header.GetJob().GetBody(), l.job.Signed.GetBody()) {
 		return
@@ -95,7 +96,7 @@ func (l *Ledger) put(s int, entry Entry) {
 	switch {
 	case !entry.State.Ended():
 		l.places[s] = 0
-	// A number may be spent after the end. That alone is no new end.
+	// An attempt number may be used up after the subtask has ended. That alone is no new end.
 	case entry.State != before.State || entry.Attempts != before.Attempts && entry.Output != before.Output:
 		l.ends = append(l.ends, s)
 		l.places[s] = uint32(len(l.ends))
@@ -130,7 +131,7 @@ func (l *Ledger) Entry(subtask int) Entry {
 // Counts returns the number of subtasks in each state.
 func (l *Ledger) Counts() Counts { return l.counts }
 
-// Stage returns the same of one task as submitted.
+// Stage returns the counts of one task as submitted.
 func (l *Ledger) Stage(group int) Stage { return l.stages[group] }
 
 // CountsWith returns what Counts would be after a change to these entries.
@@ -181,7 +182,7 @@ func (c *Counts) move(from, to job.State) {
 // Stage is where the subtasks of one task stand.
 type Stage struct {
 	Counts Counts
-	// These two are among those that are done.
+	// Cached and Remaking count subtasks that are also counted as done.
 	Cached, Remaking int
 }
 

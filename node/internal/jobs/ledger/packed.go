@@ -16,7 +16,8 @@ import (
 // Step is what a keeper of a job with several stores at once, whole or not at all.
 type Step struct {
 	State *wire.KeeperState
-	// Archives are those that Entries name. They get their names first, so a keeper that has an entry has its files.
+	// Archives are those that Entries name. Their drafts are renamed before the entries are written, so a keeper that has an entry
+	// has its files.
 	Archives []Archive
 	// Entries replace the log from the first of them on. With ClearLog they replace all of it.
 	Entries  []*raftpb.Entry

@@ -36,7 +36,7 @@ type Draft struct {
 // ErrCutShort means that a draft has only the start of its archive, and can be continued.
 var ErrCutShort = errors.New("the transfer was cut short")
 
-// NewDraft touches no file.
+// NewDraft returns an empty draft, which has no file until Receive.
 func NewDraft(a job.Attempt) *Draft {
 	return &Draft{Archive: ledger.Archive{Attempt: a}, Have: &wire.Prefix{}}
 }
@@ -99,8 +99,9 @@ func (c cutMarker) Read(buffer []byte) (int, error) {
 	return n, err
 }
 
-// keep gives drafts the names of their attempts. One that is gone was renamed by a commit that then failed.
-func (r *Record) keep(archives []ledger.Archive) error {
+// nameArchives gives drafts the names of their attempts, and syncs the folder. It must come before the record names them, or a
+// crash could leave a result with no archive. A draft that is gone was renamed by an earlier commit that then failed.
+func (r *Record) nameArchives(archives []ledger.Archive) error {
 	if len(archives) == 0 {
 		return nil
 	}

@@ -30,8 +30,8 @@ func (f Folder) Create(header *wire.Header, summary *wire.Summary) (*Record, err
 	})
 }
 
-// Begin is Create without the syncs, so that the job can look for machines during them. Its ID must not be
-// given out before Settle. No node hears of it sooner either, since that follows a Commit.
+// Begin is Create without the syncs, so that the job can look for machines during them. A power cut before Settle may lose the
+// job, so its ID must not be given out until then. No node hears of it sooner either: that follows a Commit, which settles first.
 func (f Folder) Begin(header *wire.Header, summary *wire.Summary) (*Record, error) {
 	return f.create(summary.GetId(), func(r *Record) error { return r.begin(header, summary) })
 }
@@ -88,7 +88,7 @@ func (r *Record) openBlank() error {
 	return nil
 }
 
-// TakeUp marks the job unfinished, and stores the header of a new run. In a record from Begin that is left to Settle.
+// TakeUp marks the job unfinished, and stores the header of a new run. In a record from Begin, the mark and the sync are left to Settle.
 func (r *Record) TakeUp(header *wire.Header) error {
 	change := ledger.Change{Header: header}
 	r.settling.Lock()
@@ -113,7 +113,7 @@ func (r *Record) Settle() error {
 	return r.unsound
 }
 
-// publish follows the sync of a new record, so that no restart tries to resume a torn one.
+// publish marks a new job unfinished, so that a restart resumes it. It must follow the sync of the record, or that could be a torn one.
 func (r *Record) publish() error {
 	return errors.Join(r.markUnfinished(), state.SyncFolder(string(r.folder)))
 }

@@ -59,7 +59,7 @@ func keepersOf(state *wire.KeeperState) (keepers []*wire.Keeper) {
 
 // Write stores a step and syncs it, after its archives. If it fails, it can be tried again.
 func (r *Record) Write(step ledger.Step) error {
-	if err := r.keep(step.Archives); err != nil {
+	if err := r.nameArchives(step.Archives); err != nil {
 		return err
 	}
 	if step.ClearLog && step.State.GetWhole() {
@@ -94,7 +94,7 @@ func stopKeeping(tx *bolt.Tx) error {
 	return errors.Join(tx.DeleteBucket(logBucket), tx.Bucket(jobBucket).Delete(keeperKey), tx.Bucket(jobBucket).Put(versionKey, []byte(firstVersion)))
 }
 
-// deleteRange takes nil for a bucket that was never made, and for a range with no start or no end.
+// deleteRange deletes the keys from one up to another. A nil bucket has none, and a nil bound is no bound.
 func deleteRange(bucket *bolt.Bucket, from, before []byte) error {
 	if bucket == nil {
 		return nil

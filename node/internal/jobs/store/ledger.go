@@ -54,7 +54,7 @@ func (r *Record) nodes() (map[job.Peer]*wire.Peer, error) {
 
 // Commit writes a change and syncs it, after its archives. If it fails, it can be tried again.
 func (r *Record) Commit(change ledger.Change) error {
-	if err := r.keep(change.Archives); err != nil {
+	if err := r.nameArchives(change.Archives); err != nil {
 		return err
 	}
 	return r.store([]ledger.Change{change}, nil)

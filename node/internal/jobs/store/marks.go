@@ -69,7 +69,7 @@ func (r *Record) Mark() ledger.Mark {
 	return ledger.Unmarked
 }
 
-// MarkEnded removes the job's mark. One that stays costs one needless open.
+// MarkEnded removes the job's mark. If that fails, the next start only opens the job needlessly.
 func (r *Record) MarkEnded() {
 	if os.Remove(r.folder.path(r.id, unfinishedName)) != nil {
 		os.Remove(r.folder.path(r.id, cancelledName))

@@ -100,7 +100,7 @@ func (r *Record) lastPage() (*wire.Page, error) {
 
 // Replace stores another keeper's page in place of all that the record has on those subtasks or, for the last page, on the nodes.
 func (r *Record) Replace(first, count int, change ledger.Change) error {
-	if err := r.keep(change.Archives); err != nil {
+	if err := r.nameArchives(change.Archives); err != nil {
 		return err
 	}
 	return r.update(func(tx *bolt.Tx) (err error) {

@@ -60,7 +60,8 @@ type Record struct {
 	shelf  *Shelf
 
 	mu sync.Mutex
-	// db is nil while the record rests on its shelf, since the transaction restedAt.
+	// db is nil while the Shelf has closed the file. RestedAt is then the ID of the last transaction, by which take notices that
+	// another process has written meanwhile.
 	db       *bolt.DB
 	restedAt int
 	users    int
@@ -147,7 +148,8 @@ func (r *Record) Close() error {
 	return db.Close()
 }
 
-// Damaged is the error for a record that makes no sense. It first rules out a failing disk, on which bbolt calls a file invalid, or faults, as it does on a damaged one.
+// Damaged is the error for a record that makes no sense. It first reads the file through, since bbolt fails in the same ways on a
+// disk that cannot be read, and that is no damage.
 func (r *Record) Damaged(cause error) error {
 	if err := readThrough(r.folder.path(r.id, recordName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("cannot read the record of job %s: %w", r.id, err)

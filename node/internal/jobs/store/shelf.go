@@ -47,7 +47,7 @@ func (s *Shelf) remove(r *Record) {
 	s.records = s.without(r)
 }
 
-// rest leaves a record that is in use alone. That comes back to the shelf afterwards.
+// rest closes the record's file, unless it is in use. In that case use puts the record back on the shelf afterwards.
 func (r *Record) rest() {
 	r.mu.Lock()
 	defer r.mu.Unlock()

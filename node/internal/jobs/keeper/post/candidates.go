@@ -37,7 +37,7 @@ type search struct {
 	hurry   chan struct{}
 }
 
-// Seek counts the jobs of a submitter that want candidates.
+// Seek says that one more of a submitter's jobs wants candidates, or one fewer. Lookups go on while any does.
 func (o *Office) Seek(submitter peer.ID, wanted bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -30,7 +30,8 @@ type Config struct {
 	Changed func()
 }
 
-// Office is a peer's end of all of that. It is safe for concurrent use, and starts nothing until it is used.
+// Office is one peer's end of those streams, and looks up candidates for its jobs. It is safe for concurrent use, and starts
+// nothing until it is used.
 type Office struct {
 	config Config
 	scope  *routine.Scope
@@ -73,7 +74,8 @@ func (o *Office) open(ctx context.Context, to *wire.Peer, request *wire.KeepRequ
 	return o.config.Peer.Open(ctx, o.addressOf(to), wire.KeepProtocol, request)
 }
 
-// addressOf leaves out loopback addresses if there are others: a roster is read on many hosts, and only its own peer's means the same by them.
+// addressOf leaves out loopback addresses if there are others. A roster is read on many hosts, and on all but one they lead to the
+// wrong peer.
 func (o *Office) addressOf(p *wire.Peer) peer.AddrInfo {
 	info := p.AddrInfo()
 	o.mu.Lock()

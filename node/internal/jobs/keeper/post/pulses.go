@@ -19,7 +19,7 @@ import (
 
 const (
 	maxPulseMessage = 256
-	// firstRedial is short, since a keeper's end counts only if it is seen while its last answer does.
+	// firstRedial is short, since a refused connection shows that a keeper is pledged only if it comes while its promise still holds.
 	firstRedial = 25 * time.Millisecond
 	// The pause between two searches for a peer that does not answer doubles.
 	firstLocatePause = 2 * time.Second
@@ -54,7 +54,7 @@ func (o *Office) update(change func(now time.Duration)) {
 	}
 }
 
-// Rewatch replaces one job's share of the peers that are pinged.
+// Rewatch replaces the peers that are pinged for one job. Before must be the after of that job's last call.
 func (o *Office) Rewatch(before, after []*wire.Peer) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -152,7 +152,7 @@ func (o *Office) ServePulses(from peer.ID, stream mesh.Stream) {
 		if errors.Join(stream.SetReadDeadline(deadline), stream.SetWriteDeadline(deadline), mesh.Receive(pings, ping, maxPulseMessage)) != nil {
 			return
 		}
-		// Each life gets an epoch, and a stream belongs to one process.
+		// Each new life would get a new epoch, and so take memory. A stream comes from one process, which has only one life.
 		if first = cmp.Or(first, ping); ping.GetLife() != first.GetLife() {
 			return
 		}
@@ -164,7 +164,7 @@ func (o *Office) ServePulses(from peer.ID, stream mesh.Stream) {
 	}
 }
 
-// Given returns the epoch that a peer's pings are in, or 0. With the next five it makes the office a keeper.Pulses.
+// Given is pulse.Table.Given under the lock. With the next five it makes the office a keeper.Pulses.
 func (o *Office) Given(now time.Duration, to peer.ID) uint64 {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -1,9 +1,9 @@
 // Package pulse is the one heartbeat between two peers, whatever the number of jobs that they keep together.
 //
-// A peer that is pinged answers with an epoch, which lasts for as long as the pings have no gap of
-// PromiseFor. A keeper ties its loyalty to a job's leader to that epoch. The leader counts on it for a
-// little less, and from when it sent the ping, so it stops acting before anyone can replace it.
-// A job in which nothing happens therefore needs no message of its own.
+// A peer that is pinged answers with an epoch, a number that stays the same for as long as the pings have no gap of PromiseFor.
+// (It has nothing to do with the epoch of a grant.) A follower promises to help elect no other leader while that epoch lasts. The
+// leader counts on it for a little less, and from when it sent the ping, so it stops acting before anyone can replace it. A job in
+// which nothing happens therefore needs no message of its own.
 //
 // It has no socket, goroutine, lock or clock.
 package pulse
@@ -57,7 +57,8 @@ type watched struct {
 	diedIn  uint64
 }
 
-// New takes a number that differs each time that the process starts.
+// New returns an empty table. Life must differ each time that the process starts. It is the high half of each epoch, by which a
+// keeper knows a stored promise for an earlier process's, and so for a pledge.
 func New(now time.Duration, life uint32) *Table {
 	return &Table{life: life, began: now, given: map[uint64]*given{}, latest: map[peer.ID]uint64{}, watched: map[peer.ID]*watched{}}
 }
@@ -79,7 +80,7 @@ func (t *Table) Pinged(now time.Duration, from peer.ID, ping *wire.Ping) *wire.P
 	return &wire.Pong{Epoch: epoch, SentNanos: ping.GetSentNanos()}
 }
 
-// Given returns the epoch that a peer's pings are in, or 0.
+// Given returns the epoch that this peer answers another's pings with, or 0 if there is none.
 func (t *Table) Given(now time.Duration, to peer.ID) uint64 {
 	if epoch := t.latest[to]; t.Holds(now, epoch) {
 		return epoch
@@ -87,7 +88,8 @@ func (t *Table) Given(now time.Duration, to peer.ID) uint64 {
 	return 0
 }
 
-// Holds reports whether a peer may still count on an epoch of this one's. That of an earlier process may last into this one.
+// Holds reports whether a peer may still count on an epoch that this one gave. An earlier process's epoch is taken to last for
+// PromiseFor after the start of this one, since the time of its last ping is not known.
 func (t *Table) Holds(now time.Duration, epoch uint64) bool {
 	if t.Inherited(epoch) {
 		return now < t.began+PromiseFor
@@ -124,7 +126,7 @@ func (t *Table) Ponged(now time.Duration, from peer.ID, pong *wire.Pong) {
 	*w = watched{epoch: pong.GetEpoch(), sent: sent}
 }
 
-// Taken returns the epoch of a watched peer that can be counted on at this instant, or 0.
+// Taken returns the epoch that a watched peer answers this one's pings with, or 0 if none can be counted on at this instant.
 func (t *Table) Taken(now time.Duration, from peer.ID) uint64 {
 	if w := t.watched[from]; w != nil && w.epoch != 0 && now < w.sent+trustFor {
 		return w.epoch
