@@ -13,8 +13,8 @@ import (
 
 func (o *opened) cache() *files.Cache { return o.service.peer.CacheOf(o.Spec) }
 
-// reserveInputs is as the cache's Hold. It also finds the inputs of a job whose submitter has
-// since been given a name, or whose peer has stopped keeping users apart.
+// reserveInputs holds the job's inputs in the cache, as files.Cache.Hold does. It first moves over those that are in the view of
+// the submitter's key, as they are if the submitter has since been given a name, or the peer has stopped keeping users apart.
 func (o *opened) reserveInputs() (missing []files.Entry, release func(), err error) {
 	cache, inputs := o.cache(), o.Spec.Inputs()
 	if p := o.service.peer; o.Spec.Submitter != p.Owner {

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// A peer takes a job only while that leaves it under one share of its limit, and asks to be replaced from the other on.
-	// The rest is room for what arrives until it has been.
+	// These are shares of --keep-size. A peer takes a job only if its copies then stay under takeUpTo, and asks to be replaced
+	// from crowdedFrom on. The rest is room for what arrives until it has been.
 	takeUpTo, crowdedFrom = 0.8, 0.9
 	// leastFree is left on the disk for the peer's own work. A job is taken only with twice as much.
 	leastFree = 256 << 20
@@ -25,7 +25,7 @@ const (
 // copies keeps account of the room that other peers' jobs take here.
 type copies struct {
 	folder store.Folder
-	// beside is on the same disk, and is there before the first copy is.
+	// beside is a folder on the same disk that exists before the first copy does. Free space is measured there.
 	beside string
 	limit  atomic.Int64
 
@@ -39,7 +39,7 @@ type copies struct {
 	checkedAt time.Time
 }
 
-// lock first measures what is there, so that a peer which keeps nothing never has to.
+// lock measures the folder at its first call, so that a peer which keeps nothing never has to.
 func (c *copies) lock() (unlock func()) {
 	c.measured.Do(c.measure)
 	c.mu.Lock()
@@ -126,7 +126,8 @@ func (c *copies) grew(o *opened) error {
 	return nil
 }
 
-// crowded is quick, and false until a copy has been written.
+// crowded reports whether the peer should ask to be replaced. It reads no disk, as loops call it, and is false until a copy has
+// been written.
 func (c *copies) crowded() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -18,7 +18,7 @@ type disk struct {
 	// removed has the job's folder deleted when it is closed.
 	removed bool
 
-	// last is closed when all that has been asked is done. Only the loop may touch it while that runs.
+	// last is closed when every queued step is done. While the loop runs, only the loop may touch it.
 	last chan struct{}
 	// releaseInputs is touched only by the queued steps.
 	releaseInputs func()
@@ -45,7 +45,7 @@ func (d *disk) try(step func() error, done func(error)) {
 	})
 }
 
-// drain follows the end of the loop.
+// drain waits for the queued steps. The loop must have ended.
 func (d *disk) drain() {
 	if d.last != nil {
 		<-d.last
@@ -78,7 +78,7 @@ func (d *disk) Write(step ledger.Step, done func(error)) {
 		if slices.ContainsFunc(step.Archives, func(a ledger.Archive) bool { return a.Number >= ledger.FirstCheckpoint }) {
 			d.service.copies.recount(d.opened)
 		}
-		_ = d.service.copies.grew(d.opened) // The step is stored even past the limit, and Crowded then says so.
+		_ = d.service.copies.grew(d.opened) // The step is stored even past the limit, and Unwanted then says so.
 		return err
 	}, done)
 }

@@ -58,7 +58,7 @@ func (o *opened) beginRun(signed *spec.Job) decide.Fleet {
 
 func (f *fleet) End() { close(f.ended) }
 
-// line is what the streams to nodes and to service managers share.
+// line is what the streams to nodes and to service managers share. It has nothing to do with jobs that wait in line.
 type line struct {
 	fleet  *fleet
 	ctx    context.Context

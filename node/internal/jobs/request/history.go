@@ -85,10 +85,10 @@ func (h *History) read(id string, visit func(*Job)) {
 	}
 }
 
-// Peek is as a job's lookup, and copies no output.
+// Peek answers as a running job's lookup would, but copies no archive.
 func (h *History) Peek(queries []decide.Query) []decide.Recollection { return h.recall(queries, nil) }
 
-// recall makes a draft in a record of each archive that it finds.
+// recall answers queries. Unless into is nil, each archive that it finds becomes a draft there.
 func (h *History) recall(queries []decide.Query, into *store.Record) []decide.Recollection {
 	answers, byJob := make([]decide.Recollection, len(queries)), map[string][]int{}
 	for i, q := range queries {
@@ -146,7 +146,7 @@ func (h *History) reuse(q decide.Query, from, into *store.Record) (answer decide
 	return answer, err
 }
 
-// productOf is for a result that no task of its own job had a use for.
+// productOf works out the product of a cached result that has none on record, since no task of its own job used its files.
 func (h *History) productOf(archive *os.File) (*wire.Product, error) {
 	hash, size := sha256.New(), &wire.Prefix{}
 	fingerprint, empty, err := files.ProductOfResult(io.MultiWriter(hash, size), archive, h.service.peer.Author(h.job))

@@ -30,8 +30,8 @@ func (o *opened) isKeeper(id peer.ID) (is bool) {
 	return is && o.service.peer.Entrusts(id, o.Spec.Submitter)
 }
 
-// shareMended has the request manager replace a copy of an input that is damaged or gone with another keeper's.
-// The others never do so, or two that both lack it would wait for each other.
+// shareMended has the request manager replace a copy of an input that is damaged or gone with another keeper's. Followers never do
+// so, or two keepers that both lack it would wait for each other.
 func (f *fleet) shareMended() (stop func()) {
 	inputs := sync.OnceValue(func() map[files.Digest]files.Entry {
 		byDigest := map[files.Digest]files.Entry{}

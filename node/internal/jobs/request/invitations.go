@@ -52,7 +52,7 @@ func (s *Service) consider(from peer.ID, invitation *wire.Invitation) (seat uint
 	return seat, err
 }
 
-// createCopy puts a job that this peer took, and has lost, back among its own.
+// createCopy stores an empty copy of a job. With own, the job is one that this peer took and has lost, and goes back among its own.
 func (s *Service) createCopy(job *spec.Job, roster *spec.Roster, invitation *wire.Invitation, own bool) (seat uint64, err error) {
 	folder, state := s.config.Copies, keeper.NewSeat(newRandom(), roster)
 	if own {

@@ -25,10 +25,11 @@ type Standing struct {
 	Ask []*wire.Peer
 }
 
-// Consult must come before any other method of a job but Release. It waits a few seconds at most for an election.
+// Consult finds out who answers for the job, and must come before any other method but Release, Glance and TakeOver. It waits a
+// few seconds at most for an election.
 //
-// Unless it names a Leader, the job then answers from this peer's copy. If nobody leads, its summary says why,
-// and Cancel, Retry and Moment.Away are LEADERLESS faults. So they are if this peer stops leading: acquire the job again.
+// Unless it names a Leader, the job then answers from this peer's copy. If nobody leads, its summary says why, and Cancel, Retry
+// and Moment.Away give LEADERLESS faults. They also do once this peer stops leading: acquire the job again.
 func (j *Job) Consult(ctx context.Context, purpose Purpose) (Standing, error) {
 	var answer keeper.Answer
 	err := j.loop.askWithin(ctx, func(done func(error)) {

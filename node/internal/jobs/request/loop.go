@@ -12,8 +12,11 @@ import (
 // maxEvents is how many events wait for a job's loop before their senders do.
 const maxEvents = 64
 
-// loop is the one goroutine that touches a job's keeper, manager and ledger, which therefore need no lock.
-// It must never wait: not for the disk, a stream or another loop. Only those who hold the job may call it.
+// loop is the one goroutine that touches a job's keeper, manager and ledger, which therefore need no lock. It must never wait: not
+// for the disk, a stream or another loop. It renews the job's leases, so a wait here would pause the job's commands.
+//
+// Only those who hold the job open may post to it or read on it. Once it has stopped they could wait for ever; glimpse and nudge
+// are for the others.
 type loop struct {
 	events chan func()
 	// reads change nothing, and so need no flush.
@@ -33,7 +36,7 @@ func newLoop() *loop {
 	}
 }
 
-// clock is read once for each turn, which a flush would otherwise do dozens of times.
+// clock returns the time at which this turn of the loop began. A flush asks for the time dozens of times.
 func (l *loop) clock() time.Duration { return l.now }
 
 func (l *loop) run(flush func() (wake time.Duration)) {

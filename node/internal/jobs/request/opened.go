@@ -39,7 +39,7 @@ type opened struct {
 
 	// The rest belongs to the loop.
 	keeper *keeper.Keeper
-	// submitted is set in a job that has just been, until it has a manager.
+	// submitted is set in a job that is new, until it has a manager.
 	submitted bool
 	// resident is set while the job holds itself open.
 	resident bool
@@ -150,7 +150,8 @@ func (o *opened) flush() (wake time.Duration) {
 	return wake
 }
 
-// settle must come before a holder lets go, so that the job can hold itself if that holder has given it work.
+// settle waits for a flush, and must come before a holder releases the job. If that holder has given the job work, the flush makes
+// the job hold itself open. Otherwise the release could close it with the work undone.
 func (o *opened) settle() {
 	if o.loop != nil {
 		o.loop.do(func() {})

@@ -13,7 +13,7 @@ import (
 	"github.com/orthant/orthant/node/internal/mesh"
 )
 
-// parcels hands take the content of each file that a request names. What take leaves unread is skipped.
+// parcels sends another keeper a request for count files, and calls take with the content of each. What take leaves unread is skipped.
 func (s source) parcels(request *wire.KeepRequest, count int, take func(i int, content io.Reader) error) error {
 	stream, err := s.open(request)
 	if err != nil {

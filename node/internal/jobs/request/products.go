@@ -50,7 +50,7 @@ func (o *offers) find(digest files.Digest) *offer {
 	return o.archives[digest]
 }
 
-// hasProduct does not go by the offer alone, whose digest is only a node's word.
+// hasProduct also checks whose the blob is. An offered digest is only a node's word, and could name another user's file.
 func (f *fleet) hasProduct(digest files.Digest) bool {
 	return f.offers.find(digest) != nil && f.peer.OwnsProduct(f.job, digest)
 }

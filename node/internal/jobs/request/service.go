@@ -57,13 +57,15 @@ type Service struct {
 	// leaving is set once the peer begins to shut down, and drained while it is drained.
 	leaving, drained atomic.Bool
 
+	// mu guards open and working. A job's loop takes it, so whoever holds it must not wait for a loop.
 	mu   sync.Mutex
 	open map[string]*handle
 	// working counts the holds of runs, and of residents.
 	working int
 	rested  *sync.Cond
 
-	// residents are the jobs that hold themselves open, each with its release. Pulses take their lock, so it is never held for long.
+	// residents are the jobs that hold themselves open, each with its release. Residence guards them. It is taken whenever a pulse
+	// changes, so it must never be held for long.
 	residence sync.Mutex
 	residents map[*opened]func()
 }
@@ -254,7 +256,7 @@ func (s *Service) create(submitted *spec.Job) (*opened, error) {
 func (s *Service) acquireWith(id string, open func() (*opened, error)) (*Job, error) {
 	h := s.retain(id)
 	h.loaded.Do(func() { h.job, h.err = open() })
-	// A damaged record may leave its lock behind, so its verdict is kept. An absent one may be on its way.
+	// A damaged record may have left its file locked, so its handle stays, with the error. An absent record may be about to be created.
 	if h.err != nil && (!errors.Is(h.err, store.ErrDamaged) || errors.Is(h.err, store.ErrAbsent)) {
 		s.release(id)
 	}

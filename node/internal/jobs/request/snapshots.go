@@ -6,7 +6,7 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-// Moment is what the other parts of a snapshot were true at.
+// Moment comes with each snapshot of a job, and says how to wait for the next.
 type Moment struct {
 	// Changed is closed when there may be something new to see.
 	Changed <-chan struct{}

@@ -29,7 +29,8 @@ func (m *Manager) Abandon(why error) {
 	}
 }
 
-// owe returns what answers a caller. If the job is abandoned first, Abandon answers.
+// owe registers a caller that waits, and returns the function that answers it, at most once. If the job is abandoned first,
+// Abandon answers.
 func (m *Manager) owe(done func(error)) (answer func(error)) {
 	m.unanswered = append(m.unanswered, &answer)
 	return func(err error) {
@@ -55,7 +56,8 @@ func (m *Manager) inTurn(done func(error), request func(answer func(error))) {
 	})
 }
 
-// ownDisk is the Disk for as long as the job has not been abandoned. After that no outcome is heard, so no step follows from one.
+// ownDisk passes on the Disk's outcomes only until the job is abandoned. One that came later would set off the next step of a
+// manager that no longer leads.
 type ownDisk struct {
 	Disk
 	m *Manager

@@ -14,7 +14,7 @@ const maxHolders = 3
 // heardOfProducts takes the messages of a node that fetches or keeps products.
 func (s *NodeSession) heardOfProducts(message *wire.FromNode) {
 	r := s.run
-	if r.flow == nil {
+	if r.pipeline == nil {
 		return
 	}
 	switch kind := message.GetKind().(type) {
@@ -24,7 +24,7 @@ func (s *NodeSession) heardOfProducts(message *wire.FromNode) {
 		s.node.send(&wire.ToNode{Kind: &wire.ToNode_Catalogue{Catalogue: r.catalogue(kind.NeedsCatalogue)}})
 	case *wire.FromNode_Lacks:
 		kind.Lacks.Each(r.job.Subtasks, func(subtask int, product *wire.Product) { r.lacks(s.node.id, subtask, product) })
-		r.doubtSupplies()
+		r.recheckAllProducts()
 	case *wire.FromNode_Unfetched:
 		r.unfetched(kind.Unfetched)
 	case *wire.FromNode_Saving:
@@ -35,19 +35,19 @@ func (s *NodeSession) heardOfProducts(message *wire.FromNode) {
 // brief says what an attempt starts with. That is decided only now, since holders come and go while it waits for a slot.
 func (s *NodeSession) brief(a job.Attempt) *wire.Briefing {
 	r, briefing := s.run, &wire.Briefing{Attempt: wire.PackAttempt(a), Unavailable: true}
-	if !r.runsOn(s.node.id, a) || r.doomOf(a.Subtask) != "" {
+	if !r.runsOn(s.node.id, a) || r.whyNeverStarts(a.Subtask) != "" {
 		return briefing
 	}
-	if _, waits := r.awaitedBy(a.Subtask); waits || r.supplyOf(a.Subtask) != (supply{}) {
+	if _, waits := r.awaitedBy(a.Subtask); waits || r.availabilityOf(a.Subtask) != (availability{}) {
 		return briefing
 	}
 	briefing.Unavailable, briefing.Checkpoint = false, r.checkpointOf(a.Subtask)
 	if g := r.job.GroupOf(a.Subtask); g.TakesProducts() {
-		if briefing.Basis = r.flow.bases.Of(a.Subtask); g.Source != spec.NoGroup {
+		if briefing.Basis = r.pipeline.bases.Of(a.Subtask); g.Source != spec.NoGroup {
 			briefing.Source = r.sourceOf(r.job.Counterpart(a.Subtask, g.Source))
 		}
 		for _, awaited := range g.Awaited {
-			briefing.Versions = append(briefing.Versions, r.flow.bases.Version(awaited))
+			briefing.Versions = append(briefing.Versions, r.pipeline.bases.Version(awaited))
 		}
 	}
 	return briefing
@@ -73,7 +73,7 @@ func (r *run) sourceOf(s int) *wire.Source {
 func (r *run) catalogue(asked *wire.Catalogue) *wire.Catalogue {
 	page := &wire.Catalogue{Group: asked.GetGroup(), First: asked.GetFirst()}
 	group, next := int(asked.GetGroup()), int(asked.GetFirst())
-	if group < 0 || group >= len(r.job.Groups) || !r.job.Groups[group].Holds(next) || !r.succeeded(group) || r.obtainAll(group) != (supply{}) {
+	if group < 0 || group >= len(r.job.Groups) || !r.job.Groups[group].Holds(next) || !r.succeeded(group) || r.obtainAll(group) != (availability{}) {
 		return page
 	}
 	// Each shelf repeats its holders' addresses, so a page may have only so many.
@@ -89,7 +89,7 @@ func (r *run) catalogue(asked *wire.Catalogue) *wire.Catalogue {
 		}
 		page.Shelves[at].Products.Add(next, source.GetProduct())
 	}
-	page.Next, page.Version = uint32(next), r.flow.bases.Version(group)
+	page.Next, page.Version = uint32(next), r.pipeline.bases.Version(group)
 	return page
 }
 
@@ -104,15 +104,15 @@ func (r *run) unfetched(shelf *wire.Shelf) {
 		switch entry := r.m.latest(s); {
 		case !fromArchive:
 		case entry.Line().Product.Same(product):
-			r.flow.archiveMisses[job.Attempt{Subtask: s, Number: entry.Output}]++
+			r.pipeline.archiveMisses[job.Attempt{Subtask: s, Number: entry.Output}]++
 		case entry.Checkpoint.GetProduct().Same(product):
-			r.flow.archiveMisses[job.Attempt{Subtask: s, Number: int(entry.Checkpoint.GetNumber())}]++
+			r.pipeline.archiveMisses[job.Attempt{Subtask: s, Number: int(entry.Checkpoint.GetNumber())}]++
 		}
 	})
-	r.doubtSupplies()
+	r.recheckAllProducts()
 }
 
 // isStale reports whether a command ran on files that have been replaced since.
 func (r *run) isStale(s int, basis []byte) bool {
-	return r.job.GroupOf(s).TakesProducts() && !slices.Equal(basis, r.flow.bases.Of(s))
+	return r.job.GroupOf(s).TakesProducts() && !slices.Equal(basis, r.pipeline.bases.Of(s))
 }

@@ -52,7 +52,7 @@ func (m *Manager) cancelSome(subtasks []int, answer func(error)) {
 		return
 	}
 	r := m.run
-	// The record has one that is being remade as open.
+	// A subtask that is being remade has succeeded and must stay so, although the record has it as open.
 	subtasks = slices.DeleteFunc(slices.Clone(subtasks), func(s int) bool { return m.latest(s).Remaking() })
 	awaited := map[int]int{}
 	for _, s := range subtasks {
@@ -67,7 +67,7 @@ func (m *Manager) cancelSome(subtasks []int, answer func(error)) {
 	})
 }
 
-// cancelEntries is for a job that no record decides on.
+// cancelEntries cancels subtasks directly in the next commit. It is for a job with no run, or one that is closing.
 func (m *Manager) cancelEntries(subtasks []int) {
 	for s := range m.each(subtasks) {
 		if !m.latest(s).State.Ended() {
@@ -76,8 +76,9 @@ func (m *Manager) cancelEntries(subtasks []int) {
 	}
 }
 
-// applyCancelledMark follows a commit that failed. After a crash the mark would cancel whatever has no stored end,
-// so users may be told that now. What they are told must then stand, so the changes that wait are made to agree.
+// applyCancelledMark comes after a failed commit of a job that is marked as cancelled. After a crash the mark would cancel every
+// subtask with no stored end, so the ledger may show those as cancelled now. What users see must then stand, so the changes that
+// wait for the next commit are made to agree.
 func (m *Manager) applyCancelledMark() {
 	cancelled := map[int]*ledger.Entry{}
 	for s, waiting := range m.next.Entries {
@@ -177,7 +178,7 @@ func (s *NodeSession) wantsLastOutput(a job.Attempt) bool {
 func (s *NodeSession) keepLastOutput(result *wire.Result, archive *ledger.Archive) {
 	if archive != nil || result.GetOutput() != nil {
 		s.describe(result, archive).Cause = ""
-		s.run.keep(result, archive)
+		s.run.keepOutput(result, archive)
 	}
 	delete(s.run.stopping, attemptOf(result).Subtask)
 }

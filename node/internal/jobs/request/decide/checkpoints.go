@@ -52,7 +52,8 @@ func (s *NodeSession) pullCheckpoint(saving *wire.Saving, stillWanted func() boo
 	})
 }
 
-// keepCheckpoint stores it as an archive, so that each keeper gets it as it gets a result.
+// keepCheckpoint stores a checkpoint as an archive, so that each keeper gets it as it gets a result. See ledger.FirstCheckpoint
+// for its number.
 func (r *run) keepCheckpoint(s int, saving *wire.Saving, archive ledger.Archive) {
 	m := r.m
 	taken := []uint32{m.ledger.Entry(s).Checkpoint.GetNumber()}
@@ -74,14 +75,14 @@ func (r *run) keepCheckpoint(s int, saving *wire.Saving, archive ledger.Archive)
 	m.next.Archives, m.hurry = append(m.next.Archives, archive), true
 	basis := saving.GetBasis()[:min(len(saving.GetBasis()), sha256.Size)]
 	r.edit(s).Checkpoint = &wire.Checkpoint{Product: saving.GetProduct().Checked(), Number: number, Checksum: archive.Checksum, Basis: basis}
-	delete(r.flow.archiveMisses, archive.Attempt)
+	delete(r.pipeline.archiveMisses, archive.Attempt)
 }
 
 // checkpointOf returns nil for a subtask that starts from the beginning, as it must if its checkpoint came from files that have been replaced since.
 func (r *run) checkpointOf(s int) *wire.Source {
 	entry := r.m.ledger.Entry(s)
 	a := job.Attempt{Subtask: s, Number: int(entry.Checkpoint.GetNumber())}
-	if entry.Checkpoint == nil || entry.State == job.StateDone || r.isStale(s, entry.Checkpoint.GetBasis()) || r.flow.archiveMisses[a] >= archiveTries {
+	if entry.Checkpoint == nil || entry.State == job.StateDone || r.isStale(s, entry.Checkpoint.GetBasis()) || r.pipeline.archiveMisses[a] >= archiveTries {
 		return nil
 	}
 	r.fleet.Offer(entry.Checkpoint.GetProduct(), a)

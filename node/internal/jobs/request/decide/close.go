@@ -63,7 +63,8 @@ func (r *run) endIfAlone() {
 	r.end()
 }
 
-// end leaves enrolled each node that has not let go of the job, so that the next run asks it what it holds, or waits out its lease.
+// end finishes the run with a last commit. A node that has not let go of the job stays enrolled, so that the next run asks it what
+// it holds, or waits out its lease.
 func (r *run) end() {
 	m := r.m
 	if m.run != r {
@@ -98,7 +99,7 @@ func (r *run) partWithNodes() {
 	}
 }
 
-// hangUpAll takes the run from its manager, and tells no other peer why.
+// hangUpAll detaches the run from its Manager and closes its streams, without telling any peer why.
 func (r *run) hangUpAll() {
 	r.m.run, r.timers = nil, nil
 	r.dischargeAll()

@@ -21,9 +21,9 @@ const (
 // batch is what one commit stores, and the messages that must not leave before it has.
 type batch struct {
 	ledger.Change
-	// drops tell a node to forget attempts. Sent sooner, a crash here would lose their results for good.
+	// drops tell a node to forget attempts. If they left sooner, a crash here would lose those results for good.
 	drops map[job.Peer][]job.Attempt
-	// enrolled are greeted afterwards. Sooner, a restart would not know to ask them what they run.
+	// enrolled are the nodes to greet. If that came sooner, a restart would not know to ask them what they run.
 	enrolled []*node
 }
 
@@ -70,7 +70,7 @@ func (m *Manager) edit(s int) *ledger.Entry {
 	return m.next.Entries[s]
 }
 
-// commit stores every change so far, without waiting for more.
+// commit has every change so far stored at the next Flush, without waiting for more, and calls done with the outcome.
 func (m *Manager) commit(done func(error)) { m.awaitingCommit = append(m.awaitingCommit, done) }
 
 func (m *Manager) commitDue() time.Duration {
@@ -132,14 +132,15 @@ func (m *Manager) summaryWith(entries map[int]*ledger.Entry) *wire.Summary {
 	return summary
 }
 
-// endCommit keeps a batch that could not be stored. The nodes keep their results meanwhile, so nothing is lost.
+// endCommit applies a batch that was stored, and sends what waited for it. One that failed is kept for the next commit. The nodes
+// keep their results meanwhile, so nothing is lost.
 func (m *Manager) endCommit(err error) {
 	written := m.writing
 	m.writing, m.lastCommit, m.problems.commitStalled = nil, m.config.Now(), err != nil
 	if err == nil {
 		m.ledger.Apply(written.Change)
 		m.reviewStoring()
-		m.release(written)
+		m.sendAfterCommit(written)
 	} else {
 		written.absorb(m.next)
 		m.next = *written
@@ -151,13 +152,13 @@ func (m *Manager) endCommit(err error) {
 	m.config.Changed()
 }
 
-// release sends what waited for a commit.
-func (m *Manager) release(stored *batch) {
+// sendAfterCommit sends the messages that waited for a batch to be stored.
+func (m *Manager) sendAfterCommit(stored *batch) {
 	if m.run == nil {
 		return
 	}
-	if m.run.flow != nil && !m.run.closing {
-		m.run.flowStored(stored.Entries)
+	if m.run.pipeline != nil && !m.run.closing {
+		m.run.pipelineStored(stored.Entries)
 	}
 	for _, n := range stored.enrolled {
 		m.run.greet(n)

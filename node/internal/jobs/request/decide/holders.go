@@ -45,8 +45,8 @@ type gathering struct {
 	copies []job.Peer
 }
 
-// supply is whether what a subtask needs can be had. The zero value says that it can.
-type supply struct {
+// availability is whether the products that a subtask needs can be had. The zero value says that they can.
+type availability struct {
 	pending bool
 	// lostFor says why it never will.
 	lostFor string
@@ -66,11 +66,11 @@ func (r *run) noteHolding(s int, entry ledger.Entry) {
 	}
 	line, g := entry.Line(), r.job.GroupOf(s)
 	if line.Product != nil {
-		r.flow.makers[line.Holder] = true
+		r.pipeline.makers[line.Holder] = true
 	}
 	if id := job.Peer(entry.Node.GetId()); g.TakesProducts() && !line.Cached {
 		for _, awaited := range g.Awaited {
-			if st := &r.flow.stages[awaited]; !slices.Contains(st.copies, id) {
+			if st := &r.pipeline.stages[awaited]; !slices.Contains(st.copies, id) {
 				st.copies = append(st.copies[max(0, len(st.copies)+1-maxCopies):], id)
 			}
 		}
@@ -80,7 +80,7 @@ func (r *run) noteHolding(s int, entry ledger.Entry) {
 // holdersOf lists the linked nodes that should have a subtask's product, its maker first.
 func (r *run) holdersOf(s int) (holders []*node) {
 	add := func(id job.Peer) {
-		if n := r.nodes[id]; n != nil && n.linked() && !r.flow.lacking[id][s] && !slices.Contains(holders, n) {
+		if n := r.nodes[id]; n != nil && n.linked() && !r.pipeline.lacking[id][s] && !slices.Contains(holders, n) {
 			holders = append(holders, n)
 		}
 	}
@@ -100,11 +100,11 @@ func (r *run) holdersOf(s int) (holders []*node) {
 func (r *run) archiveOf(s int) (a job.Attempt, usable bool) {
 	entry := r.m.latest(s)
 	a = job.Attempt{Subtask: s, Number: entry.Output}
-	return a, entry.Archived && !r.job.GroupOf(s).GetTemporary() && r.flow.archiveMisses[a] < archiveTries
+	return a, entry.Archived && !r.job.GroupOf(s).GetTemporary() && r.pipeline.archiveMisses[a] < archiveTries
 }
 
-// supplyOf also sets about getting what is missing.
-func (r *run) supplyOf(s int) (all supply) {
+// availabilityOf says whether a subtask's products from upstream can be had, and sets about getting those that are missing.
+func (r *run) availabilityOf(s int) (all availability) {
 	g := r.job.GroupOf(s)
 	if !g.TakesProducts() {
 		return all
@@ -114,14 +114,14 @@ func (r *run) supplyOf(s int) (all supply) {
 	}
 	for _, awaited := range g.Awaited {
 		if one := r.obtainAll(awaited); all.lostFor == "" {
-			all = supply{all.pending || one.pending, one.lostFor}
+			all = availability{all.pending || one.pending, one.lostFor}
 		}
 	}
 	return all
 }
 
-func (r *run) obtainAll(group int) supply {
-	g, st := &r.job.Groups[group], &r.flow.stages[group]
+func (r *run) obtainAll(group int) availability {
+	g, st := &r.job.Groups[group], &r.pipeline.stages[group]
 	var doubted []int
 	switch {
 	case st.missing == nil:
@@ -131,43 +131,44 @@ func (r *run) obtainAll(group int) supply {
 	case st.stale:
 		doubted = slices.Sorted(maps.Keys(st.missing))
 	default:
-		return supply{len(st.missing) > 0, st.lostFor}
+		return availability{len(st.missing) > 0, st.lostFor}
 	}
 	st.missing, st.stale, st.lostFor = map[int]struct{}{}, false, ""
 	for _, s := range doubted {
-		if one := r.obtain(s); one != (supply{}) {
+		if one := r.obtain(s); one != (availability{}) {
 			if st.missing[s] = struct{}{}; st.lostFor == "" {
 				st.lostFor = one.lostFor
 			}
 		}
 	}
-	return supply{len(st.missing) > 0, st.lostFor}
+	return availability{len(st.missing) > 0, st.lostFor}
 }
 
-// obtain is for the product of a subtask that has succeeded.
-func (r *run) obtain(s int) supply {
+// obtain says whether the product of a subtask that has succeeded can be had. If not, it waits for the node that made it, or has
+// it made again.
+func (r *run) obtain(s int) availability {
 	entry := r.m.latest(s)
 	line := entry.Line()
 	switch {
 	case line.Product == nil:
-		return supply{}
+		return availability{}
 	case entry.Remaking():
 		return r.remake(s)
 	case r.m.ledger.Entry(s).Remaking():
-		// Whoever used a product that a crash then took back would have a result that follows from nothing.
-		return supply{pending: true}
+		// The new product is not stored yet. If a crash took it back, a result made from it would not match the one on record.
+		return availability{pending: true}
 	}
 	if _, archived := r.archiveOf(s); archived || len(r.holdersOf(s)) > 0 {
-		return supply{}
+		return availability{}
 	}
 	switch maker := r.nodes[line.Holder]; {
 	case maker != nil && !maker.linked():
-	case maker == nil && !r.flow.left[line.Holder] && peer.ID(line.Holder).Validate() == nil && r.job.Trusts(peer.ID(line.Holder)):
+	case maker == nil && !r.pipeline.left[line.Holder] && peer.ID(line.Holder).Validate() == nil && r.job.Trusts(peer.ID(line.Holder)):
 		r.later(func() { r.summon(line.Holder) })
 	default:
 		return r.remake(s)
 	}
-	return supply{pending: true}
+	return availability{pending: true}
 }
 
 // summon enrols a node that made a product in an earlier run, or for an earlier job.
@@ -179,56 +180,57 @@ func (r *run) summon(id job.Peer) {
 	}
 }
 
-// reviewSupplies follows anything that may have made a product available, or settled that it is lost.
-func (r *run) reviewSupplies() {
-	for g := range r.flow.stages {
-		r.flow.stages[g].stale = true
+// recheckMissing has the missing products looked at again. It follows anything that may have made one available, or settled that
+// it is lost.
+func (r *run) recheckMissing() {
+	for g := range r.pipeline.stages {
+		r.pipeline.stages[g].stale = true
 	}
 	r.later(func() {
-		for _, s := range slices.Sorted(maps.Keys(r.flow.starved)) {
+		for _, s := range slices.Sorted(maps.Keys(r.pipeline.starved)) {
 			r.record.Wake(s)
 		}
-		clear(r.flow.starved)
+		clear(r.pipeline.starved)
 	})
 }
 
-// doubtSupplies follows anything that may have made a product unavailable.
-func (r *run) doubtSupplies() {
-	for g := range r.flow.stages {
-		r.flow.stages[g].missing = nil
+// recheckAllProducts has every product looked at again. It follows anything that may have made one unavailable.
+func (r *run) recheckAllProducts() {
+	for g := range r.pipeline.stages {
+		r.pipeline.stages[g].missing = nil
 	}
-	r.reviewSupplies()
+	r.recheckMissing()
 }
 
 // holderUp follows a node's answer to a greeting. It may have been restarted, so it is told again what to keep.
 func (r *run) holderUp(id job.Peer) {
-	if r.flow == nil {
+	if r.pipeline == nil {
 		return
 	}
-	delete(r.flow.lacking, id)
-	for s := 0; r.flow.makers[id] && s < r.job.Subtasks; s++ {
+	delete(r.pipeline.lacking, id)
+	for s := 0; r.pipeline.makers[id] && s < r.job.Subtasks; s++ {
 		if line := r.m.latest(s).Line(); line.Product != nil && line.Holder == id && r.isNeeded(s) {
-			r.flow.retain[id] = append(r.flow.retain[id], s)
+			r.pipeline.retain[id] = append(r.pipeline.retain[id], s)
 		}
 	}
 	r.sendRetentions()
-	r.reviewSupplies()
+	r.recheckMissing()
 }
 
 func (r *run) holderGone(id job.Peer) {
-	if r.flow != nil {
-		r.flow.left[id] = true
-		r.doubtSupplies()
+	if r.pipeline != nil {
+		r.pipeline.left[id] = true
+		r.recheckAllProducts()
 	}
 }
 
 // lacks takes the word that a node does not have a product, or did not give it.
 func (r *run) lacks(id job.Peer, s int, product *wire.Product) {
 	if n := r.nodes[id]; n != nil && n.linked() && r.m.latest(s).Line().Product.Same(product) {
-		if r.flow.lacking[id] == nil {
-			r.flow.lacking[id] = map[int]bool{}
+		if r.pipeline.lacking[id] == nil {
+			r.pipeline.lacking[id] = map[int]bool{}
 		}
-		r.flow.lacking[id][s] = true
+		r.pipeline.lacking[id][s] = true
 	}
 }
 
@@ -246,7 +248,7 @@ func (r *run) isNeeded(s int) bool {
 func (r *run) holdingStored(s int, entry *ledger.Entry) {
 	r.noteHolding(s, *entry)
 	if line := entry.Line(); line.Cached && line.Product != nil && r.isNeeded(s) {
-		r.flow.retain[line.Holder] = append(r.flow.retain[line.Holder], s)
+		r.pipeline.retain[line.Holder] = append(r.pipeline.retain[line.Holder], s)
 	}
 	if source := r.job.GroupOf(s).Source; source != spec.NoGroup {
 		r.releaseIfUnneeded(r.job.Counterpart(s, source))
@@ -261,10 +263,10 @@ func (r *run) releaseGathered(gatherer int) {
 	}
 }
 
-// releaseIfUnneeded lets a product's maker evict it. It stays a holder for as long as it does not have to.
+// releaseIfUnneeded lets a product's maker evict it. The maker still counts as a holder until it turns out to lack the product.
 func (r *run) releaseIfUnneeded(s int) {
 	if line := r.m.latest(s).Line(); line.Product != nil && !r.isNeeded(s) && !r.m.ledger.Ended() {
-		r.flow.release[line.Holder] = append(r.flow.release[line.Holder], s)
+		r.pipeline.release[line.Holder] = append(r.pipeline.release[line.Holder], s)
 	}
 }
 
@@ -283,8 +285,8 @@ func (r *run) sendRetentions() {
 		}
 		clear(lists)
 	}
-	send(r.flow.retain, func(p *wire.Products) *wire.ToNode { return &wire.ToNode{Kind: &wire.ToNode_Retain{Retain: p}} })
-	send(r.flow.release, func(p *wire.Products) *wire.ToNode { return &wire.ToNode{Kind: &wire.ToNode_Release{Release: p}} })
+	send(r.pipeline.retain, func(p *wire.Products) *wire.ToNode { return &wire.ToNode{Kind: &wire.ToNode_Retain{Retain: p}} })
+	send(r.pipeline.release, func(p *wire.Products) *wire.ToNode { return &wire.ToNode{Kind: &wire.ToNode_Release{Release: p}} })
 }
 
 // whereabouts tells phase 2 which node has the bytes of each attempt. It returns nil if there is nothing to tell.

@@ -32,7 +32,7 @@ func (m *Manager) isKeeper() bool {
 	return m.config.Keepers != nil && m.config.Durable && m.ledger.Header().GetDurable()
 }
 
-// standsIn reports that the job names another request manager, so that peers of the first release refuse this one.
+// standsIn reports that this peer leads a job which another took. Peers of the first release then refuse it.
 func (r *run) standsIn() bool { return r.job.RequestManager != r.m.self() }
 
 func (r *run) renewals() (every time.Duration, allowed bool) {
@@ -42,7 +42,8 @@ func (r *run) renewals() (every time.Duration, allowed bool) {
 	return job.RenewEvery, r.m.keepers.Leads()
 }
 
-// NodesKnowKept reports that no node can extend the job's lease by itself any more. Until then no other keeper may get a vote.
+// NodesKnowKept reports that every node knows that the job has other keepers, and so will not extend its own lease when this
+// peer's process ends. Until then no other keeper may get a vote: it could be elected, and give away work that still runs.
 func (m *Manager) NodesKnowKept() bool {
 	if m.run == nil {
 		return len(m.ledger.Nodes()) == 0

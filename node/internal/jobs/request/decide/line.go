@@ -11,7 +11,8 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-// Line is the job's place in its request manager's lineup.Lineup. It has Flush called when the job's turn may have come.
+// Line is the job's place among the jobs that wait in line; see package lineup. It has Flush called when the job's turn may have
+// come. NodeLine and ManagerLine are unrelated: they are streams.
 type Line interface {
 	Join(ticket lineup.Ticket, stage lineup.Stage)
 	Call() (called bool, again time.Duration)

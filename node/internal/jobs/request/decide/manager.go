@@ -1,11 +1,9 @@
-// Package decide makes every decision of a request manager about one job: what
-// is stored and when, which message waits for that, and what a cancel, a retry
-// or a restart does. It leaves to job.Record which attempt runs where.
+// Package decide makes every decision of a request manager about one job: what is stored and when, which message waits for that,
+// and what a cancel, a retry or a restart does. It leaves to job.Record, "the record" in these comments, which attempt runs where.
 //
-// It has no socket, goroutine, lock or clock, so a real peer and the fault
-// simulation run the same code. The caller reports events one at a time, and
-// calls Flush after each batch of them and again at the time that Flush returns.
-// No action may wait, or call back before it has returned: its outcome is a later event.
+// It has no socket, goroutine, lock or clock, so a real peer and the fault simulation run the same code. The caller reports events
+// one at a time, and calls Flush after each batch of them and again at the time that Flush returns. No action may wait, or call
+// back before it has returned: its outcome is a later event.
 package decide
 
 import (
@@ -47,7 +45,7 @@ type Config struct {
 	Disk Disk
 	// Keepers is nil for a job that can have none but this peer.
 	Keepers Keepers
-	// Line may be nil. Submitted says that the job has just been, and is not being taken up again.
+	// Line may be nil. Submitted says that the job is new, and is not being taken up again.
 	Line      Line
 	Submitted bool
 	// Begin starts a run, in which the job is sent out as given.
@@ -81,7 +79,7 @@ type Fleet interface {
 	CheckInputs(group int, done func(error))
 	// Offer lets the job's nodes fetch a product, which this peer makes from one of its archives when they do.
 	Offer(product *wire.Product, archive job.Attempt)
-	// Recall looks subtasks up among the submitter's earlier jobs, and has an answer for each.
+	// Recall looks subtasks up in the cache of the submitter's earlier results, and has an answer for each.
 	Recall(queries []Query, done func([]Recollection))
 	// GiveUp waits for a time, and then tries for a while to deliver the notice to a node that is out of reach. It outlives the run.
 	GiveUp(node *wire.Peer, notice *wire.GivenUp, wait time.Duration)
@@ -91,8 +89,9 @@ type Fleet interface {
 
 // Manager is the request manager of one job.
 //
-// The ledger has what is on disk. Changes gather in next, and move to writing
-// while the disk has them, so the job goes on during a commit.
+// The ledger has what is on disk. Changes gather in next, and move to writing while the disk has them, so the job goes on during a
+// commit. Whatever cannot be taken back goes by the ledger alone: showing a user an end, letting a node drop a result, and lending
+// a subtask again. The rest goes by latest, which includes both batches.
 type Manager struct {
 	config  Config
 	keepers Keepers
@@ -105,7 +104,8 @@ type Manager struct {
 	fleet Fleet
 	// abandoned is why this peer no longer leads the job.
 	abandoned error
-	// takingUp is set while the disk marks the job unfinished, which nothing queued behind that may undo.
+	// takingUp is set while the disk marks the job unfinished. A MarkEnded that was queued behind that would leave a running job
+	// unmarked, and no restart would resume it.
 	takingUp bool
 	// unresumed is why a job that is this peer's to run could not be taken up.
 	unresumed error
@@ -122,10 +122,11 @@ type Manager struct {
 	writing *batch
 	// awaitingCommit hear how the next commit went, and make it start at once.
 	awaitingCommit []func(error)
-	// awaitingStops joins them once no cancelled subtask waits for its last output.
+	// awaitingStops answers a cancel of some subtasks. It joins awaitingCommit once none of them waits for its last output.
 	awaitingStops func(error)
-	hurry         bool
-	lastCommit    time.Duration
+	// hurry starts the next commit without waiting for commitEvery.
+	hurry      bool
+	lastCommit time.Duration
 }
 
 // New returns a manager that does nothing until Resume.

@@ -51,7 +51,7 @@ func (s *ManagerSession) open() bool { return s.run.managers[s.task] == s }
 func (s *ManagerSession) Answered(answer *wire.Answer) {
 	if s.open() {
 		s.answered = true
-		s.run.meet(job.Peer(s.peer.GetId()), answer.GetName())
+		s.run.noteName(job.Peer(s.peer.GetId()), answer.GetName())
 		s.run.record.ManagerUp(s.task)
 	}
 }
@@ -122,7 +122,8 @@ func (r *run) enlist(t int, e *wire.Enlistment) {
 		r.dismiss(t, id, wire.Waitingf(wire.Waiting_BUSY, "the job is at its limit of %d machines a task", job.MaxMachines))
 		return
 	case n == nil:
-		// One that was struck off and is still on disk has to stay there, whatever becomes of it now.
+		// A node that was struck off and is still on disk may hold an earlier lease, so it must stay on disk even if this
+		// enlistment fails.
 		n = &node{id: id, leased: slices.Contains(r.struck, id)}
 		r.nodes[id] = n
 	}
@@ -172,7 +173,7 @@ func (r *run) dischargeAll() {
 	}
 }
 
-// Discharge is an action of the record's, as are all that follow.
+// Discharge and the methods below it are actions of the job.Record.
 func (r *run) Discharge(t int) {
 	r.managers[t].line.HangUp()
 	delete(r.managers, t)

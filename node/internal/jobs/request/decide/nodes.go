@@ -76,14 +76,15 @@ type NodeSession struct {
 	supplying int
 	// halted is set once the node has reported every command that a cancellation stopped.
 	halted bool
-	// kept is what the node was last told, and unconfirmed counts the tellings that it has yet to answer.
+	// kept is what the node was last told of Keepers.Kept, and unconfirmed counts those messages that it has yet to answer.
 	kept        bool
 	unconfirmed int
 }
 
 func (s *NodeSession) open() bool { return s.node.session == s }
 
-// Enrol is an action of the record's, as are the three that follow.
+// Enrol and the three methods below it are actions of the job.Record. The node is greeted only after the next commit, which stores
+// its name.
 func (r *run) Enrol(id job.Peer) {
 	r.m.next.enrolled, r.m.hurry = append(r.m.next.enrolled, r.nodes[id]), true
 }
@@ -108,7 +109,8 @@ func (r *run) Fence(id job.Peer, t int, epoch uint64) {
 	r.nodes[id].send(&wire.ToNode{Kind: &wire.ToNode_Fence{Fence: &wire.Fence{Task: uint32(t), Epoch: epoch}}})
 }
 
-// forgetStruck takes the nodes that were struck off out of the ledger. The record must be Settled.
+// forgetStruck takes the nodes that were struck off out of the ledger. The record must be Settled, or a restart would not know to
+// skip the attempt numbers that they may have used.
 func (r *run) forgetStruck() {
 	for _, id := range r.struck {
 		if r.nodes[id] == nil {
@@ -142,12 +144,13 @@ func (s *NodeSession) Answered(answer *wire.Answer) {
 	if r.m.problems.storing != "" {
 		n.send(r.m.holdMessage())
 	}
-	r.meet(n.id, answer.GetName())
+	r.noteName(n.id, answer.GetName())
 	held := answer.GetHeld().Unpack()
 	// A node of the first release does not say whether it has been restarted.
 	r.record.Account(n.id, answer.GetSpent().Unpack(), answer.GetBlank() || s.edition < wire.EditionKeeps && len(held) == 0)
 	if answer.GetBlank() && len(held) == 0 && n.leased && !r.record.Settled() {
-		// After a renewal it would no longer say that it is blank, and a crash here could forget that it had.
+		// The node has forgotten what it began, and the numbers that it may have used are not all skipped yet. A renewal would end
+		// its saying so, and a crash here could then reuse them. So it is struck off, and enlisted again later.
 		n.left, n.why = true, wire.Waitingf(wire.Waiting_STARTING, "it has been restarted")
 		r.record.NodeGone(n.id)
 		return

@@ -17,7 +17,7 @@ const (
 	maxCandidates = 32
 )
 
-// Appoint is an action of the record's.
+// Appoint is an action of the job.Record. It starts the search for a task's service manager.
 func (r *run) Appoint(t int) {
 	s := &ManagerSession{run: r, task: t, began: r.now(), outlook: &wire.Outlook{Waiting: r.refusals[t]}}
 	delete(r.refusals, t)

@@ -56,5 +56,6 @@ func (m *Manager) holdMessage() *wire.ToNode {
 	return &wire.ToNode{Kind: &wire.ToNode_Hold{Hold: m.problems.storing != ""}}
 }
 
-// holding reports whether results are piling up. Their subtasks hold no slot, so they are shown as waiting and not as running.
-func (m *Manager) holding() bool { return m.problems.storing != "" && m.working() }
+// onHold reports whether results cannot be stored, and pile up on the nodes. Their subtasks take no slot, so they are shown as
+// waiting and not as running.
+func (m *Manager) onHold() bool { return m.problems.storing != "" && m.working() }

@@ -10,7 +10,7 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-// maxRemakes ends the round in which a product is made again and again on a machine that its user cannot reach.
+// maxRemakes ends the loop in which a product is made again and again on a machine that its consumer cannot reach.
 const maxRemakes = 2 * job.MaxLosses
 
 // remake is a subtask that has succeeded, and that the record runs again for the sake of its product.
@@ -25,44 +25,44 @@ type remake struct {
 	scratch *ledger.Entry
 }
 
-// remake is obtain for a product that is lost.
-func (r *run) remake(s int) supply {
-	m := r.flow.remakes[s]
+// remake has a lost product made again, unless that is under way or has failed, and says which.
+func (r *run) remake(s int) availability {
+	m := r.pipeline.remakes[s]
 	switch state := r.record.Progress(s).State; {
 	case m.begun && isBroken(state):
-		return supply{lostFor: wire.Clip(fmt.Sprintf("the files of %s were lost, and making them again failed: %s",
+		return availability{lostFor: wire.Clip(fmt.Sprintf("the files of %s were lost, and making them again failed: %s",
 			r.job.Describe(s), cmp.Or(r.edit(s).Cause, "its machines stopped answering")))}
 	case m.wanted:
-		return supply{pending: true}
+		return availability{pending: true}
 	case m.times >= maxRemakes:
-		return supply{lostFor: fmt.Sprintf("the files of %s were made %d times, and each time were lost or could not be fetched", r.job.Describe(s), m.times+1)}
+		return availability{lostFor: fmt.Sprintf("the files of %s were made %d times, and each time were lost or could not be fetched", r.job.Describe(s), m.times+1)}
 	}
-	r.flow.remakes[s] = remake{wanted: true, times: m.times + 1}
+	r.pipeline.remakes[s] = remake{wanted: true, times: m.times + 1}
 	r.later(func() {
-		r.flow.remakes[s] = remake{wanted: true, begun: true, times: m.times + 1}
+		r.pipeline.remakes[s] = remake{wanted: true, begun: true, times: m.times + 1}
 		if entry := r.m.latest(s); entry.State == job.StateDone && !entry.Remaking() {
 			r.m.edit(s).EditLine(func(l *ledger.Lineage) { l.Remake = &wire.Remake{} })
 		}
 		if r.m.latest(s).Remaking() {
 			r.record.Repeat(s)
 			r.record.Wake(s)
-			r.doubtStage(s)
+			r.recheckProduct(s)
 		}
 	})
-	return supply{pending: true}
+	return availability{pending: true}
 }
 
-func (r *run) doubtStage(s int) {
+func (r *run) recheckProduct(s int) {
 	if st := r.stageOf(s); st.missing != nil {
 		st.missing[s] = struct{}{}
 	}
 }
 
 func (r *run) scratchOf(s int) *ledger.Entry {
-	m := r.flow.remakes[s]
+	m := r.pipeline.remakes[s]
 	if m.scratch == nil {
 		m.scratch = &ledger.Entry{}
-		r.flow.remakes[s] = m
+		r.pipeline.remakes[s] = m
 	}
 	m.scratch.SetProgress(r.record.Progress(s))
 	return m.scratch
@@ -73,13 +73,13 @@ func (r *run) remade(s int, id job.Peer, product *wire.Product) {
 	entry := r.edit(s)
 	differs := !slices.Equal(entry.Line().Product.GetFingerprint(), product.GetFingerprint())
 	entry.EditLine(func(l *ledger.Lineage) { l.Product, l.Holder = product, id })
-	// Each commit has all that wait looked at again, so this one is in no hurry.
-	r.flow.remakes[s] = remake{times: r.flow.remakes[s].times}
-	delete(r.flow.lacking[id], s)
+	// The commit is not hurried, since each one that has a remake makes every waiting subtask be looked at again.
+	r.pipeline.remakes[s] = remake{times: r.pipeline.remakes[s].times}
+	delete(r.pipeline.lacking[id], s)
 	if !differs {
 		return
 	}
-	r.flow.bases.Forget(r.job.GroupNumberOf(s))
+	r.pipeline.bases.Forget(r.job.GroupNumberOf(s))
 	// A consumer whose own files are temporary, and are being made again, is judged by them in its turn.
 	used := func(c int) bool {
 		entry := r.m.latest(c)
@@ -114,21 +114,21 @@ func (r *run) consumersOf(s int) (consumers []int) {
 
 // forgiveRemakes lets a retry try again for the products that could not be made.
 func (r *run) forgiveRemakes() {
-	if r.flow == nil {
+	if r.pipeline == nil {
 		return
 	}
-	for s, m := range r.flow.remakes {
+	for s, m := range r.pipeline.remakes {
 		if !m.wanted || m.begun && r.record.Progress(s).State.Ended() {
-			r.flow.remakes[s] = remake{}
+			r.pipeline.remakes[s] = remake{}
 		}
 	}
-	r.doubtSupplies()
+	r.recheckAllProducts()
 }
 
 // queuedRemakes counts those that the record has as queued, and users as done.
 func (r *run) queuedRemakes() (count int) {
-	if r.flow != nil {
-		for s := range r.flow.remakes {
+	if r.pipeline != nil {
+		for s := range r.pipeline.remakes {
 			if r.m.latest(s).Remaking() && r.record.Progress(s).State == job.StateQueued {
 				count++
 			}
@@ -141,7 +141,7 @@ func (r *run) queuedRemakes() (count int) {
 func (r *run) spoil(s int) {
 	if r.m.latest(s).Remaking() {
 		r.m.edit(s).EditLine(func(l *ledger.Lineage) { l.Remake = nil })
-		delete(r.flow.remakes, s)
+		delete(r.pipeline.remakes, s)
 		r.record.Conclude([]int{s}, job.StateFailed)
 		r.Save(s)
 	}

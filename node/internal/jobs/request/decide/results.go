@@ -72,7 +72,8 @@ func (s *NodeSession) wanted(a job.Attempt) bool {
 	return !s.run.record.Progress(a.Subtask).State.Ended() || s.wantsLastOutput(a)
 }
 
-// finished takes in a result whose output is at hand. An archive comes only with one that is wanted.
+// finished takes in a result whose output is at hand, and has the node drop it after the next commit. Archive is nil unless the
+// result is wanted.
 func (s *NodeSession) finished(result *wire.Result, archive *ledger.Archive) {
 	r, a := s.run, attemptOf(result)
 	r.drop(s.node.id, a)
@@ -123,8 +124,8 @@ func (s *NodeSession) judge(result *wire.Result, archive *ledger.Archive) {
 			}
 		}
 	case recorded:
-		if s.describe(result, archive); r.flow != nil {
-			r.trace(a.Subtask, id, result)
+		if s.describe(result, archive); r.pipeline != nil {
+			r.addLineage(a.Subtask, id, result)
 		}
 	case a.Number < 1 || a.Number > r.record.Progress(a.Subtask).Attempts:
 		// The job never gave this attempt out.
@@ -133,7 +134,7 @@ func (s *NodeSession) judge(result *wire.Result, archive *ledger.Archive) {
 		}
 		return
 	}
-	r.keep(result, archive)
+	r.keepOutput(result, archive)
 }
 
 func (s *NodeSession) outcomeOf(result *wire.Result, news *groupNews) job.Outcome {
@@ -187,8 +188,8 @@ func (s *NodeSession) describe(result *wire.Result, archive *ledger.Archive) *le
 	return e
 }
 
-// keep stores what an attempt left under its own number, so that it can be read when a later one has taken its place.
-func (r *run) keep(result *wire.Result, archive *ledger.Archive) {
+// keepOutput stores what an attempt left under its own number, so that it can be read when a later one has taken its place.
+func (r *run) keepOutput(result *wire.Result, archive *ledger.Archive) {
 	output := result.GetOutput()
 	switch {
 	case archive != nil:

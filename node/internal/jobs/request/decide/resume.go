@@ -58,7 +58,9 @@ func (m *Manager) carryOn(done func(error)) {
 	})
 }
 
-// takeUp starts a run, or else releases the inputs. The run's number is stored first, since every epoch is made from it and none may be used twice.
+// takeUp starts a run, or else releases the inputs. It stores the run's number first. That is the high half of each of the run's
+// epochs, so they are above those of all earlier runs, even after a crash. With a number that was used before, a grant from the
+// earlier run could pass this run's greeting and start attempts that are lent again.
 func (m *Manager) takeUp(signed *spec.Job, done func(error)) {
 	fail := func(err error) {
 		m.config.Disk.ReleaseInputs()

@@ -86,8 +86,8 @@ func (m *Manager) reopen(q *retry) {
 	m.commit(unlessFailed(func() { m.config.Disk.HoldInputs(unlessFailed(takeUp)) }))
 }
 
-// sweep has a run of the job as it was, which only stops the commands that missed a cancellation.
-// A node takes an amended job for another one, so asked about that it would not mention them.
+// sweep uses a run of the job as it was before the amendment, only to stop the commands that missed a cancellation. A node takes
+// an amended job for another job, so when greeted with that it would not mention them.
 func (m *Manager) sweep(q *retry) {
 	r := m.run
 	r.sweeping = true
@@ -126,7 +126,7 @@ func (m *Manager) Spoil(a job.Attempt, cause error, done func()) {
 	}
 	answer := m.owe(func(err error) {
 		if err != nil {
-			// The damage outlasts a crash as well as any record of it would.
+			// Users may see the failure though it is not stored: after a crash the result would be found damaged again.
 			m.ledger.Apply(ledger.Change{Entries: spoilt})
 		}
 		done()

@@ -41,15 +41,15 @@ func newReuse() reuse { return reuse{missed: map[int][]string{}} }
 // missedCache reports whether a subtask is known to have to run, and otherwise has it looked up.
 // That needs only the fingerprints of what it gets from upstream, so temporary files that nothing will read are not made again.
 func (r *run) missedCache(s int) bool {
-	_, missed := r.flow.missed[s]
+	_, missed := r.pipeline.missed[s]
 	if !missed {
-		r.flow.unasked = append(r.flow.unasked, s)
+		r.pipeline.unasked = append(r.pipeline.unasked, s)
 	}
 	return missed
 }
 
 func (r *run) askCache() {
-	f := r.flow
+	f := r.pipeline
 	if f.asking || len(f.unasked) == 0 {
 		return
 	}
@@ -70,13 +70,13 @@ func (r *run) askCache() {
 func (r *run) recalled(q Query, answer Recollection) {
 	s := q.Subtask
 	open := r.m.run == r && !r.closing && r.record.Lendable(s) && !r.m.latest(s).Remaking()
-	current := open && slices.Equal(q.basis, r.flow.bases.Of(s))
+	current := open && slices.Equal(q.basis, r.pipeline.bases.Of(s))
 	if !current || answer.Found == nil {
 		if answer.Archive != nil {
 			r.m.config.Disk.Discard(*answer.Archive)
 		}
 		if current {
-			r.flow.missed[s] = answer.Changed
+			r.pipeline.missed[s] = answer.Changed
 		}
 		r.record.Wake(s)
 		return
@@ -93,16 +93,16 @@ func (r *run) recalled(q Query, answer Recollection) {
 	}
 }
 
-// trace adds to a result's entry what later tasks and later jobs need of it.
-func (r *run) trace(s int, id job.Peer, result *wire.Result) {
-	g, line := r.job.GroupOf(s), ledger.Lineage{Changed: r.flow.missed[s]}
-	delete(r.flow.missed, s)
+// addLineage adds to a result's entry what later tasks and later jobs need of it.
+func (r *run) addLineage(s int, id job.Peer, result *wire.Result) {
+	g, line := r.job.GroupOf(s), ledger.Lineage{Changed: r.pipeline.missed[s]}
+	delete(r.pipeline.missed, s)
 	if result.GetOutcome() == wire.Result_SUCCEEDED {
 		if product := result.GetProduct().Checked(); product != nil && r.job.MakesProducts(g) {
 			line.Product, line.Holder = product, id
 		}
 		if g.GetCache() {
-			line.Key = r.job.CacheKey(r.m.config.Author, s, r.flow.bases.Of(s))
+			line.Key = r.job.CacheKey(r.m.config.Author, s, r.pipeline.bases.Of(s))
 		}
 		r.hurryFor(s)
 	}

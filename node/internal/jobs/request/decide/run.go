@@ -13,11 +13,11 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-// run is one stretch of work on a job: from its submission, resumption or retry until it ends or the peer stops.
-// It carries out the actions of its job.Record, which must not call back into that.
+// run is one stretch of work on a job: from its submission, resumption or retry until it ends or the peer stops. It carries out
+// the actions of its job.Record, and must not call into the record from one of them.
 //
-// A run works, then closes, then winds down, then ends. From its closing on the record is never flushed,
-// and only says where each subtask was.
+// A run goes through four phases. It works; closes, which discharges the service managers; winds down, which waits for the nodes
+// to let go of the job; and ends. From its closing on the record is never flushed, and only says where each subtask was.
 type run struct {
 	m *Manager
 	// job is as this peer sends it out.
@@ -25,8 +25,8 @@ type run struct {
 	fleet  Fleet
 	record *job.Record
 	timers timers
-	// flow is nil in a job with no stages and no products.
-	flow *flow
+	// pipeline is nil in a job with no stages and no products.
+	pipeline *pipeline
 
 	nodes    map[job.Peer]*node
 	managers map[int]*ManagerSession
@@ -45,7 +45,8 @@ type run struct {
 	groups []groupNews
 	// causes has the last failure of each on each node.
 	causes map[groupOnNode]string
-	// stopping has the node of each cancelled subtask whose last output is awaited. Commits leave these out.
+	// stopping has the node of each cancelled subtask whose last output is awaited. Commits leave these subtasks out, so that
+	// users never see the end without the output.
 	stopping map[int]job.Peer
 	// strays has, for each subtask, the commands that are not wanted and may still run.
 	strays map[int][]stray
@@ -79,7 +80,7 @@ func (m *Manager) startRun(signed *spec.Job) {
 		Skipped: func(a job.Attempt) { m.edit(a.Subtask).SetUnused(a.Number, true) },
 	}
 	if signed.Staged() || signed.HasProducts() {
-		r.startFlow()
+		r.startPipeline()
 		config.Ready = r.ready
 	}
 	if signed.MaxRunning > 0 {
@@ -128,7 +129,9 @@ func (r *run) flush(now time.Duration) {
 	}
 }
 
-// mayLend waits until the attempt before is over, and its end is stored. So a crash leaves at most one number of a subtask unsaved.
+// mayLend holds a subtask back until its last attempt has stopped, and the end of that is stored. A crash then leaves at most one
+// of its numbers unsaved, which is all that the next run skips when a node cannot say what it began. Lending sooner could get a
+// number used twice.
 func (r *run) mayLend(s int) bool {
 	attempts := r.record.Progress(s).Attempts
 	current := func(e ledger.Entry) bool { return e.Progress().State == job.StateQueued && e.Attempts == attempts }
@@ -155,8 +158,8 @@ func (r *run) sortedNodes() []*node {
 	return slices.SortedFunc(maps.Values(r.nodes), func(a, b *node) int { return cmp.Compare(a.id, b.id) })
 }
 
-// meet notes the name that a peer gave in its answer.
-func (r *run) meet(id job.Peer, name string) {
+// noteName remembers the name that a peer gave in its answer.
+func (r *run) noteName(id job.Peer, name string) {
 	r.names[id] = &wire.Peer{Id: string(id), Name: cmp.Or(wire.Clip(name), r.named(id).GetName())}
 }
 
@@ -170,13 +173,13 @@ func (r *run) edit(s int) *ledger.Entry {
 	if !r.closing {
 		entry.SetProgress(r.record.Progress(s))
 	}
-	if r.flow != nil && entry.Remaking() {
+	if r.pipeline != nil && entry.Remaking() {
 		return r.scratchOf(s)
 	}
 	return entry
 }
 
-// Save is an action of the record's.
+// Save is an action of the job.Record. It puts the subtask's progress into the next commit.
 func (r *run) Save(s int) {
 	before := r.m.latest(s)
 	entry := r.edit(s)
@@ -186,15 +189,16 @@ func (r *run) Save(s int) {
 	if before.State.Ended() && !entry.State.Ended() {
 		entry.Details = ledger.Details{}
 	}
-	if r.flow != nil {
-		r.flowChanged(s, before.State, entry.State)
+	if r.pipeline != nil {
+		r.pipelineChanged(s, before.State, entry.State)
 	}
 	if entry.State != job.StateRunning {
 		delete(r.running, s)
 		return
 	}
 	r.running[s] = struct{}{}
-	// A node may only list an attempt in its answer. After a restart the attempt stands only on the node that is stored.
+	// The attempt may be known only from a node's answer to a greeting, with no report of its start. The node must be stored all
+	// the same: after a restart, the attempt counts as current only on the node that its entry names.
 	if id := r.record.Progress(s).Node; job.Peer(entry.Node.GetId()) != id {
 		entry.Details = ledger.Details{Node: r.named(id), Tender: entry.Tender}
 	}

@@ -10,11 +10,11 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-// flow is what a run knows of a job's stages. All of it can be worked out again from the ledger.
+// pipeline is what a run knows of a job's stages, products and cached results. All of it can be worked out again from the ledger.
 //
-// The record asks whether a subtask is ready, and lets it sleep if not. Each event wakes only the subtasks that it concerns,
-// and `after` is judged for a whole task at once. So the cost of two stages is that of their sum.
-type flow struct {
+// The record asks whether a subtask is ready, and lets it sleep if not. Each event wakes only the subtasks that it concerns, and
+// `after` is judged for a whole task at once. So two stages of m and n subtasks cost m + n, and not m × n.
+type pipeline struct {
 	stages []stage
 	bases  *ledger.Bases
 	// later has what must wait until the record has returned, since its actions must not call back into it.
@@ -31,11 +31,11 @@ type stage struct {
 	gathering
 }
 
-func (r *run) startFlow() {
-	r.flow = &flow{stages: make([]stage, len(r.job.Groups)), holdings: newHoldings(), reuse: newReuse()}
-	r.flow.bases = ledger.NewBases(r.job, func(s int) ledger.Lineage { return r.m.latest(s).Line() })
-	for g := range r.flow.stages {
-		r.flow.stages[g] = stage{broken: map[int]struct{}{}, culprit: -1}
+func (r *run) startPipeline() {
+	r.pipeline = &pipeline{stages: make([]stage, len(r.job.Groups)), holdings: newHoldings(), reuse: newReuse()}
+	r.pipeline.bases = ledger.NewBases(r.job, func(s int) ledger.Lineage { return r.m.latest(s).Line() })
+	for g := range r.pipeline.stages {
+		r.pipeline.stages[g] = stage{broken: map[int]struct{}{}, culprit: -1}
 	}
 	for s := range r.job.Subtasks {
 		entry := r.m.latest(s)
@@ -43,53 +43,53 @@ func (r *run) startFlow() {
 			r.stageOf(s).broken[s] = struct{}{}
 		}
 		if r.noteHolding(s, entry); entry.Remaking() {
-			r.flow.remakes[s] = remake{}
+			r.pipeline.remakes[s] = remake{}
 		}
 	}
 }
 
 func isBroken(state job.State) bool { return state == job.StateFailed || state == job.StateCancelled }
 
-func (r *run) stageOf(s int) *stage { return &r.flow.stages[r.job.GroupNumberOf(s)] }
+func (r *run) stageOf(s int) *stage { return &r.pipeline.stages[r.job.GroupNumberOf(s)] }
 
-func (r *run) later(step func()) { r.flow.later = append(r.flow.later, step) }
+func (r *run) later(step func()) { r.pipeline.later = append(r.pipeline.later, step) }
 
 // flushRecord goes on until the stages and the record have nothing more to tell each other.
 func (r *run) flushRecord() {
 	for again := true; again; {
-		for r.flow != nil && len(r.flow.later) > 0 {
-			steps := r.flow.later
-			r.flow.later = nil
+		for r.pipeline != nil && len(r.pipeline.later) > 0 {
+			steps := r.pipeline.later
+			r.pipeline.later = nil
 			for _, step := range steps {
 				step()
 			}
 		}
 		r.record.Flush(r.now())
-		again = r.flow != nil && len(r.flow.later) > 0
+		again = r.pipeline != nil && len(r.pipeline.later) > 0
 	}
-	if r.flow != nil {
+	if r.pipeline != nil {
 		r.askCache()
 	}
 }
 
-// ready is the record's question.
+// ready is job.RecordConfig.Ready. It also ends a subtask that can never start.
 func (r *run) ready(s int) bool {
 	g, remaking := r.job.GroupOf(s), r.m.latest(s).Remaking()
-	if remaking && !r.flow.remakes[s].wanted {
+	if remaking && !r.pipeline.remakes[s].wanted {
 		return false
 	}
-	if cause := r.doomOf(s); cause != "" {
+	if cause := r.whyNeverStarts(s); cause != "" {
 		r.conclude(s, job.StateCancelled, cause)
 		return false
 	}
 	if _, waits := r.awaitedBy(s); waits || g.GetCache() && !remaking && !r.missedCache(s) {
 		return false
 	}
-	switch supply := r.supplyOf(s); {
-	case supply.lostFor != "":
-		r.conclude(s, job.StateFailed, supply.lostFor)
-	case supply.pending:
-		r.flow.starved[s] = struct{}{}
+	switch products := r.availabilityOf(s); {
+	case products.lostFor != "":
+		r.conclude(s, job.StateFailed, products.lostFor)
+	case products.pending:
+		r.pipeline.starved[s] = struct{}{}
 	default:
 		return true
 	}
@@ -106,14 +106,14 @@ func (r *run) conclude(s int, state job.State, cause string) {
 	})
 }
 
-// doomOf says why a subtask can never start, or is empty.
-func (r *run) doomOf(s int) string {
+// whyNeverStarts names the failed or cancelled subtask that this one waits for. It is empty if there is none.
+func (r *run) whyNeverStarts(s int) string {
 	g, culprit := r.job.GroupOf(s), -1
 	if g.Source != spec.NoGroup && isBroken(r.m.latest(r.job.Counterpart(s, g.Source)).State) {
 		culprit = r.job.Counterpart(s, g.Source)
 	}
 	for _, awaited := range g.Awaited {
-		if st := &r.flow.stages[awaited]; culprit < 0 && len(st.broken) > 0 {
+		if st := &r.pipeline.stages[awaited]; culprit < 0 && len(st.broken) > 0 {
 			if st.culprit < 0 {
 				st.culprit = slices.Min(slices.Collect(maps.Keys(st.broken)))
 			}
@@ -131,7 +131,8 @@ func (r *run) doomOf(s int) string {
 	return fmt.Sprintf("it waits for %s, which was cancelled", r.job.Describe(culprit))
 }
 
-// awaitedBy returns a task that has yet to record a success that a subtask waits for.
+// awaitedBy returns a task whose success a subtask still waits for. Only a stored success counts, since a crash could take any
+// other back after the subtask had run on its files.
 func (r *run) awaitedBy(s int) (group int, waits bool) {
 	g := r.job.GroupOf(s)
 	if g.Source != spec.NoGroup && r.m.ledger.Entry(r.job.Counterpart(s, g.Source)).State != job.StateDone {
@@ -149,11 +150,11 @@ func (r *run) succeeded(group int) bool {
 	return r.m.ledger.Stage(group).Counts[job.StateDone] == r.job.Groups[group].Count
 }
 
-// flowChanged follows a change of a subtask's state that has yet to be stored.
-func (r *run) flowChanged(s int, before, now job.State) {
+// pipelineChanged follows a change of a subtask's state that has yet to be stored.
+func (r *run) pipelineChanged(s int, before, now job.State) {
 	st := r.stageOf(s)
 	if before == job.StateDone || now == job.StateDone {
-		r.flow.bases.Forget(r.job.GroupNumberOf(s))
+		r.pipeline.bases.Forget(r.job.GroupNumberOf(s))
 	}
 	switch {
 	case isBroken(now) && !isBroken(before):
@@ -166,20 +167,20 @@ func (r *run) flowChanged(s int, before, now job.State) {
 		})
 	case isBroken(before) && !isBroken(now):
 		delete(st.broken, s)
-		delete(r.flow.missed, s)
+		delete(r.pipeline.missed, s)
 		st.culprit = -1
 	}
 }
 
-// flowStored follows a commit.
-func (r *run) flowStored(entries map[int]*ledger.Entry) {
+// pipelineStored wakes the subtasks that waited for the successes in a commit.
+func (r *run) pipelineStored(entries map[int]*ledger.Entry) {
 	touched, remade := make([]bool, len(r.job.Groups)), false
 	for _, s := range slices.Sorted(maps.Keys(entries)) {
 		if entries[s].State != job.StateDone {
 			continue
 		}
 		r.holdingStored(s, entries[s])
-		if _, again := r.flow.remakes[s]; again {
+		if _, again := r.pipeline.remakes[s]; again {
 			remade = true
 		}
 		if !entries[s].Remaking() {
@@ -194,7 +195,7 @@ func (r *run) flowStored(entries map[int]*ledger.Entry) {
 		}
 	}
 	if remade {
-		r.reviewSupplies()
+		r.recheckMissing()
 	}
 	r.sendRetentions()
 }

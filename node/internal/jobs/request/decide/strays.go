@@ -11,13 +11,13 @@ import (
 // leaseOutlasted is how long after a message its node has either read it, or lost its lease.
 const leaseOutlasted = job.Lease + job.RenewEvery
 
-// stray is a command that is not wanted. Its subtask does not run again until it has ended.
+// stray is a command that is not wanted, and may still run. Its subtask is not lent until it has ended, or two would run at once.
 type stray struct {
 	node   job.Peer
 	number int
 }
 
-// Kill is an action of the record's. A node that is not linked lists the attempt when it is greeted again.
+// Kill is an action of the job.Record. A node that is not linked misses it, but lists the attempt when it is greeted again.
 func (r *run) Kill(id job.Peer, a job.Attempt) {
 	n := r.nodes[id]
 	if r.isStray(id, a) || n.linked() && n.session.pulls[a] != nil {

@@ -25,11 +25,11 @@ func (m *Manager) Subtask(s int) *wire.Subtask {
 	shown.Index, shown.Item, shown.TaskName = m.Job().Index(s), m.Job().Item(s), m.Job().TaskName(entry.Task)
 	shown.Columns, shown.Values = m.Job().GroupOf(s).Columns(), m.Job().Values(s)
 	shown.Product, shown.Holder, shown.Remake, shown.CacheKey, shown.Checkpoint = nil, "", nil, nil, nil
-	if m.run != nil && m.run.flow != nil && shown.GetChanged() == nil {
-		shown.Changed = m.run.flow.missed[s]
+	if m.run != nil && m.run.pipeline != nil && shown.GetChanged() == nil {
+		shown.Changed = m.run.pipeline.missed[s]
 	}
 	switch {
-	case entry.State == job.StateRunning && m.holding() && (unstoredEnd || m.run.isArriving(s)):
+	case entry.State == job.StateRunning && m.onHold() && (unstoredEnd || m.run.isArriving(s)):
 		shown.State, shown.Waiting = wire.State_QUEUED, unstored
 	case entry.State == job.StateQueued:
 		shown.Node, shown.Manager, shown.Waiting = nil, nil, m.waitingOf(s)

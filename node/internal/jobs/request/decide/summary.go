@@ -37,7 +37,7 @@ func (m *Manager) Summary() *wire.Summary {
 	if summary.Stages = m.stages(); open > 0 {
 		summary.Waiting, summary.ElapsedNanos, summary.Problem = m.reasons(), int64(m.age()), m.problems.text()
 	}
-	if m.holding() {
+	if m.onHold() {
 		// The ledger may say that the job has ended, if what cannot be stored is a retry.
 		summary.Problem = m.problems.text()
 		running = min(running, max(0, len(m.run.running)-len(m.run.arriving)))
@@ -69,11 +69,11 @@ func (m *Manager) reasons() (reasons []*wire.Waiting) {
 			reasons = append(reasons, why)
 		}
 	}
-	if m.holding() {
+	if m.onHold() {
 		add(unstored)
 	}
 	add(r.awaited())
-	if add(r.atMaxRunning()); r.flow != nil && len(r.flow.starved) > 0 {
+	if add(r.atMaxRunning()); r.pipeline != nil && len(r.pipeline.starved) > 0 {
 		add(starvedReason)
 	}
 	for _, n := range r.nodes {

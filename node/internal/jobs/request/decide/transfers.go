@@ -142,7 +142,7 @@ func (s *NodeSession) abandonPulls() {
 	s.waitingPulls = nil
 }
 
-// supply answers a node that lacks inputs. It asks again if this fails.
+// supply sends a node the inputs that it lacks. The node asks again if this fails.
 func (s *NodeSession) supply(group int) {
 	if groups := len(s.run.groups); group >= groups || s.supplying >= 2*groups {
 		return

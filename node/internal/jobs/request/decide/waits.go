@@ -12,7 +12,7 @@ func (r *run) heldBack(s int) *wire.Waiting {
 	if !r.record.Lendable(s) {
 		return nil
 	}
-	if r.flow != nil {
+	if r.pipeline != nil {
 		switch group, waits := r.awaitedBy(s); {
 		case waits && group == r.job.GroupOf(s).Source:
 			return wire.Waitingf(wire.Waiting_UPSTREAM, "it waits for %s", r.job.Describe(r.job.Counterpart(s, group)))
@@ -21,7 +21,7 @@ func (r *run) heldBack(s int) *wire.Waiting {
 			return wire.Waitingf(wire.Waiting_UPSTREAM, "it waits for task %s, of which %d of %d have yet to succeed",
 				r.m.groupName(group), count-r.m.ledger.Stage(group).Counts[job.StateDone], count)
 		}
-		if _, starved := r.flow.starved[s]; starved {
+		if _, starved := r.pipeline.starved[s]; starved {
 			return starvedReason
 		}
 	}

@@ -25,7 +25,7 @@ const (
 	mostStalled = 64
 	// mostCalled bounds the jobs of one kind that are at the front or stalled, however many priorities they have.
 	mostCalled = 2 * mostStalled
-	// settles is the longest that a job which is finding out whether it can start holds up the next.
+	// settles is the longest that a job which is Starting holds up the call of the next.
 	settles = 3 * time.Second
 	// gathers lets the jobs that are taken up together all join, in whatever order, before the first of them is called.
 	gathers = 250 * time.Millisecond
