@@ -35,12 +35,12 @@ type Exchange struct {
 	jobs map[string]*sharedJob
 	// fetching has the fetch that each blob is waiting for, by its name in the cache.
 	fetching map[files.Digest]*fetch
-	idle     map[peer.ID][]*line
+	idle     map[peer.ID][]*sourceStream
 }
 
 // New starts serving.
 func New(config Config) *Exchange {
-	x := &Exchange{config: config, jobs: map[string]*sharedJob{}, fetching: map[files.Digest]*fetch{}, idle: map[peer.ID][]*line{}}
+	x := &Exchange{config: config, jobs: map[string]*sharedJob{}, fetching: map[files.Digest]*fetch{}, idle: map[peer.ID][]*sourceStream{}}
 	config.Mesh.Handle(wire.BlobsProtocol, x.serve)
 	return x
 }

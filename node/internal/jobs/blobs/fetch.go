@@ -49,8 +49,8 @@ func (e *LackError) Error() string {
 	}
 }
 
-// Fetch stores the blobs that the cache lacks. The caller holds them. An error that is
-// neither a *LackError nor the context's comes from this peer's own disk.
+// Fetch stores the blobs that the cache lacks. The caller must hold them in the cache, or they could be evicted as they arrive. An
+// error that is neither a *LackError nor the context's comes from this peer's own disk.
 func (x *Exchange) Fetch(ctx context.Context, want Want) error {
 	want.Blobs = files.Distinct(want.Blobs)
 	f := &fetch{Exchange: x, Want: want}
@@ -114,7 +114,7 @@ func (x *Exchange) newsOf(name files.Digest) *news {
 	return f.news
 }
 
-// heard passes on even part of a chunk now and then, or those who wait behind a slow link would give up.
+// heard announces progress. Now and then it does so for part of a chunk, or the peers that wait behind a slow link would give up.
 func (f *fetch) heard(hops byte, stored bool) {
 	if stored || time.Since(f.announcedAt) >= newsEvery/2 {
 		f.announce(hops)
@@ -232,7 +232,7 @@ func (f *fetch) isSelf(p *wire.Peer) bool { return peer.ID(p.GetId()) == f.confi
 
 // restored is how a peer fetches from itself.
 func (f *fetch) restored(e files.Entry) bool {
-	return offering(f.sharesOf(f.Job), e, now) != nil && f.Cache.Has(e.Digest, e.Size)
+	return offering(f.sharesOf(f.Job), e, directly) != nil && f.Cache.Has(e.Digest, e.Size)
 }
 
 // join returns those to whom the origin refers. If it does not answer, asking it for the blobs will say why.

@@ -31,15 +31,15 @@ type source struct {
 	referred bool
 }
 
-// A line is a stream to a source.
-type line struct {
+// A sourceStream is a stream to a source, which may serve several requests.
+type sourceStream struct {
 	stream patientStream
 	in     *frameReader
 	expire *time.Timer
 }
 
 // abandon resets the stream where it can. Closing it would leave the source waiting to write.
-func (l *line) abandon() {
+func (l *sourceStream) abandon() {
 	if stream, can := l.stream.Stream.(interface{ Reset() error }); can {
 		_ = stream.Reset() // It is being given up.
 	}
@@ -57,7 +57,7 @@ func (x *Exchange) ask(ctx context.Context, of source, request *wire.BlobRequest
 			if err != nil {
 				return err
 			}
-			l = &line{stream: patientStream{Stream: stream}}
+			l = &sourceStream{stream: patientStream{Stream: stream}}
 			l.in = newFrameReader(&l.stream)
 		}
 		if l.stream.within = sourcePatience; of.referred {
@@ -116,7 +116,7 @@ func (x *Exchange) dial(ctx context.Context, to source) (mesh.Stream, error) {
 	return nil, err
 }
 
-func (x *Exchange) takeIdle(id peer.ID) *line {
+func (x *Exchange) takeIdle(id peer.ID) *sourceStream {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	idle := x.idle[id]
@@ -129,15 +129,15 @@ func (x *Exchange) takeIdle(id peer.ID) *line {
 	return l
 }
 
-func (x *Exchange) forgetIdle(id peer.ID, l *line) (wasIdle bool) {
+func (x *Exchange) forgetIdle(id peer.ID, l *sourceStream) (wasIdle bool) {
 	before := len(x.idle[id])
-	if x.idle[id] = slices.DeleteFunc(x.idle[id], func(other *line) bool { return other == l }); len(x.idle[id]) == 0 {
+	if x.idle[id] = slices.DeleteFunc(x.idle[id], func(other *sourceStream) bool { return other == l }); len(x.idle[id]) == 0 {
 		delete(x.idle, id)
 	}
 	return len(x.idle[id]) < before
 }
 
-func (x *Exchange) keepIdle(id peer.ID, l *line) {
+func (x *Exchange) keepIdle(id peer.ID, l *sourceStream) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	wait := idleFor

@@ -119,13 +119,14 @@ func (x *Exchange) check(cache *files.Cache, shares []*Share, e files.Entry) {
 	name := cache.Name(e.Digest)
 	_, _, _ = x.checks.Do(string(name[:]), func() (any, error) {
 		if cache.Check([]files.Entry{e}) != nil {
-			offering(shares, e, now)
+			offering(shares, e, directly)
 		}
 		return nil, nil
 	})
 }
 
-func now(work func()) { work() }
+// directly stands in for session.slowly where no signs of life need be sent.
+func directly(work func()) { work() }
 
 // slowly keeps the caller from giving up while work runs. Work must not write frames.
 func (s *session) slowly(work func()) {

@@ -58,7 +58,7 @@ type server struct {
 	user Principal
 }
 
-// Serve answers calls until the request manager closes.
+// Serve begins to answer calls, and goes on until the request manager closes.
 func Serve(p *tier.Peer, jobs *request.Service, config Config) {
 	s := &server{config: config, peer: p, jobs: jobs}
 	handler := wire.Control.Handler(jobs.Context(), p.Mesh, s.answer)

@@ -41,7 +41,7 @@ func replyOldestFirst(c replier, jobs []sighting) error {
 	return nil
 }
 
-// ownJobs has a job that cannot be read, too, with the reason.
+// ownJobs lists the jobs in this peer's own folder. One that cannot be read is listed too, with the reason.
 func (s *server) ownJobs(ctx context.Context) ([]sighting, error) {
 	ids, err := s.config.Folder.IDs()
 	if err != nil {

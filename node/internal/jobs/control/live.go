@@ -73,8 +73,8 @@ func (t *liveTail) reading() bool {
 	}
 }
 
-// takeOver ends a subtask's tail, and lets send go on from where that was.
-func (l *liveBatch) takeOver(s int, send func() error) error {
+// afterTail ends a subtask's tail, and lets send go on from where that was.
+func (l *liveBatch) afterTail(s int, send func() error) error {
 	l.sent = &wire.Position{}
 	if t := l.tails[s]; t != nil {
 		t.end()
@@ -87,7 +87,7 @@ func (l *liveBatch) takeOver(s int, send func() error) error {
 }
 
 func (l *liveBatch) sendEnded(ctx context.Context, s int, subtask *wire.Subtask) error {
-	return l.takeOver(s, func() error { return errors.Join(l.catchUp(s, subtask), l.follower.sendEnded(ctx, s, subtask)) })
+	return l.afterTail(s, func() error { return errors.Join(l.catchUp(s, subtask), l.follower.sendEnded(ctx, s, subtask)) })
 }
 
 // tailRunning gives each running command a tail. One that broke is replaced, but not in a tight loop.
@@ -102,7 +102,7 @@ func (l *liveBatch) tailRunning(ctx context.Context) error {
 		if sight.Command == nil || t != nil && t.attempt == a && (t.reading() || tier.Now()-t.began < wire.HeartbeatEvery) {
 			continue
 		}
-		if err := l.takeOver(s, func() error { return l.catchUp(s, sight.Subtask) }); err != nil {
+		if err := l.afterTail(s, func() error { return l.catchUp(s, sight.Subtask) }); err != nil {
 			return err
 		}
 		l.tails[s] = l.startTail(ctx, l.positionIn(a), sight.Command)

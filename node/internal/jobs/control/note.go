@@ -32,7 +32,8 @@ func (n *note) query(keepers []*wire.Peer) query {
 	return query{prefix: n.job.ID, job: n.job, via: n.via, known: slices.Concat([]*wire.Peer{n.via}, keepers, n.lastSeen.KeeperPeers())}
 }
 
-// handOn gives a job to another request manager. The note of where it went is written first, so that it cannot go missing.
+// handOn gives a job to another request manager. It first stores a note of where the job goes, or a crash here could leave a job
+// running of which its submitter's folder has no trace.
 func (s *server) handOn(ctx context.Context, j *spec.Job, to peer.AddrInfo, c uploader) error {
 	summary, via := ledger.NewSummary(j, time.Now()), wire.PackPeer(to)
 	summary.Via = true

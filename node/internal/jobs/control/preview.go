@@ -36,7 +36,7 @@ func (s *server) previewAt(ctx context.Context, host *wire.Peer, j *spec.Job, c 
 }
 
 func (s *server) previewHandedOn(ctx context.Context, signed *wire.Signed, annex *wire.Annex, c *caller) error {
-	j, err := s.admitHandedOn(signed, annex)
+	j, err := s.checkHandedOn(signed, annex)
 	if err != nil {
 		return err
 	}

@@ -38,7 +38,8 @@ func (s *server) login(id peer.ID) (Principal, bool) {
 	return s.config.Login(id)
 }
 
-// signer is the principal in whose name this peer asks others. For a submitter on another peer, whose right it has checked, that is its owner.
+// signer is the principal in whose name this peer asks others. It lacks the key of a submitter on another peer, so it checks that
+// one's right itself, and asks as its own owner.
 func (s *server) signer() Principal {
 	if s.user.isLocal() {
 		return s.user

@@ -82,14 +82,14 @@ func (s *server) sign(ctx context.Context, draft *wire.Job, annex *wire.Annex, r
 }
 
 func (s *server) acceptHandedOn(ctx context.Context, signed *wire.Signed, annex *wire.Annex, c uploader) error {
-	j, err := s.admitHandedOn(signed, annex)
+	j, err := s.checkHandedOn(signed, annex)
 	if err != nil {
 		return err
 	}
 	return s.accept(ctx, j, c)
 }
 
-func (s *server) admitHandedOn(signed *wire.Signed, annex *wire.Annex) (*spec.Job, error) {
+func (s *server) checkHandedOn(signed *wire.Signed, annex *wire.Annex) (*spec.Job, error) {
 	if err := s.peer.CheckTakes(s.user.ID); err != nil {
 		return nil, s.refuse(err)
 	}

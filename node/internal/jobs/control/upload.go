@@ -22,7 +22,7 @@ type uploader struct {
 	try uint32
 }
 
-// stillCut has a caller whose upload was cut try again, after a failure that left the job untaken.
+// stillCut turns a failure that left the job untaken into UPLOAD_CUT if the caller is resuming an upload, so that it tries again.
 func (c uploader) stillCut(err error) error {
 	if c.try > 1 {
 		return wire.Faultf(wire.Fault_UPLOAD_CUT, "%v", err)
@@ -84,7 +84,7 @@ func (s *server) submitTo(ctx context.Context, via *wire.Peer, j *spec.Job, c up
 	return brokenError{wire.Faultf(wire.Fault_UNREACHABLE, "lost touch with %s, which has job %s: %v", via.Label(), j.ID, err)}
 }
 
-// An uploadPasser passes replies to an uploader, and what that sends when it is asked for inputs the other way.
+// An uploadPasser stands between an uploader and the peer that its job is handed to. It passes replies one way, and inputs the other.
 type uploadPasser struct {
 	uploader
 	to    *remote

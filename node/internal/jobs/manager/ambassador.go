@@ -54,7 +54,7 @@ func (t *task) holdTender(attempts []job.Attempt, machines []job.Peer) {
 	})
 }
 
-// conclude tells the broker how a tender went, before any of its subtasks can start.
+// conclude tells the request manager how a tender went, before any of its subtasks can start.
 func (t *task) conclude(outcome federation.Outcome, attemptOf map[int]job.Attempt) {
 	var contracts []job.Contract
 	var rejected []job.Attempt

@@ -238,7 +238,7 @@ func (t *task) drop(n *node, why *wire.Waiting) {
 	}
 }
 
-// meet notes where a match can be reached.
+// meet notes where a machine that was found can be reached, and describes it for the state machine.
 func (t *task) meet(match overlay.Match) job.Machine {
 	id := job.Peer(match.Contact.ID)
 	if t.nodes[id] == nil {

@@ -24,7 +24,8 @@ func (t *task) tick() {
 	}
 }
 
-// tellOfFirstWait does not wait for the tick. Later changes do, since a busy batch has one after every command.
+// tellOfFirstWait sends the first reason to wait at once. Later ones wait for the tick, since a busy batch has a new one after
+// every command.
 func (t *task) tellOfFirstWait() {
 	if t.hasWaited {
 		return

@@ -23,8 +23,8 @@ type attempt struct {
 	began   time.Duration
 	stop    context.CancelFunc
 	inputs  *inputs
-	// lease follows the job's, so that the command stops in time even if this process is frozen.
-	// It is left behind while paused is set, under the service's lock.
+	// lease is the supervisor's copy of the job's lease, so that the command stops in time even if this process is frozen. It is
+	// not extended while paused is set, which is under the service's lock.
 	lease  executor.Lease
 	paused bool
 	// evicted is set, under the same lock, once it is being stopped for the sake of the machine's owner.
@@ -33,10 +33,11 @@ type attempt struct {
 	saver *saver
 	// result is set, under the service's lock, once the command has ended.
 	result *wire.Result
-	// unfetched is set, under the same lock, while its archive waits to be pulled.
-	unfetched bool
+	// unpulled is set, under the same lock, while its archive waits to be pulled.
+	unpulled bool
 
-	// files is held for reading by whoever reads the workspace, which must outlast them.
+	// files guards the three fields below it, and keeps the workspace from being removed under a reader. A reader may hold it for
+	// a whole transfer, so it must not be taken under the service's lock.
 	files     sync.RWMutex
 	workspace *executor.Workspace
 	exited    bool
@@ -62,8 +63,8 @@ func (sn *Service) run(ctx context.Context, t *tenant, a job.Attempt, run *attem
 		if run.evicted {
 			excuse(result, outcome)
 		}
-		if run.result, run.unfetched = result, result.GetHasArchive(); run.unfetched {
-			t.unfetched++
+		if run.result, run.unpulled = result, result.GetHasArchive(); run.unpulled {
+			t.unpulled++
 			t.archives++
 		}
 		t.running--

@@ -9,22 +9,22 @@ import (
 )
 
 const (
-	// brief is how short a command is for its dispatch to be a good part of its cost.
-	brief = 50 * time.Millisecond
-	// manyBrief is how many of those make a job worth some memory.
-	manyBrief = 32
+	// shortCommand is how short a command is for its dispatch to be a good part of its cost.
+	shortCommand = 50 * time.Millisecond
+	// manyShortCommands is how many of those make a job worth a ballast.
+	manyShortCommands = 32
 )
 
-// hasten makes a flat batch's next command cheaper to start, if one that has just ended was brief. It runs under the service's lock.
+// hasten makes a flat batch's next command cheaper to start, if one that has just ended was short. It runs under the service's lock.
 func (sn *Service) hasten(t *tenant, run *attempt) {
-	if len(t.Groups) > 1 || t.Game != 0 || tier.Now()-run.began >= brief {
+	if len(t.Groups) > 1 || t.Game != 0 || tier.Now()-run.began >= shortCommand {
 		return
 	}
 	// Each slot costs a round trip to its task's manager, unless that is on this machine. Any of the tasks will do.
 	if run.start.GetManager() == string(sn.peer.Mesh.ID()) {
 		sn.node.KeepTurn(run.session)
 	}
-	if t.briefs++; t.briefs == manyBrief {
+	if t.shortCommands++; t.shortCommands == manyShortCommands {
 		t.ballast = sharedBallast()
 	}
 }

@@ -14,7 +14,8 @@ import (
 // errStarved gives an attempt back unstarted, and is nobody's fault. The request manager lends it again once its files can be had.
 var errStarved = errors.New("the files that it starts with could not be fetched")
 
-// question waits for the request manager's answer. It is asked again of each that greets the node meanwhile.
+// question is a message that waits for the request manager's answer. It is sent again after each greeting, since a broken link may
+// have lost it.
 type question struct {
 	asks    *wire.FromNode
 	answers func(*wire.ToNode) bool
@@ -55,7 +56,7 @@ func (t *tenant) askAgain() {
 	}
 }
 
-// briefing returns nil for an attempt that starts with no product.
+// briefing asks the request manager which products and checkpoint an attempt starts with. It returns nil if its task has neither.
 func (sn *Service) briefing(ctx context.Context, t *tenant, a job.Attempt) (*wire.Briefing, error) {
 	g, attempt := t.GroupOf(a.Subtask), wire.PackAttempt(a)
 	if !g.Briefed() {

@@ -95,7 +95,8 @@ func (s *saver) take(ctx context.Context, settle bool) (calm bool) {
 	return true
 }
 
-// last follows the end of a command that did not succeed. Only one that had the chance to tidy up is saved as it ended.
+// last returns the latest checkpoint of a command that did not succeed. With tidy, the command had the chance to finish writing,
+// and its files are saved once more.
 func (s *saver) last(ctx context.Context, tidy bool) *wire.Product {
 	if s == nil {
 		return nil

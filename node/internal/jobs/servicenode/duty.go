@@ -37,8 +37,8 @@ func (sn *Service) Evict() (stopped int) {
 	return stopped
 }
 
-// excuse words the result of an evicted command that did not succeed. The state machine takes it for lost, and so does not
-// slow the job down here. The request manager charges nothing for a loss that the machine takes the blame for.
+// excuse blames the machine for an evicted command that did not succeed, so that the request manager counts no retry or loss. The
+// outcome is left as it is, and not made Unable, which would slow the job down here.
 func excuse(result *wire.Result, outcome job.Outcome) {
 	if outcome != job.Succeeded {
 		result.Blame, result.Cause = wire.Result_MACHINE, "it was stopped, since the owner of its machine came back"

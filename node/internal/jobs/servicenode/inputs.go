@@ -37,14 +37,14 @@ type inputs struct {
 	complete atomic.Bool
 	fetching singleflight.Group
 	// streams brings the streams that a request manager of the first release opens when asked.
-	streams chan loan
+	streams chan supplyStream
 }
 
 // useInputs adds a user to a task's inputs. The caller holds the service's lock.
 func (sn *Service) useInputs(t *tenant, group int) *inputs {
 	in := t.inputs[group]
 	if in == nil {
-		in = &inputs{group: group, streams: make(chan loan)}
+		in = &inputs{group: group, streams: make(chan supplyStream)}
 		in.ctx, in.free = context.WithCancel(t.ctx)
 		in.reserved = sync.OnceValue(func() error { return sn.reserve(in.ctx, t, t.Groups[group].Needed) })
 		in.size = sync.OnceValue(func() int64 { return files.TotalSize(files.Distinct(t.Groups[group].Needed)) })
@@ -153,7 +153,7 @@ func (sn *Service) share(t *tenant) blobs.Share {
 	}}
 }
 
-// want asks the request manager for blobs. It takes the service's lock.
+// want describes a fetch of blobs from the request manager. It takes the service's lock.
 func (sn *Service) want(t *tenant, entries []files.Entry) blobs.Want {
 	sn.mu.Lock()
 	defer sn.mu.Unlock()

@@ -22,7 +22,7 @@ const (
 	staleAfter = 24 * time.Hour
 )
 
-// journals is a folder with a journal for each job. The empty one keeps none.
+// journals is the path of a folder with a journal for each job. If it is empty, none is kept.
 type journals string
 
 // openJournals removes what is stale below dir, and creates nothing.
@@ -55,8 +55,10 @@ func (dir journals) of(key job.Key) *journal {
 	return &journal{path: filepath.Join(string(dir), hex.EncodeToString([]byte(key)))}
 }
 
-// A journal lists the attempts that were begun of one job, so that after a crash of this process no number is used
-// again. Its file has every attempt that the request manager may not know of, or else is absent. A nil journal keeps nothing.
+// A journal lists the attempts that were begun of one job, so that after a crash of this process the request manager can be told
+// which numbers were used. Its file must have every attempt that the request manager may not know of, or else be absent: a list
+// with a gap would get a number used twice, while with no list the node answers that it is blank, and numbers are skipped. A nil
+// journal keeps nothing.
 type journal struct {
 	path string
 	// room is how many records may be appended before the file is written anew. It is 0 while there is no file to append to.
@@ -78,7 +80,8 @@ func (j *journal) read() (begun []job.Attempt, known bool) {
 	return begun, true
 }
 
-// add comes before the attempts start. Unstored returns the earlier ones that the file must keep.
+// add must come before the attempts start. If it cannot write, it removes the file. Unstored returns the earlier attempts that the
+// file must keep.
 func (j *journal) add(starting []job.Attempt, unstored func() []job.Attempt) {
 	if j == nil || len(starting) == 0 {
 		return

@@ -18,7 +18,8 @@ import (
 // shortestSleep is more than two clocks differ by when the machine has not been suspended.
 const shortestSleep = 100 * time.Millisecond
 
-// noticeSleep comes before every event, since a renewal that waited through a suspension must not look fresh.
+// noticeSleep tells the state machine if the machine has been suspended, which tier.Now does not count. It must come before every
+// event: the request manager's clock ran on, so the lease may be over, and a renewal that waited meanwhile must not look fresh.
 func (sn *Service) noticeSleep() {
 	// In this order, a delay between the two readings cannot pass for a suspension.
 	sinceBoot := executor.SinceBoot()
@@ -43,8 +44,8 @@ func (sn *Service) extend(t *tenant, ends time.Duration) {
 	}
 }
 
-// lend gives the job's lease to a command that is to start or go on.
-func (sn *Service) lend(t *tenant, run *attempt) {
+// giveLease gives the job's lease to a command that is to start or go on.
+func (sn *Service) giveLease(t *tenant, run *attempt) {
 	run.lease.Extend(sn.terms(t, sn.node.LeaseEnds(t.Hash)))
 }
 
@@ -66,11 +67,12 @@ func (sn actions) Pause(key job.Key, a job.Attempt) {
 func (sn actions) Thaw(key job.Key, a job.Attempt) {
 	t := sn.jobs[key]
 	t.attempts[a].paused = false
-	sn.lend(t, t.attempts[a])
+	sn.giveLease(t, t.attempts[a])
 	sn.peer.Log.Info("a paused command goes on", "job", t.ID, "index", t.Index(a.Subtask))
 }
 
-// outlast keeps commands running through a restart of their request manager.
+// outlast keeps commands running through a restart of their request manager. It dials that peer every second, and each refused
+// connection extends the lease; see job.Node.RequestManagerDown.
 func (sn *Service) outlast(t *tenant, requestManager peer.AddrInfo) {
 	for waiting := len(requestManager.Addrs) > 0; waiting && routine.Sleep(t.ctx, time.Second); {
 		asked := tier.Now()

@@ -47,10 +47,10 @@ func (sn *Service) serveFiles(from peer.ID, s mesh.Stream) {
 	var err error
 	switch request.GetKind().(type) {
 	case *wire.FileRequest_Supply:
-		wanted.lend(s)
+		wanted.handOver(s)
 	case *wire.FileRequest_Pull:
 		if err = sendArchive(s, request, func(to io.Writer) error { return run.pack(to, request.GetEdition()) }); err == nil {
-			sn.update(func() { sn.fetched(t, run) })
+			sn.update(func() { sn.pulled(t, run) })
 		}
 	case *wire.FileRequest_Saving:
 		err = sendArchive(s, request, func(to io.Writer) error { return sn.packCheckpoint(to, t, request.GetSaving().GetProduct()) })

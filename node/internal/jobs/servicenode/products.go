@@ -53,7 +53,7 @@ func (sn *Service) retain(t *tenant, digest files.Digest, release func()) {
 	}
 }
 
-// releaseProducts takes nil for all of them.
+// releaseProducts lets the cache evict some of a job's products, or all of them if which is nil.
 func (sn *Service) releaseProducts(t *tenant, which *wire.Products) {
 	var releases []func()
 	take := func(digest files.Digest) {
@@ -74,7 +74,8 @@ func (sn *Service) releaseProducts(t *tenant, which *wire.Products) {
 	}
 }
 
-// retainAgain follows a restart of either end, and is also for the products of an earlier job.
+// retainAgain holds the products that the request manager names, and tells it which are not here. That is asked after a restart of
+// either peer, and for the products of an earlier job.
 func (sn *Service) retainAgain(t *tenant, which *wire.Products) {
 	lacks := &wire.Products{}
 	which.Each(t.Subtasks, func(s int, product *wire.Product) {

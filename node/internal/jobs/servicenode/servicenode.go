@@ -48,6 +48,8 @@ type Service struct {
 	journals       journals
 	trees          *trees.Store
 
+	// mu is "the service's lock". It guards the fields below it, the state machine and each tenant. Every job's renewals need it,
+	// so nothing may wait for a stream or for an attempt's files while holding it.
 	mu       sync.Mutex
 	node     *job.Node
 	jobs     map[job.Key]*tenant
@@ -59,7 +61,7 @@ type Service struct {
 	slept time.Duration
 }
 
-// tenant is a job that has a place here.
+// tenant is a job that this node serves, from its first greeting until job.Node forgets it.
 type tenant struct {
 	*spec.Job
 	// cache is the view of the job's user.
@@ -79,13 +81,14 @@ type tenant struct {
 	forest     forest
 	questions  []*question
 
-	// running counts the commands that have not ended, archives those that are still on disk, and unfetched those of them that have not been pulled.
-	running, mostRunning, archives, unfetched int
-	// held is set while the request manager cannot store results, and halting from its Halt until that is answered.
-	held, halting bool
-	// briefs counts the commands that were brief. Ballast is set once they are many.
-	briefs  int
-	ballast *ballast
+	// running counts the commands that have not ended, and mostRunning is its peak. Archives counts the results whose files are
+	// still on disk, and unpulled those of them that the request manager has yet to pull.
+	running, mostRunning, archives, unpulled int
+	// onHold is set while the request manager cannot store results, and halting from its Halt until that is answered.
+	onHold, halting bool
+	// shortCommands counts those that ended within shortCommand. Ballast is set once they are many.
+	shortCommands int
+	ballast       *ballast
 	// trouble is the last thing that kept this machine from running one of the job's commands.
 	trouble string
 }
@@ -225,7 +228,7 @@ func (sn actions) Start(s job.Session, a job.Attempt) {
 	run := &attempt{session: s, stop: stop, began: tier.Now(), start: &wire.Start{Attempt: wire.PackAttempt(a), Task: uint32(s.Task), Manager: sn.sessions[s].manager}}
 	run.inputs = sn.useInputs(t, sn.sessions[s].inputs.group)
 	t.attempts[a] = run
-	sn.lend(t, run)
+	sn.giveLease(t, run)
 	sn.peer.Tenders.Started(s.Job, a.Subtask)
 	// The first start goes at once, since a user may be waiting to see it. Later ones share a write.
 	if started := (&wire.FromNode{Kind: &wire.FromNode_Started{Started: run.start}}); t.mostRunning == 0 {

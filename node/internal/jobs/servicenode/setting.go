@@ -83,7 +83,7 @@ func (sn *Service) gather(ctx context.Context, t *tenant, a job.Attempt, in *inp
 	return nil
 }
 
-// layOut follows the common inputs. The mounts are the command's.
+// layOut puts a setting into a work folder that has the common inputs already, and returns the mounts that the command needs.
 func (t *tenant) layOut(s *setting, workDir string) (mounts []executor.Mount, err error) {
 	if err := t.cache.Place(s.own, workDir); err != nil {
 		return nil, err

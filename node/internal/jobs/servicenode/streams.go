@@ -36,7 +36,7 @@ func (sn *Service) serveRequestManager(from peer.ID, s mesh.Stream) {
 		// Nobody watches an idle peer's disk, and a command that starts on a full one would only stall.
 		sn.disk.full()
 		sn.update(func() {
-			// A job that has a place keeps it, or its commands would be given up for lost.
+			// The limit on streams does not turn away a job that is here already, or its commands would be given up for lost.
 			if err = full; err == nil || sn.jobs[j.Hash] != nil {
 				t, link, err = sn.greet(j, job.Greeting{
 					From: job.Peer(from), Rank: roster.Rank(greeting.GetEpoch()), Local: from == sn.peer.Mesh.ID(),
@@ -102,7 +102,7 @@ func (sn *Service) greet(j *spec.Job, greeting job.Greeting, s mesh.Stream) (*te
 	}
 	t.link.Close()
 	t.link, t.leader = wire.NewLink(s), j.Leader()
-	t.held, t.halting = false, false
+	t.onHold, t.halting = false, false
 	sn.reviewHold(t)
 	sn.passLeaseOn(t)
 	account := sn.node.Account(j.Hash)
@@ -153,7 +153,7 @@ func (sn *Service) obey(t *tenant, message *wire.ToNode) {
 	case *wire.ToNode_Close:
 		sn.node.Close(t.Hash)
 	case *wire.ToNode_Hold:
-		t.held = kind.Hold
+		t.onHold = kind.Hold
 		sn.reviewHold(t)
 	case *wire.ToNode_Halt:
 		// The job is cancelled, so nothing will run elsewhere, and the commands may take all their grace.

@@ -14,17 +14,19 @@ import (
 	"github.com/orthant/orthant/scheduler/job"
 )
 
-// loan is a stream whose handler waits until it is returned.
-type loan struct {
+// supplyStream is a stream of inputs that the request manager opened. Its handler must not return, which would close it, until
+// returned is closed.
+type supplyStream struct {
 	mesh.Stream
 	returned chan struct{}
 }
 
-func (in *inputs) lend(s mesh.Stream) {
+// handOver gives a stream to the receive that asked for it, and waits until that is done with it.
+func (in *inputs) handOver(s mesh.Stream) {
 	if in == nil {
 		return
 	}
-	lent := loan{Stream: s, returned: make(chan struct{})}
+	lent := supplyStream{Stream: s, returned: make(chan struct{})}
 	select {
 	case in.streams <- lent:
 		<-lent.returned
@@ -93,7 +95,7 @@ func (sn *Service) receive(t *tenant, in *inputs, entries []files.Entry) (stored
 	sn.mu.Lock()
 	t.link.Send(&wire.FromNode{Kind: &wire.FromNode_NeedsInputs{NeedsInputs: uint32(in.group)}})
 	sn.mu.Unlock()
-	var s loan
+	var s supplyStream
 	select {
 	case s = <-in.streams:
 		defer close(s.returned)

@@ -78,7 +78,8 @@ func (sn *Service) diskWasFull(run *attempt, workspace *executor.Workspace, resu
 	return !collected.empty() && sn.disk.full()
 }
 
-// complainsOfRoom is the only trace that is left when a program, as gzip does, removes what it could not finish.
+// complainsOfRoom looks for a full disk in a command's last words. They are the only trace when a program, as gzip does, removes
+// what it could not finish.
 func complainsOfRoom(stderrPath string) bool {
 	const lastWords = 4096
 	file, err := os.Open(stderrPath)
@@ -91,7 +92,8 @@ func complainsOfRoom(stderrPath string) bool {
 	return strings.Contains(strings.ToLower(string(text)), "no space left on device")
 }
 
-// blame decides what trouble outside the command makes of an attempt, whose work folder has been removed. It runs under the service's lock.
+// blame returns the outcome of an attempt that met trouble outside its command. The work folder must have been removed, so that
+// the free disk is as the command found it. It runs under the service's lock.
 func (sn *Service) blame(ctx context.Context, t *tenant, result *wire.Result, trouble error) job.Outcome {
 	if errors.Is(trouble, errStarved) {
 		result.Blame = wire.Result_UPSTREAM
@@ -133,7 +135,7 @@ func (sn *Service) reviewHold(t *tenant) {
 	if sn.jobs[t.Hash] == t {
 		// A pulled archive stays until the job's keepers have it, which can take many short commands' time.
 		cramped := t.archives >= spareArchives+4*t.mostRunning && sn.disk.tight()
-		sn.node.Hold(t.Hash, t.held || t.unfetched >= spareArchives+2*t.mostRunning || cramped)
+		sn.node.Hold(t.Hash, t.onHold || t.unpulled >= spareArchives+2*t.mostRunning || cramped)
 	}
 }
 
@@ -141,16 +143,16 @@ func (sn *Service) reviewHold(t *tenant) {
 func (sn *Service) dropArchive(t *tenant, run *attempt) {
 	if run.result.GetHasArchive() {
 		t.archives--
-		sn.fetched(t, run)
+		sn.pulled(t, run)
 		sn.reviewHold(t)
 	}
 }
 
-// fetched notes that an archive has been pulled.
-func (sn *Service) fetched(t *tenant, run *attempt) {
-	if run.unfetched {
-		run.unfetched = false
-		t.unfetched--
+// pulled notes that an archive no longer waits for the request manager to pull it.
+func (sn *Service) pulled(t *tenant, run *attempt) {
+	if run.unpulled {
+		run.unpulled = false
+		t.unpulled--
 		sn.reviewHold(t)
 	}
 }

@@ -147,7 +147,7 @@ func arrange(message *wire.Job, annex *wire.Annex, parse requirementParser) (*Jo
 
 var errTooManySubtasks = fmt.Errorf("the job has more subtasks than the limit of %d; split it", MaxSubtasks)
 
-// arrange takes the room that the job has left for subtasks.
+// arrange checks a task and fills in its Group. Room is how many subtasks the job may still have.
 func (g *Group) arrange(with attributes, room int, parse requirementParser) (err error) {
 	g.Count = max(len(g.listed.GetItems()), 1)
 	switch g.array, err = newArray(g.listed, room); {

@@ -35,7 +35,8 @@ func (j *Job) LongestFirst() bool {
 	return j.Policy.Name() == scheduler.DefaultPolicy || j.Policy.Name() == "lbmm"
 }
 
-// Ranked reports whether the job's tasks are served by how long each has to go. That of a stage depends on the stages after it, so those take turns.
+// Ranked reports whether nodes serve the job's tasks by how long each has to go. In a pipeline that depends on the later stages,
+// so its tasks take turns.
 func (j *Job) Ranked() bool {
 	return len(j.Groups) > 1 && j.LongestFirst() && !slices.ContainsFunc(j.Groups, func(g Group) bool { return !g.Estimated || g.Waits() })
 }

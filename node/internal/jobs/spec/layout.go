@@ -28,10 +28,10 @@ func attributesOf(annex *wire.Annex, task int) attributes {
 func (g *Group) layOut(with attributes) (err error) {
 	g.SharedFiles, g.Files = unpackInputs(g.GetShared(), with.shared, 0), unpackInputs(g.GetInputs(), with.inputs, 0)
 	taken := layout{awaited: g.GetAfter(), shared: map[string]files.Entry{}, common: map[string]files.Entry{}}
-	if g.SharedFiles, err = taken.admit(g.SharedFiles, taken.shared); err != nil {
+	if g.SharedFiles, err = taken.addNew(g.SharedFiles, taken.shared); err != nil {
 		return err
 	}
-	if g.Files, err = taken.admit(g.Files, taken.common); err != nil {
+	if g.Files, err = taken.addNew(g.Files, taken.common); err != nil {
 		return err
 	}
 	if lists := len(g.GetOwnInputs()); lists > 0 && lists != g.Count {
@@ -39,7 +39,7 @@ func (g *Group) layOut(with attributes) (err error) {
 	}
 	listed := 0
 	for _, list := range g.GetOwnInputs() {
-		own, err := taken.admit(unpackInputs(list.GetInputs(), with.own, listed), nil)
+		own, err := taken.addNew(unpackInputs(list.GetInputs(), with.own, listed), nil)
 		if err != nil {
 			return err
 		}
@@ -71,8 +71,8 @@ type layout struct {
 	shared, common map[string]files.Entry
 }
 
-// admit returns the entries that are new, and adds them to a map unless that is nil.
-func (l layout) admit(entries []files.Entry, to map[string]files.Entry) (admitted []files.Entry, err error) {
+// addNew returns the entries that are new, and adds them to a map unless that is nil.
+func (l layout) addNew(entries []files.Entry, to map[string]files.Entry) (admitted []files.Entry, err error) {
 	if err := files.CheckEntries(entries); err != nil {
 		return nil, err
 	}

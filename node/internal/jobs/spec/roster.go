@@ -22,7 +22,7 @@ const (
 	FirstCircle = 32
 	// maxSeats leaves room for a replacement beside each keeper.
 	maxSeats = 2 * MaxKeepers
-	// maxRosters bounds a chain. It grows only when a keeper signs that is on none of the earlier rosters but the last.
+	// maxRosters bounds a chain. A chain grows only when its signer is on none of its rosters but the last.
 	maxRosters = 256
 )
 
@@ -61,7 +61,8 @@ type Roster struct {
 	lists []*wire.Roster
 }
 
-// OpenRoster checks a chain, which may be empty.
+// OpenRoster checks a chain of rosters, which may be empty. The first must be signed by the request manager that the job names,
+// and each later one by a keeper on the one before. So any peer can tell from the signed job alone who may lead it.
 func (j *Job) OpenRoster(chain []*wire.Signed) (*Roster, error) {
 	if len(chain) == 0 {
 		return nil, nil
@@ -84,7 +85,7 @@ func (j *Job) OpenRoster(chain []*wire.Signed) (*Roster, error) {
 	return r, nil
 }
 
-// Identity stays the same when the job is signed again.
+// Identity names the job in rosters and passes. Unlike Hash, it stays the same when the job is signed again.
 func (j *Job) Identity() string { return string(j.Submitter) + j.ID }
 
 func (j *Job) checkLink(before *Roster, signer peer.ID, list *wire.Roster) error {

@@ -21,11 +21,13 @@ import (
 // Job is a job whose signature and content have been checked.
 type Job struct {
 	ID, Name string
-	Hash     job.Key
-	Signed   *wire.Signed
+	// Hash names the job on service nodes. It changes when the job is signed again, as with new limits.
+	Hash   job.Key
+	Signed *wire.Signed
 	// Annex goes wherever Signed does.
-	Annex          *wire.Annex
-	Submitter      peer.ID
+	Annex     *wire.Annex
+	Submitter peer.ID
+	// RequestManager is the peer that took the job. Another keeper may lead it now; see Leader.
 	RequestManager peer.ID
 	Policy         scheduler.Policy
 	// Game is the policy's tender game, or 0 if it is none.

@@ -56,10 +56,10 @@ type Peer struct {
 	Log   *slog.Logger
 }
 
-var epoch = time.Now()
+var processStart = time.Now()
 
-// Now is the monotonic time that the state machines are given.
-func Now() time.Duration { return time.Since(epoch) }
+// Now is the monotonic time that the state machines are given. It may stand still while the machine is suspended.
+func Now() time.Duration { return time.Since(processStart) }
 
 // CheckJob checks a job that names a peer as its request manager.
 func (p *Peer) CheckJob(from peer.ID, signed *wire.Signed, annex *wire.Annex) (*spec.Job, error) {
@@ -103,7 +103,7 @@ func (p *Peer) CheckLeader(j *spec.Job, from peer.ID, rosters []*wire.Signed) (*
 	return roster, err
 }
 
-// CheckTakes says how to mend a refusal.
+// CheckTakes returns an error, with the remedy, if this peer takes no work from a submitter.
 func (p *Peer) CheckTakes(submitter peer.ID) error {
 	if p.Users != nil {
 		if err := p.Users.Check(submitter); err != nil {
@@ -125,7 +125,7 @@ func (p *Peer) Refuse(s mesh.Stream, from peer.ID, err error) {
 	_ = mesh.Send(wire.Transfer(s), &wire.Answer{Refusal: RefusalFor(err)})
 }
 
-// RefusalFor takes an error that names no reason for unwillingness.
+// RefusalFor returns the reason that an error carries, or else makes it one of unwillingness.
 func RefusalFor(err error) *wire.Waiting {
 	if why, hasReason := errors.AsType[*wire.Waiting](err); hasReason {
 		return why
@@ -133,8 +133,8 @@ func RefusalFor(err error) *wire.Waiting {
 	return wire.Waitingf(wire.Waiting_UNWILLING, "%v", err)
 }
 
-// RefuseOversized names the limit that a first message passed. One that merely failed
-// to arrive gets no answer, since a refusal says that nothing of the job runs here.
+// RefuseOversized refuses a first message that was too large, and names the limit. One that merely failed to arrive gets no
+// answer: the request manager may take a refusal to mean that nothing of the job runs here, and move its work at once.
 func (p *Peer) RefuseOversized(s mesh.Stream, from peer.ID, err error) {
 	if _, oversized := errors.AsType[*mesh.SizeError](err); oversized {
 		p.Refuse(s, from, err)

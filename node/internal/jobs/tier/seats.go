@@ -18,7 +18,8 @@ const (
 	spareSeats, fewSeats = 32, 8
 )
 
-// Seats counts each peer's streams of one protocol, so that work that waits cannot crowd out work that runs.
+// Seats counts each peer's streams of one protocol, so that work that waits cannot crowd out work that runs. It has nothing to do
+// with the seats of a job's keepers.
 type Seats struct {
 	// Self has streams in memory, which are not counted.
 	Self peer.ID

@@ -50,7 +50,7 @@ type Meter struct {
 	open     period
 	ticking  bool
 
-	// recording guards the rest.
+	// recording guards the rest. Whoever needs both locks takes this one first.
 	recording               sync.Mutex
 	record                  record
 	loaded, unsaved, warned bool

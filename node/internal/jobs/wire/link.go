@@ -165,5 +165,5 @@ func (p patient) Write(b []byte) (int, error) {
 	return p.Stream.Write(b)
 }
 
-// Transfer wraps a stream that carries a file.
+// Transfer wraps a stream so that a read or write fails after a minute without progress, however long the whole takes.
 func Transfer(s mesh.Stream) io.ReadWriter { return patient{Stream: s, within: time.Minute} }
