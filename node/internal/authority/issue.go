@@ -84,7 +84,7 @@ func (i Issuer) Revoke(who string, list Invitations, now time.Time) (Revoked, er
 	if err := i.CheckAdmin("revoke"); err != nil {
 		return Revoked{}, err
 	}
-	revocation, targets, err := i.aim(who, list.awaits(who, now))
+	revocation, targets, err := i.targetsOf(who, list.awaits(who, now))
 	if err != nil {
 		return Revoked{}, err
 	}
@@ -122,8 +122,8 @@ func (i Issuer) Revoke(who string, list Invitations, now time.Time) (Revoked, er
 	return outcome, nil
 }
 
-// aim returns the certificates that an admin means by a name or an ID.
-func (r *Register) aim(who string, invited bool) (*Revocation, []*entry, error) {
+// targetsOf returns the certificates that an admin means by a name or an ID.
+func (r *Register) targetsOf(who string, invited bool) (*Revocation, []*entry, error) {
 	const fix = "`orthant members` lists them"
 	if key, err := peer.Decode(who); err == nil {
 		if len(r.ofKey[key]) == 0 {

@@ -214,7 +214,7 @@ func (r *Runner) Run(ctx context.Context, w *Workspace, command Command) Exit {
 		}
 	} else {
 		var found bool
-		if request.Program, found = r.programs.find(command.Args[0], lookUp(request.Env, "PATH"), viewOf(request)); !found {
+		if request.Program, found = r.programs.find(command.Args[0], lookUp(request.Env, "PATH"), mountViewOf(request)); !found {
 			return notOnPath(request)
 		}
 	}

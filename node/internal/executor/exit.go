@@ -139,7 +139,7 @@ func notStarted(request *supervisor.Request, err error) Exit {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		exit.Code = codeMissing
-		if _, err := os.Stat(viewOf(request).behind(request.Program)); err == nil {
+		if _, err := os.Stat(mountViewOf(request).behind(request.Program)); err == nil {
 			exit.Detail = fmt.Sprintf("cannot run %q: its interpreter is missing; check its #! line, also for a Windows line ending", name)
 		} else {
 			exit.Detail = fmt.Sprintf("program %q not found; to send it with the job, name it as an input", name)

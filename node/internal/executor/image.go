@@ -25,12 +25,12 @@ const (
 
 // An Image is one that commands can be run in. It lies among the work folders, and goes with them however the process ends.
 type Image struct {
-	loaded container.Image
-	home   *Workspace
+	loaded    container.Image
+	workspace *Workspace
 }
 
 // Remove frees the image's room on disk. No command may be running in it.
-func (i *Image) Remove() error { return i.home.Remove() }
+func (i *Image) Remove() error { return i.workspace.Remove() }
 
 // LoadImage fetches or unpacks an image for a runtime. A SIF is used where it is, and must stay there.
 func (r *Runner) LoadImage(ctx context.Context, runtime string, source container.Source) (*Image, error) {
@@ -40,20 +40,20 @@ func (r *Runner) LoadImage(ctx context.Context, runtime string, source container
 	if source.Reference.Local() && r.sandbox != nil {
 		return nil, errors.New("a machine that confines commands keeps its own images from them; send the image as a file, made with podman save")
 	}
-	home, err := r.Prepare()
+	workspace, err := r.Prepare()
 	if err != nil {
 		return nil, err
 	}
-	home.soiled = true // a runtime has had the run of it
-	loaded, err := r.load(ctx, home, runtime, source)
+	workspace.soiled = true // a runtime has had the run of it
+	loaded, err := r.load(ctx, workspace, runtime, source)
 	if err != nil {
-		return nil, errors.Join(err, home.Remove())
+		return nil, errors.Join(err, workspace.Remove())
 	}
-	return &Image{loaded, home}, nil
+	return &Image{loaded, workspace}, nil
 }
 
-func (r *Runner) load(ctx context.Context, home *Workspace, runtime string, source container.Source) (_ container.Image, err error) {
-	dir, err := filepath.EvalSymlinks(home.Dir()) // a sandbox shows it at that path alone
+func (r *Runner) load(ctx context.Context, workspace *Workspace, runtime string, source container.Source) (_ container.Image, err error) {
+	dir, err := filepath.EvalSymlinks(workspace.Dir()) // a sandbox shows it at that path alone
 	if err != nil {
 		return nil, err
 	}
@@ -71,18 +71,18 @@ func (r *Runner) load(ctx context.Context, home *Workspace, runtime string, sour
 		command := Command{Args: step.Args, Env: step.Env, Timeout: loadTimeout, unconfined: !step.Steerable}
 		var err error
 		if original != "" && r.wrapperFor(command) != nil {
-			command.Mounts = []Mount{{Source: original, Target: filepath.Join(home.Dir(), container.ArchiveName)}}
+			command.Mounts = []Mount{{Source: original, Target: filepath.Join(workspace.Dir(), container.ArchiveName)}}
 		} else if original != "" {
 			err = os.Symlink(original, archive)
 		}
-		if err = errors.Join(err, os.Truncate(home.StdoutPath(), 0), os.Truncate(home.StderrPath(), 0)); err != nil {
+		if err = errors.Join(err, os.Truncate(workspace.StdoutPath(), 0), os.Truncate(workspace.StderrPath(), 0)); err != nil {
 			return "", err
 		}
-		if exit := r.Run(ctx, home, command); exit.Code != 0 {
-			said := strings.Fields(string(head(home.StderrPath(), maxComplaint)))
+		if exit := r.Run(ctx, workspace, command); exit.Code != 0 {
+			said := strings.Fields(string(head(workspace.StderrPath(), maxComplaint)))
 			return "", fmt.Errorf("%s %s: %s", runtime, exit.Detail, strings.Join(said, " "))
 		}
-		return string(head(home.StdoutPath(), maxComplaint)), nil
+		return string(head(workspace.StdoutPath(), maxComplaint)), nil
 	})
 }
 

@@ -45,7 +45,7 @@ func launch(ctx context.Context, request *supervisor.Request, lease *Lease) (sup
 		s.retire()
 		return supervisor.Reply{Ending: supervisor.NoSetUp}, errors.New("its supervisor process ended as it started")
 	case err != nil || reply.Ending == supervisor.Stopped && undisturbed:
-		s.bury(request.Cgroup)
+		s.cleanUpAfter(request.Cgroup)
 		reply.Ending, reply.Signal, reply.Started = supervisor.Finished, uint32(syscall.SIGKILL), reply.Started || err != nil
 		return reply, errors.New("its supervisor process was killed")
 	case undisturbed:
@@ -62,9 +62,9 @@ type kind struct {
 	sandboxes bool // it has given up rights, and its commands inherit that
 }
 
-// child is the peer's end of a supervisor process. It costs one descriptor;
+// supervisorProcess is the peer's end of a supervisor process. It costs one descriptor;
 // an os.Process would hold a second.
-type child struct {
+type supervisorProcess struct {
 	pid       int // not given to another process until retire has reaped it
 	socket    *os.File
 	up        bool // its first byte has been read
@@ -75,7 +75,7 @@ type child struct {
 // spawning lets one supervisor start at a time, as each takes four more descriptors meanwhile.
 var spawning sync.Mutex
 
-func spawn(k kind) (*child, error) {
+func spawn(k kind) (*supervisorProcess, error) {
 	spawning.Lock()
 	defer spawning.Unlock()
 	ours, theirs, err := socketPair()
@@ -88,7 +88,7 @@ func spawn(k kind) (*child, error) {
 		ours.Close()
 		return nil, err
 	}
-	return &child{pid: pid, socket: ours, kind: k}, nil
+	return &supervisorProcess{pid: pid, socket: ours, kind: k}, nil
 }
 
 func socketPair() (ours *os.File, theirs int, err error) {
@@ -105,7 +105,7 @@ func socketPair() (ours *os.File, theirs int, err error) {
 	return os.NewFile(uintptr(ends[0]), "supervisor"), ends[1], nil
 }
 
-func (s *child) awaitReply() (supervisor.Reply, error) {
+func (s *supervisorProcess) awaitReply() (supervisor.Reply, error) {
 	if !s.up {
 		if _, err := s.socket.Read(make([]byte, 1)); err != nil {
 			return supervisor.Reply{}, err
@@ -117,14 +117,14 @@ func (s *child) awaitReply() (supervisor.Reply, error) {
 
 // tell never blocks. The socket is full only if the supervisor has read nothing
 // for many minutes, and the note is then dropped whole.
-func (s *child) tell(note supervisor.Note) {
+func (s *supervisorProcess) tell(note supervisor.Note) {
 	if raw, err := s.socket.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { _, _ = syscall.Write(int(fd), note.Encode()) })
 	}
 }
 
 // retire ends a supervisor that runs no command.
-func (s *child) retire() {
+func (s *supervisorProcess) retire() {
 	s.socket.Close()
 	_ = syscall.Kill(s.pid, syscall.SIGKILL)
 	for {
@@ -134,8 +134,8 @@ func (s *child) retire() {
 	}
 }
 
-// bury ends a supervisor that failed during a command, and does its job for it.
-func (s *child) bury(cgroupParent string) {
+// cleanUpAfter ends a supervisor that failed during a command, and does its job for it.
+func (s *supervisorProcess) cleanUpAfter(cgroupParent string) {
 	_ = syscall.Kill(s.pid, syscall.SIGKILL)
 	group := cgroup.Of(cgroupParent, s.pid)
 	grouped := cgroupParent != "" && group.Kill() == nil

@@ -71,7 +71,7 @@ func launch(ctx context.Context, request *supervisor.Request, lease *Lease) (sup
 	if err := cmd.Start(); err != nil {
 		return supervisor.Reply{Ending: supervisor.NoStart}, err
 	}
-	if err := enrol(job, cmd.Process); err != nil {
+	if err := addToJob(job, cmd.Process); err != nil {
 		return unready, errors.Join(err, cmd.Process.Kill(), cmd.Wait())
 	}
 	failed := cmd.Wait() != nil
@@ -131,8 +131,8 @@ func newJob() (windows.Handle, error) {
 	return job, nil
 }
 
-// enrol puts a suspended process in the job and lets it run.
-func enrol(job windows.Handle, process *os.Process) (err error) {
+// addToJob puts a suspended process in the job and lets it run.
+func addToJob(job windows.Handle, process *os.Process) (err error) {
 	held := process.WithHandle(func(handle uintptr) {
 		if err = windows.AssignProcessToJobObject(job, windows.Handle(handle)); err != nil {
 			return

@@ -71,19 +71,21 @@ func tryMount(w *Workspace) error {
 	return fmt.Errorf("mounting in a namespace: %w", syscall.Errno(reply.Errno))
 }
 
-// A view is a command's folder as the command sees it. The peer does not see its mounts.
-type view struct {
+// A mountView is a command's folder as the command sees it. The peer does not see its mounts.
+type mountView struct {
 	dir    string
 	mounts []Mount
 }
 
-func viewOf(request *supervisor.Request) view { return view{request.Dir, request.Mounts} }
+func mountViewOf(request *supervisor.Request) mountView {
+	return mountView{request.Dir, request.Mounts}
+}
 
 const separator = string(filepath.Separator)
 
 // behind returns where the peer finds what the command finds at a path. It
 // follows links itself, since one may lead into a mount or out of one.
-func (v view) behind(path string) string {
+func (v mountView) behind(path string) string {
 	const maxLinks = 40 // as in the kernel
 	rest, inside := strings.CutPrefix(path, v.dir+separator)
 	if len(v.mounts) == 0 || !inside {
@@ -106,7 +108,7 @@ func (v view) behind(path string) string {
 	return v.source(at)
 }
 
-func (v view) source(path string) string {
+func (v mountView) source(path string) string {
 	for _, m := range v.mounts {
 		if below, mounted := strings.CutPrefix(path, m.Target); mounted && (below == "" || strings.HasPrefix(below, separator)) {
 			return m.Source + below

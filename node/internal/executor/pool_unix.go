@@ -20,14 +20,14 @@ func retireIdle() { supervisors.retire(time.Now()) }
 // pool holds idle supervisors, the longest idle first.
 type pool struct {
 	mu    sync.Mutex
-	idle  []*child
+	idle  []*supervisorProcess
 	timer *time.Timer // set while a round of retirement is due
 	// maxIdle keeps idle supervisors from holding descriptors that a peer with few needs for other things.
 	maxIdle int
 }
 
 // send hands a request to an idle supervisor, or else to a new one.
-func (p *pool) send(request []byte, k kind) (*child, error) {
+func (p *pool) send(request []byte, k kind) (*supervisorProcess, error) {
 	for s := p.take(k); s != nil; s = p.take(k) {
 		if _, err := s.socket.Write(request); err == nil {
 			return s, nil
@@ -48,7 +48,7 @@ func (p *pool) send(request []byte, k kind) (*child, error) {
 	return s, nil
 }
 
-func (p *pool) take(k kind) *child {
+func (p *pool) take(k kind) *supervisorProcess {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i, s := range slices.Backward(p.idle) {
@@ -60,7 +60,7 @@ func (p *pool) take(k kind) *child {
 	return nil
 }
 
-func (p *pool) put(s *child) {
+func (p *pool) put(s *supervisorProcess) {
 	p.mu.Lock()
 	kept := len(p.idle) < p.maxIdle
 	if kept {

@@ -22,7 +22,7 @@ type search struct{ name, path string }
 
 // find returns the absolute path of the program that name means in the command's folder.
 // Only a bare name is searched for; whether any other exists shows at its start.
-func (p *programs) find(name, path string, seen view) (program string, ok bool) {
+func (p *programs) find(name, path string, seen mountView) (program string, ok bool) {
 	switch {
 	case filepath.IsAbs(name):
 		return name, true

@@ -84,7 +84,7 @@ func (r *Runner) explainSandboxed(request *supervisor.Request, reply supervisor.
 		return r.notStartedInSandbox(request, failure)
 	case reply.Ending == supervisor.Finished && (reply.Code == 2 || reply.Code == codeNotRunnable || reply.Code == codeMissing):
 		// Bubblewrap hands a program that the kernel refuses to sh, which ends with one of these.
-		if name := request.Args[0]; strings.Contains(name, "/") && filepath.IsLocal(name) && isForeign(viewOf(request).behind(filepath.Join(request.Dir, name))) {
+		if name := request.Args[0]; strings.Contains(name, "/") && filepath.IsLocal(name) && isForeign(mountViewOf(request).behind(filepath.Join(request.Dir, name))) {
 			return notStarted(request, syscall.ENOEXEC)
 		}
 	}
@@ -93,7 +93,7 @@ func (r *Runner) explainSandboxed(request *supervisor.Request, reply supervisor.
 
 func (r *Runner) notStartedInSandbox(request *supervisor.Request, failure error) Exit {
 	var found bool
-	if request.Program, found = r.programs.find(request.Args[0], lookUp(request.Env, "PATH"), viewOf(request)); !found {
+	if request.Program, found = r.programs.find(request.Args[0], lookUp(request.Env, "PATH"), mountViewOf(request)); !found {
 		return notOnPath(request)
 	}
 	if errors.Is(failure, fs.ErrNotExist) && !strings.HasPrefix(request.Program, request.Dir+separator) {

@@ -29,7 +29,7 @@ const (
 
 // A Workspace is the files of one command.
 type Workspace struct {
-	home     string
+	root     string
 	folders  *folders
 	user     string // may be empty
 	removed  bool
@@ -54,7 +54,7 @@ func (w *Workspace) Silent() bool {
 	return w.silent
 }
 
-func (w *Workspace) path(name string) string { return w.home + string(filepath.Separator) + name }
+func (w *Workspace) path(name string) string { return w.root + string(filepath.Separator) + name }
 
 // Prepare makes a workspace for the peer's own use.
 func (r *Runner) Prepare() (*Workspace, error) { return r.PrepareFor("") }
@@ -72,7 +72,7 @@ func (r *Runner) PrepareFor(user string) (*Workspace, error) {
 func (r *Runner) prepare(user string) (*Workspace, error) {
 	w, spare, err := r.folders.next(user)
 	// The name is new, so the look that os.Rename takes at it would be wasted.
-	if err == nil && (spare == "" || syscall.Rename(spare, w.home) != nil) {
+	if err == nil && (spare == "" || syscall.Rename(spare, w.root) != nil) {
 		err = w.create()
 	}
 	if err != nil {
@@ -82,14 +82,14 @@ func (r *Runner) prepare(user string) (*Workspace, error) {
 }
 
 func (w *Workspace) create() error {
-	err := cmp.Or(os.MkdirAll(w.home, 0o700), os.Mkdir(w.Dir(), 0o700))
+	err := cmp.Or(os.MkdirAll(w.root, 0o700), os.Mkdir(w.Dir(), 0o700))
 	for _, path := range [...]string{w.StdoutPath(), w.StderrPath()} {
 		if err == nil {
 			err = os.WriteFile(path, nil, 0o600)
 		}
 	}
 	if err != nil {
-		os.RemoveAll(w.home)
+		os.RemoveAll(w.root)
 	}
 	return err
 }
@@ -104,7 +104,7 @@ func (w *Workspace) Remove() error {
 	if !w.soiled && vacate(w.Dir(), 0o700, nil) && (w.silent || renew(w.StdoutPath()) && renew(w.StderrPath())) {
 		return RemoveTree(w.folders.keep(w))
 	}
-	return RemoveTree(w.home)
+	return RemoveTree(w.root)
 }
 
 // vacate empties a folder of all but the bare folders that lead to some places. It fails if the folder's
@@ -183,11 +183,11 @@ func (f *folders) next(user string) (w *Workspace, spare string, err error) {
 		}
 	}
 	f.count++
-	w = &Workspace{home: filepath.Join(f.run, strconv.Itoa(f.count)), folders: f, user: user}
+	w = &Workspace{root: filepath.Join(f.run, strconv.Itoa(f.count)), folders: f, user: user}
 	for i, old := range slices.Backward(f.spare) {
 		if !old.confined || old.user == user {
 			w.confined, f.spare = old.confined, slices.Delete(f.spare, i, i+1)
-			return w, old.home, nil
+			return w, old.root, nil
 		}
 	}
 	return w, "", nil
@@ -198,7 +198,7 @@ func (f *folders) keep(w *Workspace) (dropped string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.spare = append(f.spare, w); len(f.spare) > maxSpare {
-		dropped, f.spare = f.spare[0].home, slices.Delete(f.spare, 0, 1)
+		dropped, f.spare = f.spare[0].root, slices.Delete(f.spare, 0, 1)
 	}
 	return dropped
 }

@@ -72,12 +72,12 @@ func (s *Service) serveAmbassador(from peer.ID, stream mesh.Stream) {
 		return
 	}
 	key := seatKey{from, summons.GetHall()}
-	seat, err := s.sit(key, summons)
+	seat, err := s.takeSeat(key, summons)
 	if err != nil {
 		_ = send(stream, &Answer{Kind: &Answer_Refusal{err.Error()}})
 		return
 	}
-	defer s.rise(key, seat)
+	defer s.leaveSeat(key, seat)
 	topic, err := s.join(s.Federation)
 	if err != nil {
 		return
@@ -96,7 +96,7 @@ func (s *Service) serveAmbassador(from peer.ID, stream mesh.Stream) {
 	}
 }
 
-func (s *Service) sit(key seatKey, summons *Summons) (*seat, error) {
+func (s *Service) takeSeat(key seatKey, summons *Summons) (*seat, error) {
 	requirement, err := space.ParseRequirement(summons.GetRequirement(), space.DefaultAxes())
 	seat := &seat{announcements: make(chan *Announcement, 2), Terms: Terms{
 		Federation: summons.GetFederation(), Job: job.Key(summons.GetJob()), Submitter: peer.ID(summons.GetSubmitter()),
@@ -135,7 +135,7 @@ func (s *Service) seatsOf(ambassador peer.ID) (count int) {
 	return count
 }
 
-func (s *Service) rise(key seatKey, seat *seat) {
+func (s *Service) leaveSeat(key seatKey, seat *seat) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.seats[key] == seat {

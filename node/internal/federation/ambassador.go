@@ -33,14 +33,14 @@ type Ambassador struct {
 	topic   *gossip.Membership
 	hall    uint64
 	round   uint32
-	seated  map[peer.ID]*delegate
+	seated  map[peer.ID]*seatedAgent
 	// silent says when each agent last failed to quote.
 	silent  map[peer.ID]time.Time
 	readers sync.WaitGroup
 }
 
-// A delegate is an agent that has taken its seat.
-type delegate struct {
+// A seatedAgent is an agent that has taken its seat.
+type seatedAgent struct {
 	Agent
 	stream  mesh.Stream
 	answers chan *Answer // closed when the stream ends
@@ -58,7 +58,7 @@ func (s *Service) Ambassador(terms Terms, game tender.Game) (*Ambassador, error)
 	_, _ = rand.Read(hall[:]) // It never fails.
 	return &Ambassador{
 		service: s, terms: terms, game: game, topic: topic,
-		hall: binary.LittleEndian.Uint64(hall[:]), seated: map[peer.ID]*delegate{}, silent: map[peer.ID]time.Time{},
+		hall: binary.LittleEndian.Uint64(hall[:]), seated: map[peer.ID]*seatedAgent{}, silent: map[peer.ID]time.Time{},
 	}, nil
 }
 
@@ -72,18 +72,18 @@ func (a *Ambassador) Close() {
 }
 
 // summon seats the agents that have no seat. It returns all that have one, and why another has none.
-func (a *Ambassador) summon(ctx context.Context, agents []Agent) (seated []*delegate, absence error) {
+func (a *Ambassador) summon(ctx context.Context, agents []Agent) (seated []*seatedAgent, absence error) {
 	ctx, cancel := context.WithTimeout(ctx, answerTime)
 	defer cancel()
-	delegates, failures := make([]*delegate, len(agents)), make([]error, len(agents))
+	seatedAgents, failures := make([]*seatedAgent, len(agents)), make([]error, len(agents))
 	var summoning sync.WaitGroup
 	for i, agent := range agents {
-		if delegates[i] = a.seated[agent.ID]; delegates[i] == nil || delegates[i].gone.Err() != nil {
-			summoning.Go(func() { delegates[i], failures[i] = a.seat(ctx, agent) })
+		if seatedAgents[i] = a.seated[agent.ID]; seatedAgents[i] == nil || seatedAgents[i].gone.Err() != nil {
+			summoning.Go(func() { seatedAgents[i], failures[i] = a.summonOne(ctx, agent) })
 		}
 	}
 	summoning.Wait()
-	for i, d := range delegates {
+	for i, d := range seatedAgents {
 		if d == nil {
 			absence = fmt.Errorf("%s: %w", agents[i].Name, failures[i])
 			continue
@@ -93,12 +93,12 @@ func (a *Ambassador) summon(ctx context.Context, agents []Agent) (seated []*dele
 	return seated, absence
 }
 
-func (a *Ambassador) seat(ctx context.Context, agent Agent) (*delegate, error) {
+func (a *Ambassador) summonOne(ctx context.Context, agent Agent) (*seatedAgent, error) {
 	stream, err := a.service.Mesh.Open(ctx, agent.AddrInfo, tenderProtocol)
 	if err != nil {
 		return nil, err
 	}
-	d := &delegate{Agent: agent, stream: stream, answers: make(chan *Answer, 2)}
+	d := &seatedAgent{Agent: agent, stream: stream, answers: make(chan *Answer, 2)}
 	var leave context.CancelFunc
 	d.gone, leave = context.WithCancel(context.Background())
 	d.hangUp = func() { leave(); stream.Close() }
@@ -127,7 +127,7 @@ func (a *Ambassador) seat(ctx context.Context, agent Agent) (*delegate, error) {
 }
 
 // await returns the first answer that is wanted, or nil if none comes in time.
-func (d *delegate) await(ctx context.Context, wanted func(*Answer) bool) *Answer {
+func (d *seatedAgent) await(ctx context.Context, wanted func(*Answer) bool) *Answer {
 	for {
 		select {
 		case answer, open := <-d.answers:
@@ -141,11 +141,11 @@ func (d *delegate) await(ctx context.Context, wanted func(*Answer) bool) *Answer
 }
 
 // askAll runs ask for every delegate at once, with answerTime to do it in.
-func askAll(ctx context.Context, delegates []*delegate, ask func(context.Context, int, *delegate)) {
+func askAll(ctx context.Context, seatedAgents []*seatedAgent, ask func(context.Context, int, *seatedAgent)) {
 	ctx, cancel := context.WithTimeout(ctx, answerTime)
 	defer cancel()
 	var asking sync.WaitGroup
-	for i, d := range delegates {
+	for i, d := range seatedAgents {
 		asking.Go(func() { ask(ctx, i, d) })
 	}
 	asking.Wait()

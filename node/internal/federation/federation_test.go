@@ -234,11 +234,11 @@ func TestTheLimitsOfAnAgent(t *testing.T) {
 	var last *seat
 	for hall := range uint64(MaxSeats) {
 		var err error
-		if last, err = agent.sit(seatKey{peer.ID(fmt.Sprint(hall % 8)), hall}, new(Summons)); err != nil {
+		if last, err = agent.takeSeat(seatKey{peer.ID(fmt.Sprint(hall % 8)), hall}, new(Summons)); err != nil {
 			t.Fatalf("seat %d: %v", hall, err)
 		}
 	}
-	if _, err := agent.sit(seatKey{hall: MaxSeats}, new(Summons)); err == nil || !strings.Contains(err.Error(), "limit of 1024 tenders") {
+	if _, err := agent.takeSeat(seatKey{hall: MaxSeats}, new(Summons)); err == nil || !strings.Contains(err.Error(), "limit of 1024 tenders") {
 		t.Errorf("past the limit on seats: %v", err)
 	}
 	of := func(count int) *Announcement {
@@ -263,24 +263,24 @@ func TestTheLimitsOfAnAgent(t *testing.T) {
 
 func TestOnePeerHasOnlyAShareOfAnAgentsSeats(t *testing.T) {
 	agent := newMember(t, "agent", "", 1, nil)
-	sit := func(ambassador peer.ID, hall uint64) error {
-		_, err := agent.sit(seatKey{ambassador, hall}, new(Summons))
+	takeSeat := func(ambassador peer.ID, hall uint64) error {
+		_, err := agent.takeSeat(seatKey{ambassador, hall}, new(Summons))
 		return err
 	}
 	for hall := range uint64(spec.MaxTasks) {
-		if err := errors.Join(sit("eager", hall), sit(agent.ID, hall)); err != nil {
+		if err := errors.Join(takeSeat("eager", hall), takeSeat(agent.ID, hall)); err != nil {
 			t.Fatalf("task %d of one job: %v", hall+1, err)
 		}
 	}
-	if err := sit("eager", maxSeatsPerPeer); err == nil || !strings.Contains(err.Error(), "limit of 256 tenders from one peer") {
+	if err := takeSeat("eager", maxSeatsPerPeer); err == nil || !strings.Contains(err.Error(), "limit of 256 tenders from one peer") {
 		t.Errorf("past its share: %v", err)
 	}
-	if again, other, own := sit("eager", 0), sit("other", 0), sit(agent.ID, maxSeatsPerPeer); errors.Join(again, other, own) != nil {
+	if again, other, own := takeSeat("eager", 0), takeSeat("other", 0), takeSeat(agent.ID, maxSeatsPerPeer); errors.Join(again, other, own) != nil {
 		t.Errorf("a seat taken again: %v; another peer: %v; the agent's own peer: %v", again, other, own)
 	}
 	first := seatKey{"eager", 0}
-	agent.rise(first, agent.seats[first])
-	if err := sit("eager", maxSeatsPerPeer); err != nil {
+	agent.leaveSeat(first, agent.seats[first])
+	if err := takeSeat("eager", maxSeatsPerPeer); err != nil {
 		t.Errorf("after one tender has ended: %v", err)
 	}
 }
@@ -289,7 +289,7 @@ func TestAnAmbassadorIsSeatedOnlyForASubmitterThatItMayActFor(t *testing.T) {
 	agent := newMember(t, "agent", "", 1, nil)
 	agent.Entrusts = func(ambassador, submitter peer.ID) bool { return ambassador == submitter }
 	for submitter, seated := range map[string]bool{"first": false, "second": true} {
-		if _, err := agent.sit(seatKey{ambassador: "second"}, &Summons{Submitter: []byte(submitter)}); (err == nil) != seated {
+		if _, err := agent.takeSeat(seatKey{ambassador: "second"}, &Summons{Submitter: []byte(submitter)}); (err == nil) != seated {
 			t.Errorf("for %s: %v", submitter, err)
 		}
 	}
@@ -315,7 +315,7 @@ func FuzzAgent(f *testing.F) {
 		if !ok || proto.Unmarshal(first, summons) != nil {
 			return
 		}
-		seat, err := s.sit(seatKey{}, summons)
+		seat, err := s.takeSeat(seatKey{}, summons)
 		if err != nil {
 			return
 		}
@@ -339,7 +339,7 @@ func FuzzAmbassador(f *testing.F) {
 	f.Add(uint8(2), mustMarshal(f, &Answer{Kind: &Answer_Quote{&Quote{Times: []float64{0, 2}, Ready: []float64{0, 5}}}}),
 		mustMarshal(f, &Answer{Kind: &Answer_Acceptance{&Acceptance{Ends: []float64{1, 1e17}}}}))
 	f.Fuzz(func(t *testing.T, game uint8, first, second []byte) {
-		d := &delegate{stream: sink{}, answers: make(chan *Answer, 2)}
+		d := &seatedAgent{stream: sink{}, answers: make(chan *Answer, 2)}
 		for _, data := range [][]byte{first, second} {
 			if answer := new(Answer); proto.Unmarshal(data, answer) == nil {
 				d.answers <- answer
@@ -347,7 +347,7 @@ func FuzzAmbassador(f *testing.F) {
 		}
 		close(d.answers)
 		r := &round{Ambassador: &Ambassador{game: games[int(game)%len(games)]}, lots: lots(1, 2, 1, 1), members: 2}
-		r.gatherQuotes(t.Context(), []*delegate{d})
+		r.gatherQuotes(t.Context(), []*seatedAgent{d})
 		r.decide()
 		r.award(t.Context())
 		late := slices.ContainsFunc(r.contracts, func(c Contract) bool { return c.End.IsZero() || c.End.After(c.Due) })

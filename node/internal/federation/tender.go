@@ -115,13 +115,13 @@ type round struct {
 }
 
 type bidder struct {
-	*delegate
+	*seatedAgent
 	quote *Quote
 	won   []Contract
 }
 
 func (r *round) play(ctx context.Context, agents []Agent) error {
-	var seated []*delegate
+	var seated []*seatedAgent
 	seated, r.absence = r.summon(ctx, agents)
 	r.round++
 	data, err := proto.Marshal(r.announcement(r.lots))
@@ -159,15 +159,15 @@ func (l Lot) secondsLeft(now time.Time) float64 {
 	return l.Due.Sub(now).Seconds()
 }
 
-func (r *round) gatherQuotes(ctx context.Context, seated []*delegate) {
+func (r *round) gatherQuotes(ctx context.Context, seated []*seatedAgent) {
 	quotes := make([]*Quote, len(seated))
-	askAll(ctx, seated, func(ctx context.Context, i int, d *delegate) {
+	askAll(ctx, seated, func(ctx context.Context, i int, d *seatedAgent) {
 		quotes[i] = d.await(ctx, func(a *Answer) bool { return a.GetRound() == r.round }).GetQuote()
 	})
 	notTime := func(t float64) bool { return !isTime(t) }
 	for i, q := range quotes {
 		if len(q.GetTimes()) == len(r.lots) && !slices.ContainsFunc(q.Times, notTime) && !slices.ContainsFunc(q.Ready, notTime) {
-			r.bidders = append(r.bidders, &bidder{delegate: seated[i], quote: q})
+			r.bidders = append(r.bidders, &bidder{seatedAgent: seated[i], quote: q})
 		}
 	}
 }
@@ -237,13 +237,13 @@ func (r *round) explain(rejection tender.Rejection, deadline float64) string {
 // award offers each winner its lots, and keeps those that it accepts in time.
 func (r *round) award(ctx context.Context) {
 	winners := slices.DeleteFunc(slices.Clone(r.bidders), func(b *bidder) bool { return len(b.won) == 0 })
-	delegates, ends := make([]*delegate, len(winners)), make([][]float64, len(winners))
+	seatedAgents, ends := make([]*seatedAgent, len(winners)), make([][]float64, len(winners))
 	for i, b := range winners {
-		delegates[i] = b.delegate
+		seatedAgents[i] = b.seatedAgent
 	}
 	// An agent is told the time left at a later moment, so an end that it finds in time is in time from this one.
 	sent := time.Now()
-	askAll(ctx, delegates, func(ctx context.Context, i int, d *delegate) {
+	askAll(ctx, seatedAgents, func(ctx context.Context, i int, d *seatedAgent) {
 		lots := make([]Lot, len(winners[i].won))
 		for j, c := range winners[i].won {
 			lots[j] = c.Lot

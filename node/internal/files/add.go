@@ -14,12 +14,12 @@ const addStep = 16 << 20
 func (c *Cache) Add(write func(io.Writer) error) (e Entry, release func(), err error) {
 	buffer, free := ChunkBuffer(ChunkSize)
 	defer free()
-	a := &addition{cache: c, marker: newMarker(), unwritten: buffer[:0]}
+	a := &addition{cache: c, hasher: newChunkHasher(), unwritten: buffer[:0]}
 	defer a.close()
 	if err := write(a); err != nil {
 		return e, nil, err
 	}
-	e = Entry{Digest: a.marker.digest(), Size: a.marker.size}
+	e = Entry{Digest: a.hasher.digest(), Size: a.hasher.size}
 	if a.file == nil {
 		release, err = a.storeSmall(e)
 	} else {
@@ -31,7 +31,7 @@ func (c *Cache) Add(write func(io.Writer) error) (e Entry, release func(), err e
 // An addition stays in memory while it is one chunk. Beyond that it holds room under made-up digests, the first of which names its file.
 type addition struct {
 	cache     *Cache
-	marker    *marker
+	hasher    *chunkHasher
 	unwritten []byte
 	file      *os.File
 	reserved  int64
@@ -46,21 +46,21 @@ func (a *addition) Write(p []byte) (int, error) {
 			}
 		}
 		n := min(len(rest), ChunkSize-len(a.unwritten))
-		_, _ = a.marker.Write(rest[:n])
+		_, _ = a.hasher.Write(rest[:n])
 		a.unwritten, rest = append(a.unwritten, rest[:n]...), rest[n:]
 	}
 	return len(p), nil
 }
 
 func (a *addition) flush() error {
-	if lacking := a.marker.size - a.reserved; lacking > 0 {
+	if lacking := a.hasher.size - a.reserved; lacking > 0 {
 		// A small cache must not be emptied for room that may not be used.
 		err := a.reserve(max(lacking, min(addStep, a.reserved/4)))
 		if _, full := errors.AsType[*NoRoomError](err); full {
 			err = a.reserve(lacking)
 		}
 		if full, is := errors.AsType[*NoRoomError](err); is {
-			return &NoRoomError{Need: a.marker.size, Held: max(full.Held-a.reserved, 0), Limit: full.Limit}
+			return &NoRoomError{Need: a.hasher.size, Held: max(full.Held-a.reserved, 0), Limit: full.Limit}
 		} else if err != nil {
 			return err
 		}
@@ -105,7 +105,7 @@ func (a *addition) storeLarge(e Entry) (release func(), err error) {
 	if release, err = a.cache.holdReserved(e); err != nil {
 		return nil, err
 	}
-	_ = a.cache.saveMarks(e.Digest, a.marker)
+	_ = a.cache.saveMarks(e.Digest, a.hasher)
 	if err := os.Rename(a.file.Name(), a.cache.blob(e.Digest)); err != nil {
 		release()
 		return nil, a.cache.storeError(err)

@@ -23,7 +23,7 @@ type Arrival struct {
 
 	mu     sync.Mutex
 	whole  bool
-	marker *marker
+	hasher *chunkHasher
 	file   *os.File
 	// lock is nil if another process has the resumable file. This one then writes its own.
 	lock *flock.Flock
@@ -92,7 +92,7 @@ func (a *Arrival) open() (err error) {
 	if err := os.MkdirAll(a.cache.blobs(), 0o700); err != nil {
 		return err
 	}
-	a.marker = newMarker()
+	a.hasher = newChunkHasher()
 	lock := flock.New(name + marksSuffix)
 	if locked, _ := lock.TryLock(); !locked {
 		a.file, err = a.cache.createTemp(a.entry.Digest)
@@ -103,12 +103,12 @@ func (a *Arrival) open() (err error) {
 	}
 	a.lock = lock
 	// Nothing was synced, so the digest must cover what is on disk now. What cannot be read comes again.
-	_, _ = stream(a.marker, io.LimitReader(a.file, resumeAt(a.entry.Size, a.entry.Size)))
-	return a.truncate(resumeAt(a.marker.size, a.entry.Size))
+	_, _ = stream(a.hasher, io.LimitReader(a.file, resumeAt(a.entry.Size, a.entry.Size)))
+	return a.truncate(resumeAt(a.hasher.size, a.entry.Size))
 }
 
 func (a *Arrival) truncate(offset int64) error {
-	a.marker.rewind(offset)
+	a.hasher.rewind(offset)
 	return a.file.Truncate(offset)
 }
 
@@ -119,7 +119,7 @@ func (a *Arrival) Offset() int64 {
 	if a.file == nil {
 		return 0
 	}
-	return a.marker.size
+	return a.hasher.size
 }
 
 // Resume checks that a sender has the same bytes before an offset. If not, they are dropped, and the error is ErrGap.
@@ -133,9 +133,9 @@ func (a *Arrival) resume(offset int64, mark Mark) error {
 	switch {
 	case a.whole:
 		return nil
-	case a.file == nil || offset > a.marker.size:
+	case a.file == nil || offset > a.hasher.size:
 		return ErrGap
-	case offset > 0 && a.marker.marks[offset/ChunkSize-1] != mark:
+	case offset > 0 && a.hasher.marks[offset/ChunkSize-1] != mark:
 		return errors.Join(ErrGap, a.truncate(0))
 	}
 	return nil
@@ -154,14 +154,14 @@ func (a *Arrival) Append(offset int64, chunk []byte, mark *Mark) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch {
-	case a.whole || a.file != nil && offset < a.marker.size:
+	case a.whole || a.file != nil && offset < a.hasher.size:
 		return nil
-	case a.file == nil || offset > a.marker.size:
+	case a.file == nil || offset > a.hasher.size:
 		return ErrGap
 	}
-	_, _ = a.marker.Write(chunk)
-	last := a.marker.size == a.entry.Size
-	if last && a.marker.digest() != a.entry.Digest || !last && mark != nil && a.marker.marks[offset/ChunkSize] != *mark {
+	_, _ = a.hasher.Write(chunk)
+	last := a.hasher.size == a.entry.Size
+	if last && a.hasher.digest() != a.entry.Digest || !last && mark != nil && a.hasher.marks[offset/ChunkSize] != *mark {
 		if mark == nil {
 			offset = 0
 		}
@@ -178,11 +178,11 @@ func (a *Arrival) AppendUnchecked(offset int64, chunk []byte, before, after Mark
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	// The chunks before it may have come from someone else.
-	if err := a.resume(offset, before); err != nil || a.whole || offset < a.marker.size {
+	if err := a.resume(offset, before); err != nil || a.whole || offset < a.hasher.size {
 		return err
 	}
-	a.marker.marks = append(a.marker.marks, after)
-	a.marker.rewind(offset + ChunkSize)
+	a.hasher.marks = append(a.hasher.marks, after)
+	a.hasher.rewind(offset + ChunkSize)
 	return a.write(offset, chunk)
 }
 
@@ -191,7 +191,7 @@ func (a *Arrival) write(offset int64, chunk []byte) error {
 	_, err := a.file.WriteAt(chunk, offset)
 	if err != nil {
 		err = errors.Join(err, a.truncate(offset))
-	} else if a.marker.size == a.entry.Size {
+	} else if a.hasher.size == a.entry.Size {
 		err = a.finish()
 	}
 	return a.cache.storeError(err)
@@ -200,7 +200,7 @@ func (a *Arrival) write(offset int64, chunk []byte) error {
 func (a *Arrival) finish() error {
 	file := a.file
 	a.file = nil
-	_ = a.cache.saveMarks(a.entry.Digest, a.marker)
+	_ = a.cache.saveMarks(a.entry.Digest, a.hasher)
 	err := file.Close()
 	if err == nil {
 		err = os.Rename(file.Name(), a.cache.blob(a.entry.Digest))
@@ -255,11 +255,11 @@ func (a *Arrival) read(p []byte, offset int64) (mark Mark, arrived bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	end := offset + int64(len(p))
-	if a.file == nil || end > a.marker.size {
+	if a.file == nil || end > a.hasher.size {
 		return mark, false
 	}
 	_, err := a.file.ReadAt(p, offset)
-	return markEnding(a.marker.marks, end), err == nil
+	return markEnding(a.hasher.marks, end), err == nil
 }
 
 func markEnding(marks []Mark, end int64) (mark Mark) {

@@ -32,7 +32,7 @@ func (c *Cache) verify(digest Digest) ([]Mark, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := newMarker()
+	m := newChunkHasher()
 	_, err = stream(m, file)
 	if file.Close(); err != nil {
 		return nil, err

@@ -20,8 +20,8 @@ type Mark [sha256.Size]byte
 // chunksBefore is the number of a blob's last chunk, and so of its marks.
 func chunksBefore(size int64) int64 { return max(size-1, 0) / ChunkSize }
 
-// A marker hashes a blob, and notes the mark at the end of each chunk.
-type marker struct {
+// A chunkHasher hashes a blob, and notes the mark at the end of each chunk.
+type chunkHasher struct {
 	hash  savedHash
 	size  int64
 	marks []Mark
@@ -37,9 +37,9 @@ type savedHash interface {
 // The standard library saves SHA-256 as this text, the state, a block of pending bytes, and the length.
 const savedHashPrefix = "sha\x03"
 
-func newMarker() *marker { return &marker{hash: sha256.New().(savedHash)} }
+func newChunkHasher() *chunkHasher { return &chunkHasher{hash: sha256.New().(savedHash)} }
 
-func (m *marker) Write(p []byte) (int, error) {
+func (m *chunkHasher) Write(p []byte) (int, error) {
 	for rest := p; len(rest) > 0; {
 		n := min(int64(len(rest)), ChunkSize-m.size%ChunkSize)
 		m.hash.Write(rest[:n])
@@ -51,10 +51,10 @@ func (m *marker) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (m *marker) digest() Digest { return Digest(m.hash.Sum(nil)) }
+func (m *chunkHasher) digest() Digest { return Digest(m.hash.Sum(nil)) }
 
 // rewind goes back to the start of a chunk.
-func (m *marker) rewind(offset int64) {
+func (m *chunkHasher) rewind(offset int64) {
 	m.size, m.marks = offset, m.marks[:offset/ChunkSize]
 	if m.hash.Reset(); offset > 0 {
 		m.state = append(append(m.state[:0], savedHashPrefix...), m.marks[len(m.marks)-1][:]...)
@@ -68,7 +68,7 @@ func (m *marker) rewind(offset int64) {
 func markAt(chunk int64) int64 { return chunk * int64(len(Mark{})) }
 
 // saveMarks may fail, since marks that are missing are made again.
-func (c *Cache) saveMarks(digest Digest, m *marker) error {
+func (c *Cache) saveMarks(digest Digest, m *chunkHasher) error {
 	count := chunksBefore(m.size)
 	if count == 0 {
 		return nil

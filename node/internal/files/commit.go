@@ -20,7 +20,7 @@ import (
 const keptSuffix = ".kept"
 
 // commit moves a staged result into place.
-func (s *stage) commit() error {
+func (s *staging) commit() error {
 	if s.failure == nil {
 		s.makeLinks()
 	}
@@ -32,7 +32,7 @@ func (s *stage) commit() error {
 	return errors.Join(append(s.problems, writeError("write "+s.show(s.final(".")), s.failure))...)
 }
 
-func (s *stage) place() (err error) {
+func (s *staging) place() (err error) {
 	// The usual result is one rename, and needs no lock.
 	selfMarked := !slices.ContainsFunc(s.entries, func(e *staged) bool { return !e.attached })
 	if s.indexed && selfMarked && s.moveWhole() || len(s.entries) == 0 {
@@ -59,7 +59,7 @@ func (s *stage) place() (err error) {
 }
 
 // moveWhole renames the stage to the result's folder, if there is none.
-func (s *stage) moveWhole() bool {
+func (s *staging) moveWhole() bool {
 	if _, err := s.top.Lstat(s.final(".")); !errors.Is(err, fs.ErrNotExist) || s.top.Rename(s.name, s.final(".")) != nil {
 		return false
 	}
@@ -71,13 +71,13 @@ func (s *stage) moveWhole() bool {
 	return true
 }
 
-func (s *stage) journalIfNeeded(e *staged) {
+func (s *staging) journalIfNeeded(e *staged) {
 	if !e.attached {
 		s.marks.journal(s.final(e.name), e.mark)
 	}
 }
 
-func (s *stage) sealDirs(entries []*staged) {
+func (s *staging) sealDirs(entries []*staged) {
 	for _, e := range slices.Backward(entries) {
 		if m := e.member; m.kind == dir {
 			m.name = s.final(m.name)
@@ -87,7 +87,7 @@ func (s *stage) sealDirs(entries []*staged) {
 }
 
 // replaceFolder delivers to a result's folder that may be there already.
-func (s *stage) replaceFolder() error {
+func (s *staging) replaceFolder() error {
 	folder := s.final(".")
 	// Another delivery that needs no lock may take the name each time that it is free.
 	for !s.moveWhole() {
@@ -112,7 +112,7 @@ func (s *stage) replaceFolder() error {
 }
 
 // refill takes an earlier result out of its folder, and puts this one among what is left.
-func (s *stage) refill(folder string) error {
+func (s *staging) refill(folder string) error {
 	if err := s.removeUnmarkedStreams(folder); err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ func (s *stage) refill(folder string) error {
 
 // removeUnmarkedStreams deals with a result from a version that marked nothing. Its streams
 // are known by having been written in quick succession. Its other files cannot be told from the user's.
-func (s *stage) removeUnmarkedStreams(folder string) error {
+func (s *staging) removeUnmarkedStreams(folder string) error {
 	names := [...]string{path.Join(folder, stdoutName), path.Join(folder, stderrName)}
 	var written [len(names)]time.Time
 	for i, name := range names {
@@ -154,7 +154,7 @@ func (s *stage) removeUnmarkedStreams(folder string) error {
 }
 
 // retire removes what Orthant delivered below a folder and nobody has changed, and lists the rest.
-func (s *stage) retire(folder string) (strays []string, err error) {
+func (s *staging) retire(folder string) (strays []string, err error) {
 	names, err := namesIn(s.top, folder)
 	if err != nil {
 		return nil, err
@@ -182,7 +182,7 @@ func (s *stage) retire(folder string) (strays []string, err error) {
 	return strays, nil
 }
 
-func (s *stage) retireBelow(name string, found occupant) ([]string, error) {
+func (s *staging) retireBelow(name string, found occupant) ([]string, error) {
 	if found.marked && found.Mode()&0o200 == 0 && s.top.Chmod(name, found.Mode()|0o200) == nil {
 		defer func() { _ = s.top.Chmod(name, found.Mode()) }() // at worst it stays writable
 	}
@@ -192,23 +192,23 @@ func (s *stage) retireBelow(name string, found occupant) ([]string, error) {
 // An occupant is an entry that is in the receiving folder already.
 type occupant struct {
 	fs.FileInfo
-	mark mark
+	mark deliveryMark
 	// intact means that it is marked, and as it was delivered.
 	marked, intact bool
 }
 
-func (s *stage) examine(name string) (found occupant, err error) {
+func (s *staging) examine(name string) (found occupant, err error) {
 	if found.FileInfo, err = s.top.Lstat(name); err != nil {
 		return found, err
 	}
 	if found.mark, found.marked = s.marks.of(name); found.marked {
-		found.intact, err = s.holds(name, found, found.mark.content)
+		found.intact, err = s.hasContent(name, found, found.mark.content)
 	}
 	return found, err
 }
 
-// holds reports whether an entry has the content with a checksum. One that cannot be read has not.
-func (s *stage) holds(name string, info fs.FileInfo, content uint32) (bool, error) {
+// hasContent reports whether an entry has the content with a checksum. One that cannot be read has not.
+func (s *staging) hasContent(name string, info fs.FileInfo, content uint32) (bool, error) {
 	sum, err := contentChecksum(s.top, name, info)
 	if Exhausted(err) {
 		return false, err
@@ -216,22 +216,22 @@ func (s *stage) holds(name string, info fs.FileInfo, content uint32) (bool, erro
 	return err == nil && sum == content, nil
 }
 
-func (s *stage) ranBeside(m mark) bool { return m.job != s.job && m.delivered.After(s.since) }
+func (s *staging) ranBeside(m deliveryMark) bool { return m.job != s.job && m.delivered.After(s.since) }
 
 // remove takes away an intact entry.
-func (s *stage) remove(name string, found occupant) error {
+func (s *staging) remove(name string, found occupant) error {
 	if found.mark.job != s.job {
 		s.notes.say(replaced, "replacing results of job %s in %s", found.mark.job, s.dir)
 	}
 	return s.top.Remove(name)
 }
 
-func (s *stage) keepAsideFor(name string, other mark) error {
+func (s *staging) keepAsideFor(name string, other deliveryMark) error {
 	return s.keepAside(name, "."+other.job, "is from job "+other.job+", which ran at the same time")
 }
 
 // keepAside gives an entry the first free name with the suffix.
-func (s *stage) keepAside(name, suffix, why string) error {
+func (s *staging) keepAside(name, suffix, why string) error {
 	// Most file systems allow names of 255 bytes.
 	folder, base := path.Split(name)
 	if len(base) > 200 {
@@ -251,7 +251,7 @@ func (s *stage) keepAside(name, suffix, why string) error {
 }
 
 // merge moves the staged entries in one by one. One that cannot be moved costs only what lies below it.
-func (s *stage) merge() error {
+func (s *staging) merge() error {
 	var unsealed []*staged
 	defer func() { s.sealDirs(unsealed) }()
 	arrived := map[string]bool{".": true}
@@ -279,7 +279,7 @@ func (s *stage) merge() error {
 }
 
 // claim refuses a path that another subtask has given, unless both gave a folder.
-func (s *stage) claim(e *staged) error {
+func (s *staging) claim(e *staged) error {
 	if s.indexed {
 		return nil
 	}
@@ -293,7 +293,7 @@ func (s *stage) claim(e *staged) error {
 }
 
 // mergeDir makes a folder or uses the one that is there. It changes none of the user's.
-func (s *stage) mergeDir(e *staged) (ours bool, err error) {
+func (s *staging) mergeDir(e *staged) (ours bool, err error) {
 	name := s.final(e.name)
 	found, err := s.examine(name)
 	switch {
@@ -321,7 +321,7 @@ func (s *stage) mergeDir(e *staged) (ours bool, err error) {
 	return true, nil
 }
 
-func (s *stage) mergeEntry(e *staged) error {
+func (s *staging) mergeEntry(e *staged) error {
 	name := s.final(e.name)
 	if e.kind == symlink && leaves(s.top, destination(name, e.target)) {
 		s.notes.say(oddEntry, "%s was left out: it points through a link that leaves %s", s.show(name), s.dir)
@@ -352,7 +352,7 @@ func (s *stage) mergeEntry(e *staged) error {
 }
 
 // copyAcross stands in for a rename into a folder on another file system, such as a mounted volume.
-func (s *stage) copyAcross(e *staged, name string) error {
+func (s *staging) copyAcross(e *staged, name string) error {
 	m := e.member
 	if m.name = name; m.kind == symlink {
 		return makeLink(s.top, m)
@@ -362,7 +362,7 @@ func (s *stage) copyAcross(e *staged, name string) error {
 		return err
 	}
 	defer from.Close()
-	m.name = path.Join(path.Dir(name), stagePrefix+rand.Text())
+	m.name = path.Join(path.Dir(name), stagingPrefix+rand.Text())
 	to, err := s.top.OpenFile(m.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, m.Mode|0o200)
 	if err != nil {
 		return err
@@ -381,11 +381,11 @@ func (s *stage) copyAcross(e *staged, name string) error {
 
 // isTwin reports whether the user has this very content here already, as when an input comes back.
 // The file stays the user's, and only takes the new time.
-func (s *stage) isTwin(name string, found occupant, e *staged) (bool, error) {
+func (s *staging) isTwin(name string, found occupant, e *staged) (bool, error) {
 	if found.intact || found.IsDir() || e.kind != symlink && (found.Size() != e.size || isExecutable(e.Mode) && !isExecutable(found.Mode())) {
 		return false, nil
 	}
-	same, err := s.holds(name, found, e.mark.content)
+	same, err := s.hasContent(name, found, e.mark.content)
 	if same && e.kind != symlink {
 		_ = setTime(s.top, member{name: name, Attributes: e.Attributes}) // it may belong to someone else
 	}
@@ -393,7 +393,7 @@ func (s *stage) isTwin(name string, found occupant, e *staged) (bool, error) {
 }
 
 // makeWay frees a name. Only an intact entry of this job or an earlier one is removed.
-func (s *stage) makeWay(name string, found occupant) error {
+func (s *staging) makeWay(name string, found occupant) error {
 	switch {
 	case !found.marked:
 		return s.keepAside(name, keptSuffix, "was not written by Orthant")

@@ -18,22 +18,22 @@ import (
 
 // The hidden entries of a folder that receives results. Only the journal outlasts a delivery.
 const (
-	journalName = ".orthant-written"
-	lockName    = ".orthant-lock"
-	stagePrefix = ".orthant-part-"
+	journalName   = ".orthant-written"
+	lockName      = ".orthant-lock"
+	stagingPrefix = ".orthant-part-"
 )
 
 func isBookkeeping(name string) bool {
 	name = strings.ToLower(name)
-	return name == journalName || name == lockName || strings.HasPrefix(name, stagePrefix)
+	return name == journalName || name == lockName || strings.HasPrefix(name, stagingPrefix)
 }
 
-// A mark says that Orthant delivered an entry, and lets it tell whether anyone has changed or renamed it since.
+// A deliveryMark says that Orthant delivered an entry, and lets it tell whether anyone has changed or renamed it since.
 //
 // It is kept in an extended attribute of the entry, where it takes no place in any listing and
 // moves with the folder. If that cannot be, as for links and on some file systems, it goes to the
 // journal. An entry whose mark is lost counts as the user's, so no loss of a mark can cost a file.
-type mark struct {
+type deliveryMark struct {
 	job       string
 	delivered time.Time
 	// name is the checksum of the path below the receiving folder.
@@ -45,11 +45,11 @@ type mark struct {
 // markFormat begins with a version, and is short enough to fit in an inode.
 const markFormat = "1 %s %x %x %x"
 
-func (m mark) String() string {
+func (m deliveryMark) String() string {
 	return fmt.Sprintf(markFormat, m.job, m.delivered.UnixMicro(), m.name, m.content)
 }
 
-func parseMark(text string) (m mark, ok bool) {
+func parseMark(text string) (m deliveryMark, ok bool) {
 	var micros int64
 	_, err := fmt.Sscanf(text, markFormat, &m.job, &micros, &m.name, &m.content)
 	m.delivered = time.UnixMicro(micros)
@@ -94,17 +94,17 @@ func contentChecksum(root *os.Root, name string, info fs.FileInfo) (uint32, erro
 	return 0, errNotRegular
 }
 
-// marks reads and writes the marks of one receiving folder.
-type marks struct {
+// deliveryMarks reads and writes the marks of one receiving folder.
+type deliveryMarks struct {
 	dir string
 	// journaled has the journal's last mark for each path, from its first read bytes.
-	journaled map[string]mark
+	journaled map[string]deliveryMark
 	read      int64
 	// pending is what is yet to be added to the journal.
 	pending bytes.Buffer
 }
 
-func (k *marks) of(name string) (mark, bool) {
+func (k *deliveryMarks) of(name string) (deliveryMark, bool) {
 	if m, ok := parseMark(markAttributeOf(filepath.Join(k.dir, name))); ok && m.name == checksum(name) {
 		return m, true
 	}
@@ -113,7 +113,7 @@ func (k *marks) of(name string) (mark, bool) {
 }
 
 // refresh reads what any process has added to the journal.
-func (k *marks) refresh() error {
+func (k *deliveryMarks) refresh() error {
 	journal, info, err := openRegular(os.OpenFile, filepath.Join(k.dir, journalName))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -123,7 +123,7 @@ func (k *marks) refresh() error {
 	}
 	defer journal.Close()
 	if k.journaled == nil || info.Size() < k.read {
-		k.journaled, k.read = map[string]mark{}, 0
+		k.journaled, k.read = map[string]deliveryMark{}, 0
 	}
 	added, err := io.ReadAll(io.NewSectionReader(journal, k.read, info.Size()-k.read))
 	k.read += int64(len(added))
@@ -140,10 +140,12 @@ func (k *marks) refresh() error {
 }
 
 // journal begins each line with the line break, so that one which a full disk cut short spoils no other.
-func (k *marks) journal(name string, m mark) { fmt.Fprintf(&k.pending, "\n%q %q", name, m) }
+func (k *deliveryMarks) journal(name string, m deliveryMark) {
+	fmt.Fprintf(&k.pending, "\n%q %q", name, m)
+}
 
 // flush adds what is pending to the journal. The caller holds the lock.
-func (k *marks) flush(root *os.Root) error {
+func (k *deliveryMarks) flush(root *os.Root) error {
 	if k.pending.Len() == 0 {
 		return nil
 	}

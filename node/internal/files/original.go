@@ -25,7 +25,7 @@ func imprintOf(name string) (imprint, error) {
 	// A chunk is a whole number of these.
 	buffer := buffers.Get().(*buffer)
 	defer buffers.Put(buffer)
-	m := newMarker()
+	m := newChunkHasher()
 	var sums []uint32
 	for err == nil {
 		var n int

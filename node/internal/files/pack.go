@@ -26,7 +26,7 @@ func (s *Selection) Pack(w io.Writer, stdoutPath, stderrPath string, edition Edi
 	if err := p.packStream(stdoutName, stdoutPath, ""); err != nil {
 		return err
 	}
-	if err := p.packStream(stderrName, stderrPath, edition.apology(s.members)); err != nil {
+	if err := p.packStream(stderrName, stderrPath, edition.omissions(s.members)); err != nil {
 		return err
 	}
 	return p.packSelection()
@@ -99,7 +99,7 @@ func (p *packer) pack(m member) error {
 	renamed := p.renames.apply(m)
 	_, shrunk := p.shrunk.Load(m.name)
 	switch {
-	case !p.edition.holds(m):
+	case !p.edition.carries(m):
 		return nil
 	case len(renamed.name) > MaxPath || len(renamed.target) > MaxPath:
 		return p.notice(m, "was left out: it "+errLongPath.Error())
@@ -196,16 +196,16 @@ func PackBytes(w io.Writer, stdout, stderr []byte) error {
 	return errors.Join(err, writeError("write the result", archive.Close()))
 }
 
-// holds reports whether the edition can carry a member. A hard link can always go as a copy.
-func (e Edition) holds(m member) bool {
+// carries reports whether the edition can carry a member. A hard link can always go as a copy.
+func (e Edition) carries(m member) bool {
 	return e >= WholeTrees || (m.kind == file || m.kind == hardLink) && utf8.ValidString(m.name)
 }
 
-// apology names what the edition cannot carry. It is added to stderr, which is all that an older reader shows.
-func (e Edition) apology(members []member) string {
+// omissions names what the edition cannot carry. It is added to stderr, which is all that an older reader shows.
+func (e Edition) omissions(members []member) string {
 	var text strings.Builder
 	for _, m := range members {
-		if !e.holds(m) && m.kind != dir && m.kind != notice {
+		if !e.carries(m) && m.kind != dir && m.kind != notice {
 			fmt.Fprintf(&text, "orthant: %v\n", Omission{m.name, "was left out, since an older version of Orthant takes this result"})
 		}
 	}
@@ -226,7 +226,7 @@ func Downgrade(w io.Writer, archive *io.SectionReader) error {
 	}
 	converted := tar.NewWriter(w)
 	for _, m := range members {
-		if !edition.holds(m) {
+		if !edition.carries(m) {
 			continue
 		}
 		content, suffix := contents[m.name], ""
@@ -237,7 +237,7 @@ func Downgrade(w io.Writer, archive *io.SectionReader) error {
 			return fmt.Errorf("%w: %.200q is a hard link to no file", ErrBadResult, m.name)
 		}
 		if m.name == stderrName {
-			suffix = edition.apology(members)
+			suffix = edition.omissions(members)
 		}
 		m.kind, m.target, m.size = file, "", content.Size()+int64(len(suffix))
 		if err := writeMember(converted, m, io.MultiReader(io.NewSectionReader(content, 0, content.Size()), strings.NewReader(suffix))); err != nil {

@@ -62,7 +62,7 @@ func layOut(entries []Entry, workDir string, makeFile func(*os.Root, Digest, mem
 	// A folder gets its mode and time once nothing more is made in it.
 	slices.SortFunc(dirs, func(a, b member) int { return strings.Compare(b.name, a.name) })
 	for _, m := range dirs {
-		if err := settle(root, m); err != nil {
+		if err := setModeAndTime(root, m); err != nil {
 			return placeError(m, err)
 		}
 	}
@@ -94,7 +94,7 @@ func (c *Cache) copyTo(root *os.Root, digest Digest, m member) error {
 		os.Remove(c.blob(digest))
 		return ErrDamaged
 	}
-	return settle(root, m)
+	return setModeAndTime(root, m)
 }
 
 func fill(to, from *os.File, m member) (int64, error) {
@@ -105,8 +105,8 @@ func fill(to, from *os.File, m member) (int64, error) {
 	return n, errors.Join(err, to.Truncate(n))
 }
 
-// settle gives an input its mode and time. No umask applies, since the work folder is private.
-func settle(root *os.Root, m member) error {
+// setModeAndTime gives an input its mode and time. No umask applies, since the work folder is private.
+func setModeAndTime(root *os.Root, m member) error {
 	if err := root.Chmod(m.name, readable(m.Mode, m.kind == dir)); err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ type receivingFolder struct {
 	indexed bool
 	since   time.Time
 	job     string
-	marks   marks
+	marks   deliveryMarks
 	notes   *notes
 	// given has the first subtask that gave each path.
 	given map[string]giver
@@ -64,7 +64,7 @@ func Prepare(dir string) error {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
-	probe, err := os.MkdirTemp(dir, stagePrefix)
+	probe, err := os.MkdirTemp(dir, stagingPrefix)
 	if err != nil {
 		return fmt.Errorf("%s: %w", dir, bare(err))
 	}
@@ -76,7 +76,7 @@ func NewReceiver(to Destination) *Receiver {
 	r := &Receiver{notes: newNotes(to.Note)}
 	for i, dir := range [...]string{to.Results, to.Into} {
 		if dir != "" {
-			r.folders = append(r.folders, &receivingFolder{dir: dir, indexed: i == 0, since: to.Since, marks: marks{dir: dir}, notes: r.notes, given: map[string]giver{}})
+			r.folders = append(r.folders, &receivingFolder{dir: dir, indexed: i == 0, since: to.Since, marks: deliveryMarks{dir: dir}, notes: r.notes, given: map[string]giver{}})
 		}
 	}
 	return r
@@ -89,25 +89,25 @@ func (r *Receiver) Receive(job string, index int64, archive io.Reader) error {
 	if !jobPattern().MatchString(job) {
 		return fmt.Errorf("%w: %.40q is no ID of a job", ErrBadResult, job)
 	}
-	var stages stages
+	var stagings stagings
 	for _, folder := range r.folders {
 		folder.job = job
-		s := newStage(folder, index)
+		s := newStaging(folder, index)
 		defer s.discard()
-		stages = append(stages, s)
+		stagings = append(stagings, s)
 	}
 	err := walk(archive, func(m member, content io.Reader) error {
 		if m.kind == notice {
 			r.notes.say(oddEntry, "index %d: %.400s", index, m.target)
 			return nil
 		}
-		return stages.add(m, content)
+		return stagings.add(m, content)
 	})
-	if err != nil && !errors.Is(err, errNoStage) {
+	if err != nil && !errors.Is(err, errNoStaging) {
 		return err
 	}
 	var problems []error
-	for _, s := range stages {
+	for _, s := range stagings {
 		problems = append(problems, s.commit())
 	}
 	return errors.Join(problems...)
@@ -128,7 +128,7 @@ func (r *Receiver) Finish(job string) {
 // sweep removes the stages that killed processes left.
 func (f *receivingFolder) sweep(entries []os.DirEntry) {
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), stagePrefix) {
+		if !strings.HasPrefix(entry.Name(), stagingPrefix) {
 			continue
 		}
 		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > abandonedAfter {

@@ -220,12 +220,12 @@ func TestNotesAreBoundedAndPrintable(t *testing.T) {
 }
 
 func TestOnlyAbandonedStagesAreSwept(t *testing.T) {
-	dir := folder{stagePrefix + "old/a": "", stagePrefix + "live/a": "", "mine/a": ""}.make(t)
-	for _, name := range []string{stagePrefix + "old", "mine"} {
+	dir := folder{stagingPrefix + "old/a": "", stagingPrefix + "live/a": "", "mine/a": ""}.make(t)
+	for _, name := range []string{stagingPrefix + "old", "mine"} {
 		must(t, os.Chtimes(filepath.Join(dir, name), time.Time{}, time.Now().Add(-2*abandonedAfter)))
 	}
 	NewReceiver(Destination{Into: dir}).Finish("job")
-	wantFolder(t, dir, folder{stagePrefix + "live/a": "", "mine/a": ""})
+	wantFolder(t, dir, folder{stagingPrefix + "live/a": "", "mine/a": ""})
 }
 
 func TestAFileThatWasMadeExecutableArrivesSo(t *testing.T) {

@@ -115,9 +115,9 @@ func (s *scanner) name(given string) (spot, error) {
 }
 
 func afterMarker(slashed string) string {
-	const marker = "/./"
-	if i := strings.LastIndex(slashed, marker); i >= 0 {
-		return slashed[i+len(marker):]
+	const chunkHasher = "/./"
+	if i := strings.LastIndex(slashed, chunkHasher); i >= 0 {
+		return slashed[i+len(chunkHasher):]
 	}
 	return slashed
 }

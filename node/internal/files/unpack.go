@@ -97,7 +97,7 @@ func (u unpacker) unpack(entries []stored) error {
 	// A folder gets its mode and time once nothing more is made in it.
 	for _, s := range slices.Backward(entries) {
 		if s.kind == dir {
-			if err := settle(u.root, s.member); err != nil {
+			if err := setModeAndTime(u.root, s.member); err != nil {
 				return failed(s, err)
 			}
 		}

@@ -64,21 +64,21 @@ func (c *Cache) copyFrom(from *Cache, e Entry) error {
 	return c.Put(e.Digest, e.Size, file)
 }
 
-func (c *Cache) apartMark() string { return filepath.Join(c.dir, "apart1") }
+func (c *Cache) apartPath() string { return filepath.Join(c.dir, "apart1") }
 
 // MarkedApart returns what MarkApart was last told. If that cannot be read, it is taken to be true.
 func (c *Cache) MarkedApart() bool {
-	_, err := os.Stat(c.apartMark())
+	_, err := os.Stat(c.apartPath())
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // MarkApart records whether users are given their own views.
 func (c *Cache) MarkApart(apart bool) error {
 	if !apart {
-		return os.Remove(c.apartMark())
+		return os.Remove(c.apartPath())
 	}
 	if err := os.MkdirAll(c.dir, 0o700); err != nil {
 		return err
 	}
-	return os.WriteFile(c.apartMark(), nil, 0o600)
+	return os.WriteFile(c.apartPath(), nil, 0o600)
 }

@@ -45,11 +45,11 @@ type Guard struct {
 	// mesh is the one that is served, if any.
 	mesh   *mesh.Mesh
 	issuer authority.Issuer
-	met    map[peer.ID]*acquaintance
+	met    map[peer.ID]*admittedPeer
 }
 
-// An acquaintance is a peer that has passed the handshake.
-type acquaintance struct {
+// An admittedPeer is a peer that has passed the handshake.
+type admittedPeer struct {
 	// key is the one in whose name it connects.
 	key peer.ID
 	at  time.Time
@@ -64,7 +64,7 @@ func New(config Config) (*Guard, error) {
 	self, err := peer.IDFromPrivateKey(config.Key)
 	return &Guard{
 		config: config, changed: make(chan struct{}, 1), saved: config.Register.Len(),
-		issuer: authority.Issuer{Register: config.Register, Key: config.Key, Self: self}, met: map[peer.ID]*acquaintance{},
+		issuer: authority.Issuer{Register: config.Register, Key: config.Key, Self: self}, met: map[peer.ID]*admittedPeer{},
 	}, err
 }
 
@@ -81,8 +81,8 @@ func (g *Guard) Member(key peer.ID) authority.Member {
 	return g.issuer.Member(key)
 }
 
-// behind is Member for a peer that may be a deputy.
-func (g *Guard) behind(id peer.ID) authority.Member {
+// memberBehind is Member for a peer that may be a deputy.
+func (g *Guard) memberBehind(id peer.ID) authority.Member {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if met := g.met[id]; met != nil {
@@ -99,13 +99,13 @@ func (g *Guard) Members() []authority.Member {
 }
 
 // UserOf is empty for a stranger. It and the next two take a deputy for its member.
-func (g *Guard) UserOf(id peer.ID) string { return g.behind(id).User }
+func (g *Guard) UserOf(id peer.ID) string { return g.memberBehind(id).User }
 
 // IsAdmin is false of a key that has been revoked.
-func (g *Guard) IsAdmin(id peer.ID) bool { return g.behind(id).IsAdmin() }
+func (g *Guard) IsAdmin(id peer.ID) bool { return g.memberBehind(id).IsAdmin() }
 
 // IsHost is true of the machines and admins in good standing.
-func (g *Guard) IsHost(id peer.ID) bool { return g.behind(id).IsHost() }
+func (g *Guard) IsHost(id peer.ID) bool { return g.memberBehind(id).IsHost() }
 
 // Check says why a key may do nothing in the fleet, if that is so.
 func (g *Guard) Check(key peer.ID) error { return g.Member(key).Check() }

@@ -103,7 +103,7 @@ func TestTheSwarmKeyAloneMakesNoConnection(t *testing.T) {
 	must(t, err)
 	s.Close()
 	if admin.UserOf(visitor.ID()) != "user" || admin.IsHost(visitor.ID()) || admin.Check(visitor.ID()) == nil {
-		t.Errorf("a deputy is taken for %+v", admin.behind(visitor.ID()))
+		t.Errorf("a deputy is taken for %+v", admin.memberBehind(visitor.ID()))
 	}
 	other := admin.admit(t, authority.Role_USER, "other")
 	wantDenied(t, newMesh(t, other.config.Key, user.Admit), admin.addr(), "another's name")

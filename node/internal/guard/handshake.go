@@ -159,7 +159,7 @@ func (g *Guard) settle(conn mesh.Handshake, key peer.ID, told int, agree bool) (
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.met[conn.Remote] = &acquaintance{key: key, at: time.Now(), told: told}
+	g.met[conn.Remote] = &admittedPeer{key: key, at: time.Now(), told: told}
 	return nil
 }
 

@@ -30,7 +30,7 @@ const (
 func (g *Guard) Serve(m *mesh.Mesh, onChange func()) {
 	g.mu.Lock()
 	g.mesh = m
-	g.met[m.ID()] = &acquaintance{key: g.issuer.Self}
+	g.met[m.ID()] = &admittedPeer{key: g.issuer.Self}
 	seen := g.issuer.Len()
 	g.mu.Unlock()
 	m.Handle(registerProtocol, g.hear)
@@ -90,7 +90,7 @@ func (g *Guard) tellAll() (telling []chan struct{}) {
 	return telling
 }
 
-func (g *Guard) tell(ctx context.Context, id peer.ID, met *acquaintance, entries [][]byte) {
+func (g *Guard) tell(ctx context.Context, id peer.ID, met *admittedPeer, entries [][]byte) {
 	err := g.send(ctx, id, entries)
 	g.mu.Lock()
 	if err == nil {

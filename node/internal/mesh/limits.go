@@ -34,8 +34,8 @@ const (
 	maxBuffered     = 4 << 30
 	maxStreamWindow = 4 << 20
 
-	// quiet is the least time between two warnings of the same trouble.
-	quiet = 10 * time.Second
+	// warnEvery is the least time between two warnings of the same trouble.
+	warnEvery = 10 * time.Second
 )
 
 func newResourceManager(refused *refusals) (network.ResourceManager, error) {
@@ -130,7 +130,7 @@ func (r *refusals) report(l limit, who fmt.Stringer) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.total++
-	if last, ok := r.logged[l]; ok && time.Since(last) < quiet {
+	if last, ok := r.logged[l]; ok && time.Since(last) < warnEvery {
 		return l
 	}
 	if r.logged == nil {

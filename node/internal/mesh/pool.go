@@ -158,11 +158,11 @@ func (m *Mesh) janitor() {
 		case <-looks.C:
 			m.checkSilent(time.Now())
 		case cause := <-m.starved:
-			if time.Since(warned) >= quiet {
+			if time.Since(warned) >= warnEvery {
 				warned = time.Now()
 				m.config.Log.Warn("this peer is out of file descriptors, so new connections must wait", "cause", cause, "fix", FixDescriptors)
 			}
-			m.shed()
+			m.freeDescriptors()
 		case <-ticker.C:
 			for _, s := range m.spareConns(pool.idle) {
 				s.close()
@@ -173,8 +173,8 @@ func (m *Mesh) janitor() {
 	}
 }
 
-// shed frees descriptors by closing the least recently used quarter of the spare connections.
-func (m *Mesh) shed() {
+// freeDescriptors frees descriptors by closing the least recently used quarter of the spare connections.
+func (m *Mesh) freeDescriptors() {
 	spare := m.spareConns(grace)
 	closeOldest(spare, (len(spare)+3)/4)
 }

@@ -34,7 +34,7 @@ func (t *Tree) takeIdle() (in *instance) {
 
 // seal takes the leave to write from a new copy, and stamps it.
 func (in *instance) seal(roots []string) error {
-	err := walk(in.home.Dir(), roots, func(name string, info fs.FileInfo, _ bool) error {
+	err := walk(in.workspace.Dir(), roots, func(name string, info fs.FileInfo, _ bool) error {
 		if info.Mode().Type() == fs.ModeSymlink {
 			return nil
 		}
@@ -43,10 +43,10 @@ func (in *instance) seal(roots []string) error {
 	if err != nil {
 		return err
 	}
-	if in.built, err = stampBelowRoots(in.home.Dir(), roots); err != nil {
+	if in.built, err = stampBelowRoots(in.workspace.Dir(), roots); err != nil {
 		return err
 	}
-	return awaitTick(in.home.StdoutPath())
+	return awaitTick(in.workspace.StdoutPath())
 }
 
 // awaitTick writes to a scratch file until its time moves. The clock of a file
@@ -129,7 +129,7 @@ func move(from, to string, mode fs.FileMode) error {
 type stamp [sha256.Size]byte
 
 func (s *stamp) add(name string, info fs.FileInfo) {
-	inode, changed := identity(info)
+	inode, changed := inodeAndCtime(info)
 	*s = sha256.Sum256(fmt.Append(s[:], name, "\x00", uint32(info.Mode()), info.Size(), info.ModTime().UnixNano(), inode, changed))
 }
 

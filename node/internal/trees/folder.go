@@ -26,7 +26,7 @@ func (w *workFolder) put(root string, create func(path string) error) error {
 		}
 		w.made = append(w.made, parent)
 	}
-	return withLeave(filepath.Join(w.dir, root), func(path string) error {
+	return withWriteAccess(filepath.Join(w.dir, root), func(path string) error {
 		err := create(path)
 		if errors.Is(err, fs.ErrExist) {
 			if err = executor.RemoveTree(path); err == nil {
@@ -42,14 +42,14 @@ func (w *workFolder) take(root string, remove func(path string) error) error {
 	if !w.isFolder(filepath.Dir(root)) {
 		return fs.ErrNotExist
 	}
-	return withLeave(filepath.Join(w.dir, root), remove)
+	return withWriteAccess(filepath.Join(w.dir, root), remove)
 }
 
 // tidy removes the folders that put made, unless the command has used them.
 func (w *workFolder) tidy() {
 	for _, name := range slices.Backward(w.made) {
 		if w.isFolder(name) {
-			_ = withLeave(filepath.Join(w.dir, name), os.Remove) // it fails if the folder is not empty
+			_ = withWriteAccess(filepath.Join(w.dir, name), os.Remove) // it fails if the folder is not empty
 		}
 	}
 }
@@ -63,8 +63,8 @@ func (w *workFolder) isFolder(name string) bool {
 	return err == nil && info.IsDir()
 }
 
-// withLeave makes or removes an entry even if its folder is read-only.
-func withLeave(path string, change func(path string) error) error {
+// withWriteAccess makes or removes an entry even if its folder is read-only.
+func withWriteAccess(path string, change func(path string) error) error {
 	failure := change(path)
 	if !errors.Is(failure, fs.ErrPermission) {
 		return failure

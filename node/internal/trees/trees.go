@@ -54,24 +54,24 @@ func (s *Store) Tree(roots []string, build func(dir string, readOnly bool) error
 
 // An instance is a tree on disk.
 type instance struct {
-	home *executor.Workspace
+	workspace *executor.Workspace
 	// modes has the type and permissions of each root.
 	modes []fs.FileMode
 	// built is the stamp of what lies below the roots of a copy.
 	built stamp
 }
 
-func (in *instance) path(root string) string { return filepath.Join(in.home.Dir(), root) }
+func (in *instance) path(root string) string { return filepath.Join(in.workspace.Dir(), root) }
 
-func (in *instance) discard() { _ = in.home.Remove() } // what stays goes with the runner's folder
+func (in *instance) discard() { _ = in.workspace.Remove() } // what stays goes with the runner's folder
 
 func (t *Tree) newInstance(readOnly bool) (*instance, error) {
-	home, err := t.store.runner.Prepare()
+	workspace, err := t.store.runner.Prepare()
 	if err != nil {
 		return nil, err
 	}
-	in := &instance{home: home}
-	if err = t.build(home.Dir(), readOnly); err == nil && !readOnly {
+	in := &instance{workspace: workspace}
+	if err = t.build(workspace.Dir(), readOnly); err == nil && !readOnly {
 		err = in.seal(t.roots)
 	}
 	for i := 0; err == nil && i < len(t.roots); i++ {

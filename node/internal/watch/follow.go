@@ -25,7 +25,7 @@ func (s *Service) serveFollower(_ peer.ID, stream mesh.Stream) {
 	if err != nil {
 		return
 	}
-	ended, tick := hungUp(stream), time.Tick(glance)
+	ended, tick := hungUp(stream), time.Tick(pollEvery)
 	var last Status_State
 	var sent time.Time
 	for s.leaving.Err() == nil {

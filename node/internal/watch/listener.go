@@ -259,7 +259,7 @@ func (s *Service) serveNews(_ peer.ID, stream mesh.Stream) {
 		return
 	}
 	defer unsubscribe()
-	ended, tick := hungUp(stream), time.Tick(5*glance)
+	ended, tick := hungUp(stream), time.Tick(5*pollEvery)
 	var sent time.Time
 	for news := (&News{Fleet: uint32(size)}); ; {
 		if news != nil {

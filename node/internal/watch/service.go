@@ -47,8 +47,8 @@ const (
 	// heartbeat is the longest that a sender stays quiet, and silence the longest that a receiver waits.
 	heartbeat = 4 * time.Second
 	silence   = 3 * heartbeat
-	// glance is how often a peer compares its own state with what it last sent.
-	glance = 200 * time.Millisecond
+	// pollEvery is how often a peer compares its own state with what it last sent.
+	pollEvery = 200 * time.Millisecond
 )
 
 // Fleet is the overlay, safe to call from any goroutine.

@@ -52,7 +52,7 @@ func (s *Service) Appearances(ctx context.Context, q Query, found func(overlay.M
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.ctx, cancel)()
-	return s.scout(ctx, q, func(matches []overlay.Match) error {
+	return s.runFinder(ctx, q, func(matches []overlay.Match) error {
 		for _, match := range matches {
 			found(match)
 		}
@@ -79,7 +79,7 @@ func (s *Service) Watch(ctx context.Context, q Query, changed func(Change) error
 
 	surveys := make(chan []overlay.Match)
 	w.running.Go(func() {
-		cancel(s.scout(ctx, q, func(matches []overlay.Match) error {
+		cancel(s.runFinder(ctx, q, func(matches []overlay.Match) error {
 			if len(matches) > MaxMachines {
 				return ErrTooMany
 			}

@@ -8,8 +8,8 @@ import (
 	"syscall"
 )
 
-// A member is a process in a container.
-type member struct {
+// A containerProcess is a process in a container.
+type containerProcess struct {
 	process
 	first bool // its PID there is 1
 	// deaf means that it has no handler for SIGTERM. The kernel drops that signal for a first process.
@@ -22,8 +22,8 @@ func statusField(status []byte, name string) []string {
 	return strings.Fields(line)
 }
 
-// members lists the living descendants that have a PID namespace other than this process's. The rest are the runtime's.
-func members() (all []member) {
+// containerProcesses lists the living descendants that have a PID namespace other than this process's. The rest are the runtime's.
+func containerProcesses() (all []containerProcess) {
 	own, _ := os.ReadFile("/proc/self/status")
 	depth := len(statusField(own, "NSpid"))
 	for _, p := range tree() {
@@ -34,15 +34,15 @@ func members() (all []member) {
 				bits, _ := strconv.ParseUint(mask, 16, 64)
 				heeded |= bits
 			}
-			all = append(all, member{process: p, first: pids[depth] == "1", deaf: heeded&(1<<(syscall.SIGTERM-1)) == 0})
+			all = append(all, containerProcess{process: p, first: pids[depth] == "1", deaf: heeded&(1<<(syscall.SIGTERM-1)) == 0})
 		}
 	}
 	return all
 }
 
 // commands leaves out a runtime's init, which has to reap the command for its CPU time to be counted.
-func (c Container) commands() []member {
-	return slices.DeleteFunc(members(), func(m member) bool { return m.first && c == InitFirst })
+func (c Container) commands() []containerProcess {
+	return slices.DeleteFunc(containerProcesses(), func(m containerProcess) bool { return m.first && c == InitFirst })
 }
 
 // terminate asks the command's processes to end. It spares the runtime's, which would pass on
@@ -72,4 +72,4 @@ func (c Container) kill() bool {
 }
 
 // prepare takes from a runtime, and so from its command, what a sandbox's command does without.
-func (Container) prepare() error { return shed() }
+func (Container) prepare() error { return dropRights() }

@@ -22,7 +22,7 @@ type bubblewrap struct{ options, status int }
 
 // newBubblewrap adds the files to a request's arguments. They must follow the process's first three.
 func newBubblewrap(request *Request, group cgroup.Group) (b *bubblewrap, err error) {
-	if err := shed(); err != nil {
+	if err := dropRights(); err != nil {
 		return nil, err
 	}
 	options := request.Bubblewrap
@@ -91,9 +91,9 @@ func (*bubblewrap) signal(wrappers int, signals ...syscall.Signal) (found bool) 
 	return len(inside) > 0
 }
 
-// shed gives up what a command would inherit and bubblewrap cannot take away. It holds for good, on
+// dropRights gives up what a command would inherit and bubblewrap cannot take away. It holds for good, on
 // the one thread from which a supervisor forks, so such a supervisor runs no command without a sandbox.
-var shed = sync.OnceValue(func() error {
+var dropRights = sync.OnceValue(func() error {
 	return cmp.Or(closeInherited(), unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), forbidKeyrings(), scopeAbstractSockets())
 })
 

@@ -42,7 +42,7 @@ func run(request *Request, notes *bufio.Reader, buffer []byte) Reply {
 	if request.Cgroup != "" {
 		c.group = cgroup.Of(request.Cgroup, os.Getpid())
 		defer c.group.Remove() //nolint:errcheck // with no process left, nothing keeps it
-		release, err := confine(attributes, c.group, request)
+		release, err := startInCgroup(attributes, c.group, request)
 		if err != nil {
 			return Reply{Ending: NoSetUp, Errno: errno(err)}
 		}

@@ -45,8 +45,8 @@ func watchExit(attributes *syscall.SysProcAttr, fd *int) {
 
 func outliveSupervisor(attributes *syscall.SysProcAttr) { attributes.Pdeathsig = 0 }
 
-// confine has the command born inside its cgroup, so that it is never unlimited.
-func confine(attributes *syscall.SysProcAttr, group cgroup.Group, request *Request) (release func(), err error) {
+// startInCgroup has the command born inside its cgroup, so that it is never unlimited.
+func startInCgroup(attributes *syscall.SysProcAttr, group cgroup.Group, request *Request) (release func(), err error) {
 	if err := group.Make(request.CPU, request.Mem); err != nil {
 		return nil, err
 	}

@@ -40,7 +40,7 @@ func watchExit(*syscall.SysProcAttr, *int) {}
 
 func outliveSupervisor(*syscall.SysProcAttr) {}
 
-func confine(*syscall.SysProcAttr, cgroup.Group, *Request) (release func(), err error) {
+func startInCgroup(*syscall.SysProcAttr, cgroup.Group, *Request) (release func(), err error) {
 	return nil, syscall.ENOTSUP
 }
 

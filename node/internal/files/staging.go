@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// A stage is one result, unpacked into a hidden folder until it is known to be whole.
-type stage struct {
+// A staging is one result, unpacked into a hidden folder until it is known to be whole.
+type staging struct {
 	*receivingFolder
 	index int64
 	began time.Time
@@ -29,7 +29,7 @@ type stage struct {
 	// ownNames undoes the renaming of entries that had a stream's name.
 	ownNames renames
 	// writing is the file that Write adds to.
-	writing *arriving
+	writing *incomingFile
 
 	// failure costs the whole result here, and each of problems costs one entry.
 	failure  error
@@ -38,12 +38,12 @@ type stage struct {
 
 type staged struct {
 	member
-	mark mark
+	mark deliveryMark
 	// attached means that the entry carries its mark itself.
 	attached bool
 }
 
-type arriving struct {
+type incomingFile struct {
 	member
 	file *os.File
 	to   io.Writer
@@ -51,13 +51,13 @@ type arriving struct {
 	err  error
 }
 
-func newStage(folder *receivingFolder, index int64) *stage {
-	s := &stage{receivingFolder: folder, index: index, began: time.Now(), byName: map[string]*staged{}, ownNames: renames{}}
+func newStaging(folder *receivingFolder, index int64) *staging {
+	s := &staging{receivingFolder: folder, index: index, began: time.Now(), byName: map[string]*staged{}, ownNames: renames{}}
 	s.failure = s.open()
 	return s
 }
 
-func (s *stage) open() (err error) {
+func (s *staging) open() (err error) {
 	if s.top, err = os.OpenRoot(s.dir); errors.Is(err, fs.ErrNotExist) {
 		if err = os.MkdirAll(s.dir, 0o777); err == nil {
 			s.top, err = os.OpenRoot(s.dir)
@@ -66,7 +66,7 @@ func (s *stage) open() (err error) {
 	if err != nil {
 		return err
 	}
-	name := stagePrefix + rand.Text()
+	name := stagingPrefix + rand.Text()
 	if err := s.top.Mkdir(name, 0o777); err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func (s *stage) open() (err error) {
 }
 
 // discard removes whatever has not been moved into place.
-func (s *stage) discard() {
+func (s *staging) discard() {
 	if s.root != nil {
 		s.root.Close()
 	}
@@ -89,19 +89,19 @@ func (s *stage) discard() {
 }
 
 // final is the path that an entry will have below the receiving folder.
-func (s *stage) final(name string) string {
+func (s *staging) final(name string) string {
 	if s.indexed {
 		return path.Join(folderOf(s.index), name)
 	}
 	return name
 }
 
-// stages unpacks one result in several places, of which any may fail alone.
-type stages []*stage
+// stagings unpacks one result in several places, of which any may fail alone.
+type stagings []*staging
 
-var errNoStage = errors.New("the result can be written nowhere")
+var errNoStaging = errors.New("the result can be written nowhere")
 
-func (all stages) add(m member, content io.Reader) error {
+func (all stagings) add(m member, content io.Reader) error {
 	var writers []io.Writer
 	for _, s := range all {
 		if s.begin(m); s.writing != nil {
@@ -118,14 +118,14 @@ func (all stages) add(m member, content io.Reader) error {
 	switch {
 	case err != nil:
 		return fmt.Errorf("%w: %w", ErrBadResult, err)
-	case !slices.ContainsFunc(all, func(s *stage) bool { return s.failure == nil }):
-		return errNoStage
+	case !slices.ContainsFunc(all, func(s *staging) bool { return s.failure == nil }):
+		return errNoStaging
 	}
 	return nil
 }
 
 // Write keeps its error for end, so that the other stages still get the content.
-func (a *arriving) Write(p []byte) (int, error) {
+func (a *incomingFile) Write(p []byte) (int, error) {
 	if a.err == nil {
 		a.sum.Write(p)
 		_, a.err = a.to.Write(p)
@@ -134,7 +134,7 @@ func (a *arriving) Write(p []byte) (int, error) {
 }
 
 // begin makes a member's entry. Each is made with the sender's mode, so the user's umask applies.
-func (s *stage) begin(m member) {
+func (s *staging) begin(m member) {
 	if s.failure != nil || !s.indexed && isStream(m.name) {
 		return
 	}
@@ -159,7 +159,7 @@ func (s *stage) begin(m member) {
 	s.leaveOut(m, err)
 }
 
-func (s *stage) admit(m member) error {
+func (s *staging) admit(m member) error {
 	if parent := path.Dir(m.name); parent != "." && (s.byName[parent] == nil || s.byName[parent].kind != dir) {
 		return errors.New("its folder was left out")
 	}
@@ -170,7 +170,7 @@ func (s *stage) admit(m member) error {
 }
 
 // leaveOut deals with an entry that this file system cannot hold, such as one of two names that differ only in case.
-func (s *stage) leaveOut(m member, err error) {
+func (s *staging) leaveOut(m member, err error) {
 	switch {
 	case err == nil:
 	case Exhausted(err) || s.indexed && isStream(m.name):
@@ -181,14 +181,14 @@ func (s *stage) leaveOut(m member, err error) {
 }
 
 // keep records an entry, and attaches its mark if it is open.
-func (s *stage) keep(m member, content uint32, opened *os.File) {
-	entry := &staged{member: m, mark: mark{job: s.job, delivered: s.began, name: checksum(s.final(m.name)), content: content}}
+func (s *staging) keep(m member, content uint32, opened *os.File) {
+	entry := &staged{member: m, mark: deliveryMark{job: s.job, delivered: s.began, name: checksum(s.final(m.name)), content: content}}
 	entry.attached = opened != nil && setMarkAttribute(opened, entry.mark.String()) == nil
 	s.entries, s.byName[m.name] = append(s.entries, entry), entry
 }
 
 // makeDir leaves the folder open to its owner until seal.
-func (s *stage) makeDir(m member) error {
+func (s *staging) makeDir(m member) error {
 	// Where case is ignored, two folders may be one.
 	if err := s.root.MkdirAll(m.name, m.Mode|0o700); err != nil {
 		return err
@@ -201,13 +201,13 @@ func (s *stage) makeDir(m member) error {
 	return opened.Close()
 }
 
-func (s *stage) create(m member) error {
+func (s *staging) create(m member) error {
 	// Only a file that can be written can be marked.
 	f, err := s.root.OpenFile(m.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, m.Mode|0o200)
 	if err != nil {
 		return err
 	}
-	s.writing = &arriving{member: m, file: f, to: f, sum: newChecksum(file)}
+	s.writing = &incomingFile{member: m, file: f, to: f, sum: newChecksum(file)}
 	if m.Sparse {
 		s.writing.to = &holeWriter{file: f}
 	}
@@ -215,7 +215,7 @@ func (s *stage) create(m member) error {
 }
 
 // end finishes the file that begin made, if any.
-func (s *stage) end() {
+func (s *staging) end() {
 	a := s.writing
 	if s.writing = nil; a == nil {
 		return
@@ -238,7 +238,7 @@ func (s *stage) end() {
 	}
 }
 
-func (s *stage) makeHardLink(m member) error {
+func (s *staging) makeHardLink(m member) error {
 	first := s.byName[m.target]
 	if first == nil || first.kind != file {
 		return errors.New("the file that it is a hard link to was left out")
@@ -265,7 +265,7 @@ func (s *stage) makeHardLink(m member) error {
 }
 
 // makeLinks comes after all else, so that nothing is made through a link, even where case is ignored.
-func (s *stage) makeLinks() {
+func (s *staging) makeLinks() {
 	for _, m := range s.links {
 		m = s.ownNames.apply(m)
 		err := s.admit(m)

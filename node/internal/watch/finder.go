@@ -14,15 +14,15 @@ import (
 const (
 	firstPause = 250 * time.Millisecond
 	lastPause  = 30 * time.Second
-	// reckoning is how long arrivals have to account for growth in the fleet.
-	reckoning = 3 * time.Second
-	// patience is how many lookups may miss an announced arrival. It takes a moment to show in
+	// arrivalsWait is how long arrivals have to account for growth in the fleet.
+	arrivalsWait = 3 * time.Second
+	// maxMisses is how many lookups may miss an announced arrival. It takes a moment to show in
 	// every table, and one that refuses the submitter never shows.
-	patience = 6
+	maxMisses = 6
 )
 
-// A scout decides when a lookup is worth repeating.
-type scout struct {
+// A finder decides when a lookup is worth repeating.
+type finder struct {
 	*Service
 	query Query
 
@@ -35,8 +35,8 @@ type scout struct {
 	timer       *time.Timer
 }
 
-// scout calls found with the machines that fit, at first and whenever there may be new ones.
-func (s *Service) scout(ctx context.Context, q Query, found func([]overlay.Match) error) error {
+// runFinder calls found with the machines that fit, at first and whenever there may be new ones.
+func (s *Service) runFinder(ctx context.Context, q Query, found func([]overlay.Match) error) error {
 	var hearing sync.WaitGroup
 	defer hearing.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -45,21 +45,21 @@ func (s *Service) scout(ctx context.Context, q Query, found func([]overlay.Match
 	hearing.Go(func() { s.hear(ctx, news) })
 
 	// The first news prompts the first lookup, so that no arrival falls between the two.
-	sc := &scout{Service: s, query: q, awaited: map[overlay.ID]int{}, timer: time.NewTimer(reckoning)}
-	var reckon <-chan time.Time
+	f := &finder{Service: s, query: q, awaited: map[overlay.ID]int{}, timer: time.NewTimer(arrivalsWait)}
+	var arrivalsDue <-chan time.Time
 	for first := true; ; {
 		select {
 		case n := <-news:
-			if sc.note(n) && reckon == nil {
-				reckon = time.After(reckoning)
+			if f.note(n) && arrivalsDue == nil {
+				arrivalsDue = time.After(arrivalsWait)
 			}
-		case <-reckon:
-			if sc.unexplained > 0 {
-				sc.lookIn(0)
+		case <-arrivalsDue:
+			if f.unexplained > 0 {
+				f.lookIn(0)
 			}
-			reckon, sc.unexplained = nil, 0
-		case <-sc.timer.C:
-			matches, err := sc.look(ctx)
+			arrivalsDue, f.unexplained = nil, 0
+		case <-f.timer.C:
+			matches, err := f.look(ctx)
 			if err != nil && first {
 				return err
 			}
@@ -74,58 +74,58 @@ func (s *Service) scout(ctx context.Context, q Query, found func([]overlay.Match
 }
 
 // note takes in news, and reports whether it calls for a reckoning. Nil means that news may have been missed.
-func (sc *scout) note(n *News) bool {
+func (f *finder) note(n *News) bool {
 	if n == nil {
-		sc.size = 0
-		sc.lookIn(0)
+		f.size = 0
+		f.lookIn(0)
 		return false
 	}
 	if arrival := n.GetArrival(); arrival != nil {
-		sc.unexplained--
-		if sc.query.Requirement.Fits(arrival.machine()) && len(sc.awaited) < MaxMachines {
-			sc.awaited[overlay.ID(arrival.GetId())], sc.pause = patience, 0
-			sc.lookIn(0)
+		f.unexplained--
+		if f.query.Requirement.Fits(arrival.machine()) && len(f.awaited) < MaxMachines {
+			f.awaited[overlay.ID(arrival.GetId())], f.pause = maxMisses, 0
+			f.lookIn(0)
 		}
 		return true
 	}
-	growth := int(n.GetFleet()) - sc.size
-	first := sc.size == 0
-	if sc.size += growth; first || growth <= 0 {
+	growth := int(n.GetFleet()) - f.size
+	first := f.size == 0
+	if f.size += growth; first || growth <= 0 {
 		return false
 	}
-	sc.unexplained += growth
+	f.unexplained += growth
 	return true
 }
 
 // lookIn brings the next lookup forward to at most that long from now.
-func (sc *scout) lookIn(d time.Duration) {
-	at := time.Now().Add(max(d, time.Until(sc.rested)))
-	if sc.due.IsZero() || at.Before(sc.due) {
-		sc.due = at
-		sc.timer.Reset(time.Until(at))
+func (f *finder) lookIn(d time.Duration) {
+	at := time.Now().Add(max(d, time.Until(f.rested)))
+	if f.due.IsZero() || at.Before(f.due) {
+		f.due = at
+		f.timer.Reset(time.Until(at))
 	}
 }
 
-func (sc *scout) look(ctx context.Context) ([]overlay.Match, error) {
+func (f *finder) look(ctx context.Context) ([]overlay.Match, error) {
 	began := time.Now()
-	result, err := sc.fleet.Lookup(ctx, overlay.Query{
-		Requirement: sc.query.Requirement, Submitter: sc.query.Submitter, ByCapacity: true, Count: MaxMachines + 1,
+	result, err := f.fleet.Lookup(ctx, overlay.Query{
+		Requirement: f.query.Requirement, Submitter: f.query.Submitter, ByCapacity: true, Count: MaxMachines + 1,
 	})
 	// However many arrive, looking takes a small share of the time.
-	sc.due, sc.rested = time.Time{}, time.Now().Add(min(max(2*time.Since(began), firstPause), reckoning))
+	f.due, f.rested = time.Time{}, time.Now().Add(min(max(2*time.Since(began), firstPause), arrivalsWait))
 	for _, match := range result.Matches {
-		delete(sc.awaited, match.Contact.ID)
+		delete(f.awaited, match.Contact.ID)
 	}
-	for id := range sc.awaited {
-		if sc.awaited[id]--; sc.awaited[id] == 0 {
-			delete(sc.awaited, id)
+	for id := range f.awaited {
+		if f.awaited[id]--; f.awaited[id] == 0 {
+			delete(f.awaited, id)
 		}
 	}
-	if result.Complete && len(sc.awaited) == 0 {
-		sc.pause = 0
+	if result.Complete && len(f.awaited) == 0 {
+		f.pause = 0
 	} else {
-		sc.pause = min(max(2*sc.pause, firstPause), lastPause)
-		sc.lookIn(sc.pause)
+		f.pause = min(max(2*f.pause, firstPause), lastPause)
+		f.lookIn(f.pause)
 	}
 	return result.Matches, err
 }

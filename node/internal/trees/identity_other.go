@@ -1,8 +1,0 @@
-//go:build !linux && !darwin
-
-package trees
-
-import "io/fs"
-
-// identity is not known here, so a change that keeps a file's size and restores its time does not show.
-func identity(fs.FileInfo) (inode uint64, changed int64) { return 0, 0 }
