@@ -7,12 +7,15 @@ import (
 	"github.com/orthant/orthant/space"
 )
 
-// account is all that is known of who is in a cell. It is never changed.
+// account is a cell's summary, with the hashes of its labels and the checksums that stand for it in messages. It is
+// never changed once sealed, since rows, baselines and the peers of a simulation share it by pointer.
 type account struct {
 	space.Summary
 	// values is nil if the account, or a part of it, came by version 1.
 	values *valueSet
-	// digest stands for the summary on the wire. mark also covers the values, and is for version 2.
+	// digest is the checksum of the summary, and is the same in both versions of the exchange. mark is the checksum
+	// that version 2 sends, which also covers the values. Peers take equal checksums for equal accounts, so a field
+	// that seal leaves out could change without the change spreading.
 	digest, mark uint32
 }
 
@@ -51,8 +54,8 @@ func (a *account) seal() {
 	}
 }
 
-// A peer of version 2 makes the low bits of its share of Members 1, so that those of
-// the sum count such peers. Version 1 passes the sum on, and sees only a hash in it.
+// versionBits is how many low bits of Summary.Members count the peers that speak version 2. Each such peer adds exactly
+// 1 there, so they equal Count if all do. Version 1 passes the sum on, and sees only a hash in it.
 const versionBits = 24
 
 // accountOf describes one peer. Its share of Members covers its labels, which a full filter would hide.
@@ -82,8 +85,8 @@ func (a *account) merge(b *account, commons *Commons) *account {
 // freeKeys are the attributes whose greatest free amount a row keeps.
 var freeKeys = [...]string{space.CPU, space.Mem, space.Disk, space.GPU}
 
-// freeClasses holds the class of a free amount for each of freeKeys. It travels
-// beside a row's digest and not under it, so that load does not count as news.
+// freeClasses holds the class of a free amount for each of freeKeys. The digest does not cover it, so a change of load
+// is not spread as news, and a row's may be stale.
 type freeClasses [len(freeKeys)]uint8
 
 func classesOf(amount func(key string) float64) (f freeClasses) {

@@ -15,7 +15,7 @@ type answer struct {
 	joining bool
 	count   int
 	digest  uint32
-	// machine is nil unless it fits or was asked for.
+	// machine is nil unless it fits the requirement, or the ask wanted it described.
 	machine  *space.Machine
 	willing  bool
 	edition  uint32
@@ -24,7 +24,7 @@ type answer struct {
 	cells    []*cell
 	links    []*member
 	keys     string
-	// fits is known only at the peer that answers, and lead only at one that asked for it.
+	// fits is not sent, so it is set only at the peer that answers. lead is set only in the reply to a scout's ask.
 	fits bool
 	lead *member
 }
@@ -172,7 +172,7 @@ func (p *Peer) encodeAnswer(ask *wire.Ask, a *answer, to Contact) *wire.Answer {
 	return w
 }
 
-// ask puts a question to a member. The answer's sender may turn out to be elsewhere than to.
+// ask puts a question to a member. The peer may have moved, so the answer's from may have another point than to.
 func (p *Peer) ask(to *member, ask *wire.Ask, done func(*answer, error)) {
 	req := &wire.Request{Body: &wire.Request_Ask{Ask: ask}}
 	if ask.GetReach() != nil {

@@ -2,10 +2,14 @@ package overlay
 
 import "slices"
 
-// baseline is what two partners told each other in one call of version 2. Both
-// keep it, and the next call carries only what differs. It is never changed.
+// baseline is what two partners told each other in one call of version 2. Both keep it, and the next call carries only
+// what differs. It is never changed.
+//
+// Each end works it out for itself, with baselineAfter on the same request and reply. The results must be equal, since
+// a change means nothing against another baseline. So a call names its baseline by the checksum, and a callee that
+// lacks that one refuses the call.
 type baseline struct {
-	// shared are in order of depth.
+	// shared are the rows shallower than the split, in order of depth. ours and theirs are the two sides.
 	shared       []told
 	ours, theirs told
 	// self and partner are the two as they described themselves.
@@ -21,7 +25,7 @@ type told struct {
 	free  freeClasses
 }
 
-// usualRows is room for most tables.
+// usualRows is a capacity that holds the rows of most tables.
 const usualRows = 48
 
 var noBaseline = new(baseline)
@@ -45,8 +49,9 @@ func at(shared []told, depth int) told {
 	return told{}
 }
 
-// baselineAfter is the caller's baseline: its request, less what the callee could not use, with the reply laid over it.
-// There is none unless both sides were understood, since only they tell apart two peers with one ID.
+// baselineAfter is the caller's baseline: the rows of its request, less those that the callee could not use, and
+// replaced by those of the reply. It is nil unless each end understood the other's side, since only the sides tell
+// apart two peers with one ID.
 func baselineAfter(request, reply *exchange) *baseline {
 	wanted := func(depth int) bool { return slices.Contains(reply.Wanted, uint32(depth)) }
 	if wanted(request.side.depth) || request.side.body == nil || reply.side.body == nil {
@@ -75,7 +80,7 @@ func baselineAfter(request, reply *exchange) *baseline {
 	return b
 }
 
-// reversed makes a new baseline the callee's.
+// reversed turns a result of baselineAfter into the callee's baseline, in place.
 func (b *baseline) reversed() *baseline {
 	if b != nil {
 		b.ours, b.theirs, b.self, b.partner = b.theirs, b.ours, b.partner, b.self
@@ -93,7 +98,7 @@ func (bs *baselines) add(b *baseline) {
 	}
 }
 
-// drop forgets one that the partner does not have.
+// drop forgets a baseline that the partner does not have.
 func (bs *baselines) drop(b *baseline) {
 	switch b {
 	case bs[0]:
@@ -103,7 +108,7 @@ func (bs *baselines) drop(b *baseline) {
 	}
 }
 
-// newest is the baseline for the next call to a partner, which may be nil.
+// newest is the baseline for the next call to a partner. q may be nil.
 func (q *partner) newest() *baseline {
 	if q == nil || q.baselines[0] == nil {
 		return noBaseline

@@ -4,9 +4,9 @@ import "slices"
 
 const bookSize = 16
 
-// book keeps, of all peers ever met, those of least rank. That is a sample that
-// no failure or split can wear away, and through which halves of a fleet meet again.
-// An entry from an earlier run has no point until it speaks.
+// book keeps, of all peers ever met, those of least rank. No entry is dropped for being silent, so after a split each
+// half of a fleet still remembers peers of the other, and a sweep can join them again. An entry from an earlier run has
+// no point until it speaks.
 type book struct {
 	owner   ID
 	entries []*member
@@ -44,7 +44,7 @@ func (b *book) turn() []*member {
 	return []*member{b.entries[b.next]}
 }
 
-// rank is an order of peers that each peer has to itself, and that never changes.
+// rank orders the other peers at random, in a way that differs for each peer and never changes.
 func rank(own, other ID) uint64 { return uint64(hash(0).text(string(own)).text(string(other))) }
 
 // hash folds words and text into 64 bits. Digests are made with it, so it is part of the wire protocol.

@@ -89,7 +89,7 @@ func (p *Peer) send(to Contact, req *wire.Request, timeout time.Duration, done f
 	p.sendAfter(noBaseline, to, req, timeout, done)
 }
 
-// sendAfter is send between two peers that need not repeat what is in a baseline.
+// sendAfter is send with a baseline, which lets the request leave out the axes, and the reply its sender.
 func (p *Peer) sendAfter(base *baseline, to Contact, req *wire.Request, timeout time.Duration, done func(*member, *wire.Reply, error)) {
 	if base == noBaseline {
 		req.Axes = p.axesText
@@ -133,7 +133,8 @@ func (p *Peer) readReply(to Contact, usual *member, data []byte, reply *wire.Rep
 	return from, err
 }
 
-// patience is how many attempts to join pass before a peer that only guesses the axes will do.
+// patience is how many attempts to join must fail before a peer accepts a seed that has not joined either, and so only
+// guesses the axes.
 const patience = 3
 
 var errGuessing = errors.New("the peer has not joined a fleet itself")

@@ -26,12 +26,12 @@ const (
 	withContacts = 16
 )
 
-// usualChanges is room for most messages.
+// usualChanges is a buffer size that holds the changes of most messages.
 const usualChanges = 8 << 10
 
 var changesRoom = sync.Pool{New: func() any { return new([usualChanges]byte) }}
 
-// recycleChanges takes back the room of a message that has been marshalled. w may be nil.
+// recycleChanges returns the buffer of w.Changes to the pool, so w must have been marshalled already. w may be nil.
 func recycleChanges(w *wire.Exchange) {
 	if cap(w.GetChanges()) >= usualChanges {
 		changesRoom.Put((*[usualChanges]byte)(w.Changes[:usualChanges]))
@@ -41,7 +41,8 @@ func recycleChanges(w *wire.Exchange) {
 
 func ageUnits(age time.Duration) uint64 { return uint64((max(age, 0) + ageUnit - 1) / ageUnit) }
 
-// encodeChanges writes version 2. A reply has the request, whose stamps it may repeat.
+// encodeChanges writes version 2. For a reply, request holds the caller's stamps, to which it may refer. It is nil
+// otherwise.
 func (p *Peer) encodeChanges(x *exchange, base *baseline, request []stamp, to Contact) *wire.Exchange {
 	room := changesRoom.Get().(*[usualChanges]byte) //nolint:forcetypeassert // the pool holds nothing else
 	b := binary.AppendUvarint(room[:0], uint64(x.side.depth))
@@ -49,7 +50,7 @@ func (p *Peer) encodeChanges(x *exchange, base *baseline, request []stamp, to Co
 	for i := range x.shared {
 		s := &x.shared[i]
 		old, held := at(base.shared, s.depth), heldIn(request, base, s.depth)
-		// The receiver's own contacts serve a large cell for a while yet.
+		// A change to a large cell goes without contacts, since those that the receiver has are likely still good.
 		named := s.asked || s.inFull && (held.account == nil || held.mark != s.body.mark) && (old.account == nil || min(old.Count, s.body.Count) <= smallCell)
 		b = p.appendChange(binary.AppendUvarint(b, uint64(s.depth-last)), s, old, held, named)
 		if last = s.depth; named && s.body.Count > 0 {

@@ -14,7 +14,7 @@ type Commons struct {
 	accounts []atomic.Pointer[account]
 }
 
-// placed is a member with the bytes of its place.
+// placed is a member with its classes and addresses as appendPlace packs them.
 type placed struct {
 	member
 	place string

@@ -18,7 +18,7 @@ const (
 var (
 	errMoved = errors.New("the peer is no longer at that position")
 	errBusy  = errors.New("the peer is taking too many calls")
-	// These two are met by calling again.
+	// After either of these two, exchange calls again by itself.
 	errVersion1   = errors.New("the peer speaks only version 1")
 	errNoBaseline = errors.New("the peer does not have the baseline")
 )
@@ -35,7 +35,8 @@ type call struct {
 	refusals int
 }
 
-// exchange swaps rows with a member. With errBusy, the result holds only leads.
+// exchange swaps rows with a member. With errBusy, the result holds only leads. The result is released when done
+// returns, so done must copy whatever it keeps.
 func (p *Peer) exchange(to *member, c call, done func(*exchange, error)) {
 	p.expire()
 	version, request, base := p.version, p.offer(to, c), noBaseline
@@ -137,7 +138,8 @@ func (p *Peer) readExchange(to, from *member, reply *wire.Reply, request *exchan
 	return x, err
 }
 
-// serveExchange has a nil sender if the request left it out.
+// serveExchange answers a call of upkeep. from is nil if the request left out its sender, who is then the baseline's
+// partner.
 func (p *Peer) serveExchange(id ID, from *member, w *wire.Exchange, terse bool, reply *wire.Reply) (err error) {
 	p.expire()
 	depth, base := splitOf(w), noBaseline
@@ -192,12 +194,14 @@ func (p *Peer) serveExchange(id ID, from *member, w *wire.Exchange, terse bool, 
 	return nil
 }
 
+// admit reports whether a call from a peer that is no partner is within the rate limit.
 func (p *Peer) admit() bool {
 	now := p.now()
 	if p.strangers.spend(now, strangerInterval, strangerBurst) {
 		return true
 	}
-	// A crowd is joining, though the rows do not count it yet. Those let in take on this pace.
+	// So many strangers mean a mass join that the rows do not show yet. Backdating the unrest slows this peer's news,
+	// and that of the joiners that it lets in, which take on its pace.
 	p.news.unrestSince = min(p.news.unrestSince, now-p.cfg.Period)
 	return false
 }

@@ -10,8 +10,8 @@ import (
 // maxGreedyHops ends a walk that invented links would prolong for ever.
 const maxGreedyHops = 1024
 
-// greedyWalk is the lookup of the original method: on to the orthant link that is
-// nearest the requirement, for as long as that gets closer.
+// greedyWalk is the lookup of Query.Greedy: on to the orthant link that is nearest the requirement, for as long as that
+// gets closer. It can stop short of a match, so its result is never complete.
 type greedyWalk struct {
 	*lookup
 	target space.Point

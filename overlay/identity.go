@@ -22,11 +22,11 @@ const (
 type identityState struct {
 	session uint32
 	runs    map[ID]*runs
-	// refusers have lately refused this peer as a duplicate.
+	// refusers are the peers that have lately refused this one as a duplicate.
 	refusers  []*member
 	refusedAt time.Duration
 	aside     bool
-	// shownUntil spaces the calls to witnesses.
+	// shownUntil is the time before which callWitnesses does nothing.
 	shownUntil time.Duration
 }
 
@@ -68,11 +68,12 @@ func (p *Peer) isDuplicate(from *member, w *wire.Exchange) bool {
 	if younger.before(elder) {
 		elder, younger = younger, elder
 	}
-	// After a restart the earlier run is never heard of again. If the starts were close, it may be either.
+	// It is a mere restart unless the earlier run has spoken since the later one began. If the starts were close,
+	// either may be the earlier, so both are tested.
 	if elder.session == younger.session || elder.spokeAt <= younger.startedAt+overlapMargin || younger.spokeAt <= elder.startedAt+overlapMargin {
 		return false
 	}
-	// The elder need not be a partner, so the rows may vouch for it, though not for ever.
+	// The elder run may never call this peer. So it is taken to be alive while the rows show it, up to longestSilence.
 	if silence := now - elder.spokeAt; silence > longestSilence*p.cfg.Period || silence > 2*p.cfg.Period && !p.mayKnow(elder.member) {
 		known.other, known.reported = heard, false
 		return false
@@ -123,8 +124,8 @@ func (p *Peer) contested(id ID) bool {
 	return known != nil && known.reported
 }
 
-// callWitnesses is what both peers with one ID do, so that a second peer comes to hear them both.
-// Their books are alike, and where a book is still thin the fleet is young and the rows serve.
+// callWitnesses is run by both peers with one ID, so that a second peer hears them both and refuses the later one too.
+// The two call much the same peers: a book is ranked by its owner's ID, and contacts of the rows fill up a short one.
 func (p *Peer) callWitnesses() {
 	if p.now() < p.identity.shownUntil {
 		return
@@ -143,7 +144,8 @@ func (p *Peer) callWitnesses() {
 	}
 }
 
-// askToReturn calls those that refused, and rejoins once none has refused for a while.
+// askToReturn is the upkeep of a peer that stands aside. It calls the peers that refused it, and joins again once none
+// has refused for three periods.
 func (p *Peer) askToReturn() {
 	id := &p.identity
 	if p.now()-id.refusedAt > 3*p.cfg.Period {

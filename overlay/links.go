@@ -15,7 +15,8 @@ const relinkWidth = 2
 // checking only in rows that have changed. While nothing changes they cost nothing.
 type relinkState struct {
 	due, running bool
-	// lost counts cleared links. A search that began before one cannot vouch for any row.
+	// lost counts the links that were cleared. If one is cleared during a search, that search has not looked far enough
+	// in the link's orthant, so it marks no row as linked.
 	lost     int
 	failures int
 	// notBefore holds off a search after one that failed.
@@ -25,7 +26,7 @@ type relinkState struct {
 	wantedAt time.Duration
 }
 
-// link offers a peer that has spoken outside a search for links.
+// link makes a peer that has just spoken a link, if it is the nearest in its orthant. Its row must then be searched.
 func (p *Peer) link(m *member) {
 	if p.mayKnow(m) && p.offerLink(m) {
 		p.row(p.split(m)).linked = false
@@ -109,7 +110,8 @@ type linkGoal struct {
 	// version and startedAt are the table's version and the time when the search began.
 	version   uint64
 	startedAt time.Duration
-	// unsure holds the depths of the rows in which an answer disagreed with the cell that was asked about.
+	// unsure holds the depths of the rows that the search could not check: a cell in them was silent, or answered with
+	// another digest than it was known by.
 	unsure []int
 }
 

@@ -176,8 +176,8 @@ func (l *lookup) byFit(a, b Match) int {
 	return cmp.Compare(rank(l.salt, a.Contact.ID), rank(l.salt, b.Contact.ID))
 }
 
-// scatter spends a little more on a lookup that came cheap. Rows keep their contacts,
-// so without it every request for one machine would go to the same few of many equals.
+// scatter asks a few more cells that could tie with the worst match, if the lookup has asked few peers. Rows keep their
+// contacts, so without it every request for one machine would go to the same few of many equals.
 func (l *lookup) scatter(equals []*cell) ([]*cell, int) {
 	if l.scattered++; l.scattered > scatterRounds || len(l.search.heard) >= scatterBelow {
 		return nil, 0
@@ -202,7 +202,8 @@ func (l *lookup) plan(open []*cell, round int) ([]*cell, int) {
 	if l.query.ByCapacity {
 		return l.likely(open), width
 	}
-	// What is free is hearsay, and stale. It puts cells last, and never rules one out.
+	// What a row says is free may be stale. So cells that look busy are asked last, and one that is skipped makes the
+	// result incomplete.
 	idle := slices.DeleteFunc(slices.Clone(open), func(c *cell) bool { return c.busy })
 	switch {
 	case len(idle) > 0:
@@ -213,7 +214,8 @@ func (l *lookup) plan(open []*cell, round int) ([]*cell, int) {
 	return open, wide
 }
 
-// likely leaves for later the cells that are worse than the best, if those before them could fill the answer twice over.
+// likely cuts a sorted list of cells where those so far hold twice as many peers as are wanted, and the next has a
+// worse bound than the first. The rest stay open for a later round.
 func (l *lookup) likely(cells []*cell) []*cell {
 	ahead := 0
 	for i, c := range cells {

@@ -2,7 +2,8 @@ package overlay
 
 import "time"
 
-// merge takes what is newer, and returns the depths that were newer but did not come in full.
+// merge takes each shared row that is younger than this peer's, and the sender's side as the row at the split, at age
+// zero. It returns the depths that it would have taken, but that did not come in full.
 func (p *Peer) merge(x *exchange, transit time.Duration) (wanted []uint32) {
 	now := p.now()
 	for i := range x.shared {
@@ -19,7 +20,8 @@ func (p *Peer) merge(x *exchange, transit time.Duration) (wanted []uint32) {
 			wanted = append(wanted, uint32(s.depth))
 		}
 	}
-	// A peer that is still finding its place would shrink a whole cell to what it has seen of it.
+	// A tentative side is that of a peer which is still finding its place, and may leave out most of the cell. It is
+	// taken only where it can hide nobody.
 	if r := p.row(x.side.depth); !x.Tentative || r == nil || r.Count <= 1 && !x.Leaving && p.vacated(r, x.from) || r.digest == x.side.digest {
 		if !p.take(&x.side, now) {
 			wanted = append(wanted, uint32(x.side.depth))
@@ -36,7 +38,8 @@ func (p *Peer) merge(x *exchange, transit time.Duration) (wanted []uint32) {
 // vacated reports whether a row of at most one peer describes nobody but m.
 func (p *Peer) vacated(r *row, m *member) bool { return r.Count == 0 || r.contacts[0].ID == m.ID }
 
-// take makes a stamp the row at its depth, if it is for what is held, or came with all that is needed.
+// take makes a stamp the row at its depth. It reports false if the stamp has another digest than the row, and came
+// without the account, or the contacts, that would replace it.
 func (p *Peer) take(s *stamp, born time.Duration) bool {
 	r := p.row(s.depth)
 	switch {
@@ -53,7 +56,8 @@ func (p *Peer) take(s *stamp, born time.Duration) bool {
 	return true
 }
 
-// met notes that m has itself spoken, which alone makes it fit to be a link or in the book.
+// met notes that m has itself spoken, and so may become a link or enter the book. A peer that is merely named by
+// another never does, since it may be dead or invented.
 func (p *Peer) met(m *member) {
 	if r := p.row(p.split(m)); r != nil && r.Count > 0 {
 		r.spoke, r.failures = m, 0

@@ -27,7 +27,8 @@ type naming struct {
 // lagging reports whether the cell has changed since its contacts were named, so that one may have gone.
 func (r *row) lagging() bool { return r.Count > 0 && r.namedFor != r.digest }
 
-// namingWith returns the better of a row's contacts and a stamp's, for the account that the row is to have. r may be nil.
+// namingWith returns the row's contacts or the stamp's: those that were named for the account a, which the row is about
+// to have, or else the more recent. r may be nil.
 func (r *row) namingWith(s *stamp, born time.Duration, a *account) naming {
 	offered := naming{contacts: s.contacts, namedAt: born - s.lag}
 	if s.lag == 0 {
@@ -46,7 +47,8 @@ func (r *row) canName(a *account) bool {
 	return r != nil && r.Count > 0 && (r.digest == a.digest || min(r.Count, a.Count) > smallCell)
 }
 
-// wantsContacts reports whether a row's contacts are in doubt, have served their time, or can now be had for good.
+// wantsContacts reports whether to ask for a row's contacts: it is doubted, or it is lagging and either they are old or
+// the cell has stopped changing.
 func (p *Peer) wantsContacts(r *row) bool {
 	if !r.lagging() {
 		return r.doubted
@@ -86,14 +88,14 @@ func (t *table) sideContacts(depth int, rng *rand.Rand) []*member {
 		}
 		r := deeper[i]
 		if j := rng.IntN(len(r.contacts) + len(r.partners)); j >= len(r.contacts) {
-			if q := r.partners[j-len(r.contacts)]; q.spokeAt >= r.changedAt { // or the change may be its death
+			if q := r.partners[j-len(r.contacts)]; q.spokeAt >= r.changedAt { // otherwise the row's last change may have been q's death
 				add(q.member)
 			}
 		} else if !r.lagging() {
 			add(r.contacts[j])
 		}
 	}
-	// A side of up to three must name them all, as nothing else may lead to them.
+	// A side of up to three must name all its peers, since others may have no other way to reach them.
 	for _, r := range deeper {
 		for _, m := range r.contacts {
 			if !r.lagging() {

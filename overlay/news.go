@@ -5,7 +5,8 @@ import (
 	"time"
 )
 
-// newsState paces the calls that pass on a change without waiting for the period.
+// newsState paces the news: the calls that pass on a change without waiting for the period. Unrest is an unbroken run
+// of changes to the table. The longer it has lasted, the longer the wait before each round of news.
 type newsState struct {
 	// The table has kept changing from unrestSince to changedAt.
 	unrestSince, changedAt time.Duration

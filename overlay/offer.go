@@ -69,8 +69,8 @@ func (p *Peer) respond(request *exchange) *exchange {
 	return x
 }
 
-// disputes reports whether a peer's word on its side differs from a row by more than news that is on its way.
-// The count is 0 if it is not known.
+// disputes reports whether what a peer says of its side differs from view, this peer's row for it, by more than news
+// that is still on its way would explain. The count is 0 if it is not known.
 func disputes(view *row, digest uint32, count int) bool {
 	return view.digest != digest && (count <= smallCell || max(view.Count-count, count-view.Count) > count/16)
 }

@@ -273,7 +273,7 @@ func (p *Peer) unpackRow(depth int, packed []byte) (*account, []*member, error) 
 	return newAccount(s, nil), contacts, err
 }
 
-// shared spares a copy of text that is the usual one.
+// shared converts text to a string, without allocating if it equals usual.
 func shared(text []byte, usual string) string {
 	if string(text) == usual {
 		return usual

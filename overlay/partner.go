@@ -35,7 +35,7 @@ func (r *row) partner(id ID) *partner {
 	return nil
 }
 
-// acquaintance finds a partner, or one that has lapsed.
+// acquaintance finds a partner, or the lapsed one. r may be nil.
 func (r *row) acquaintance(id ID) *partner {
 	if r != nil && r.lapsed != nil && r.lapsed.ID == id {
 		return r.lapsed
@@ -81,6 +81,7 @@ func (p *Peer) spokeWith(r *row, ours, theirs *exchange, told uint64) *partner {
 	return q
 }
 
+// called records a call that this peer made, and calledBy one that it answered.
 func (p *Peer) called(request, reply *exchange, told uint64) {
 	if r := p.row(reply.side.depth); r != nil && reply.Crowded {
 		r.dropPartner(reply.from.ID)

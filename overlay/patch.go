@@ -16,7 +16,7 @@ import (
 const (
 	flagValues = flagListening << 1
 	countShift = 3
-	// usualWords is room for most accounts.
+	// usualWords is a capacity that holds the words of most accounts.
 	usualWords = 64
 )
 

@@ -12,8 +12,10 @@ import (
 
 // Peer is one member of a fleet, or a visitor to it.
 //
-// Callbacks that are passed to its methods run later, from the Clock or the
-// Transport, and never inside the call that took them.
+// It has no lock. Its methods, and the callbacks that it hands to the Clock and the Transport, must run one at a time.
+//
+// Callbacks that are passed to its methods run later, from the Clock or the Transport, and never inside the call that
+// took them. Serve is the one exception.
 type Peer struct {
 	cfg Config
 	// machine is the machine as it was at New or Redescribe, which fixes the position and the summary.
@@ -90,7 +92,8 @@ func (cfg *Config) check() error {
 	return nil
 }
 
-// place fixes the peer's position, which it may only do while it has no rows.
+// place sets the axes, and so the peer's point. The peer must have no rows yet, since a row's depth is relative to that
+// point.
 func (p *Peer) place(axes space.Axes) {
 	if axes == nil {
 		axes = space.DefaultAxes()

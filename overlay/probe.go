@@ -18,7 +18,7 @@ type probeState struct {
 	lapsed *partner
 	// spoke is the last peer of the cell that spoke, to which a connection is likely open.
 	spoke *member
-	// shunned last said that it had partners enough.
+	// shunned is the last peer of the cell that said it had enough partners. It is tried last.
 	shunned *member
 	// calledUntil is when a call from the cell stops standing in for a probe.
 	calledUntil time.Duration
@@ -76,8 +76,9 @@ func (p *Peer) misses(r *row) bool {
 		age > 5*p.cfg.Period/2 && p.probes(r, reserves))
 }
 
-// probes reports whether this peer is one of those that call into a row's cell:
-// about each for every peer of the cell, and always the same ones.
+// probes reports whether this peer is one of those that call into a row's cell. For every peer of the cell there are
+// about as many callers as each says. It depends on the ID and not on chance, so the same peers call every period, and
+// reuse their connections.
 func (p *Peer) probes(r *row, each int) bool {
 	draw := float64(hash(0).text(string(p.self.ID)).word(uint64(r.depth))) / math.MaxUint64
 	return draw*float64(p.count(r.depth)) < float64(each*r.Count)
@@ -99,8 +100,8 @@ func (p *Peer) probe(r *row) {
 	})
 }
 
-// unanswered asks others for fresh contacts. If every peer of the cell was tried
-// twice, and no other peer has heard from it either, the cell is declared empty.
+// unanswered follows a probe that no candidate answered, and has the next calls ask for fresh contacts. If every peer
+// of the cell was tried twice, and no other peer has heard from it for two periods, the cell is declared empty.
 func (p *Peer) unanswered(r *row, tried int) {
 	r.doubted, r.spoke = true, nil
 	r.failures++

@@ -36,7 +36,7 @@ func (p *Peer) successor() (*Peer, error) {
 	if err != nil {
 		return p, err
 	}
-	// It is the same run, so that no peer takes the two for duplicates.
+	// The session carries over, or other peers could take the two for duplicates.
 	next.listening, next.identity.session = p.listening, p.identity.session
 	next.describeSelf(p.self.Addrs)
 	next.Start()

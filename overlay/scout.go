@@ -33,7 +33,7 @@ func (p *Peer) cellsToScout(ask *wire.Ask, a *answer) []*cell {
 		return best[:1]
 	case ask.Scouting == wire.Scouting_SCOUTING_LEAD:
 		return nil
-	case a.fits && a.cells[len(a.cells)-1].bits > p.deepest(): // so could its neighbour: most contacts will do
+	case a.fits && a.cells[len(a.cells)-1].bits > p.deepest(): // its nearest neighbour could fit too, so most contacts will likely do
 		return nil
 	}
 	return best[:min(len(best), scoutWidth)]

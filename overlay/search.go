@@ -26,14 +26,14 @@ type cell struct {
 	count  int
 	digest uint32
 	box    space.Box
-	// bound is the least cost that it could hold, by the search's goal.
+	// bound is at most the cost, by the search's goal, of any peer in it: for a lookup, the waste.
 	bound    float64
 	busy     bool
 	contacts []*member
 	// lead is the peer to which a scout's way into the cell led.
 	lead *member
 
-	// top is the depth of the first answer's row that it lies in.
+	// top is the depth of the row that it lies in, at the peer whose answer divided the root.
 	top        int
 	gap        uint64
 	candidates []*candidate
@@ -76,14 +76,23 @@ type goal interface {
 	ask() *wire.Ask
 	// heard takes in an answer about c, and reports whether it is a match.
 	heard(a *answer, c *cell) bool
-	// wants says what c could still do for the result. It never rises.
+	// wants says what c could still do for the result. For one cell it must never rise, since a cell that is worth
+	// nothing is dropped for good.
 	wants(c *cell) worth
 	// plan puts the wanted cells in order, and returns those to ask about and how many at once.
 	plan(open []*cell, round int) (chosen []*cell, width int)
 }
 
-// search asks about the most promising open cells, a round at a time, until its goal wants no more.
-// A round ends when all its peers have answered or it is time to hedge.
+// search asks about the most promising open cells, a round at a time, until its goal wants no more. A round ends when
+// all its peers have answered or it is time to hedge.
+//
+// It is exact because every peer that could still change the result lies in an open cell. The root is the whole space.
+// A cell is divided when a peer inside it answers for itself and returns its deeper rows, which tile the rest of the
+// cell, less those whose summaries rule the goal out. It is dropped only if the goal does not want it, or its one peer
+// has answered from elsewhere. A cell that stays silent stays open, which makes the result incomplete.
+//
+// So a summary must never rule out a peer that fits, a bound must never be too high, and a peer that has not joined, or
+// lies outside the cell, must not divide it. Otherwise a result could miss matches and still claim to be complete.
 type search struct {
 	p      *Peer
 	goal   goal
@@ -164,7 +173,7 @@ func (s *search) run(done func(error)) {
 			done(nil)
 			return
 		}
-		s.ended, s.root.attempts = false, 0 // the last entry has gone
+		s.ended, s.root.attempts = false, 0 // the remembered entry did not answer, so find another
 		p.enter(from)
 	}
 }
@@ -296,7 +305,7 @@ func (s *search) ask(c *cell, to *candidate) {
 		if err == nil {
 			to.spent, s.heard[to.ID] = true, a.from
 			if a.from.point != to.point && c != s.root {
-				a.joining = true // it is not in the cell, so it too speaks only for itself
+				a.joining = true // it has moved, so like a joining peer it must not divide the cell
 			}
 			s.absorb(a, c, hop)
 		}
@@ -320,7 +329,8 @@ func (s *search) record(to *candidate) int {
 	return len(s.trace) - 1
 }
 
-// absorb takes in an answer about asked. A hedged peer's late answer still divides the part that it lies in.
+// absorb takes in an answer about asked. If another peer's answer has divided asked meanwhile, this one divides the
+// part in which its sender lies.
 func (s *search) absorb(a *answer, asked *cell, hop int) {
 	matched := s.goal.heard(a, asked)
 	if s.tracing {

@@ -22,7 +22,7 @@ type stamp struct {
 	// On arrival, body and contacts are set only as far as the message gave them.
 	body     *account
 	contacts []*member
-	// lag is how long before the row was vouched for its contacts were named, if that was for an earlier account.
+	// lag is 0 if the contacts were named for this very account. Otherwise it is how much older than the row they are.
 	lag time.Duration
 	// For sending: inFull means that the receiver is thought to lack the body, and asked that it wants contacts.
 	inFull, asked bool
@@ -49,11 +49,12 @@ type exchange struct {
 	from *member
 	// terse means version 2.
 	terse bool
-	// shared are its rows shallower than the split, and side is what it says of itself.
+	// shared are the sender's rows shallower than the split, which describe the same cells at both ends. side is the
+	// sender and its deeper rows.
 	shared []stamp
 	side   stamp
 	leads  []*member
-	// room is where shared began.
+	// room is the pooled array behind shared, or nil.
 	room *[usualRows]stamp
 }
 
@@ -65,7 +66,8 @@ func newExchange(w *wire.Exchange, from *member, terse bool) *exchange {
 	return &exchange{Exchange: w, from: from, terse: terse, shared: room[:0], room: room}
 }
 
-// release empties x, which the timers of a walk may keep long after its use. x may be nil.
+// release returns x's stamps to the pool, and empties x, since the timers of a walk may keep it long after its use. x
+// may be nil.
 func (x *exchange) release() {
 	if x != nil && x.room != nil {
 		clear(x.room[:min(len(x.shared), usualRows)])

@@ -12,7 +12,11 @@ const (
 	maxRows = 128
 )
 
-// table is a peer's own point and its rows, which together tile the space, and its links.
+// table is a peer's own point, its rows and its links.
+//
+// The point and the rows tile the space: every other peer's key first differs from this one's at exactly one depth, so
+// it belongs to exactly one row. A depth with no row is taken to be empty. That is why the counts add up to the fleet,
+// and why a search that starts from the rows misses nobody.
 type table struct {
 	self *member
 	own  *account
@@ -35,12 +39,19 @@ type row struct {
 	free   freeClasses
 	*account
 	naming
-	// born is when a peer of the cell last vouched for the account.
+	// born is when a peer of the cell last vouched for the account, or some peer declared the cell empty. It is on this
+	// peer's clock, and only the age, now less born, is ever sent.
+	//
+	// Of two copies of a row the younger wins, and one older than rowLifetime is dropped. So passing a row on must
+	// never make it younger: ages are rounded up, and each hop adds transit. Otherwise the row of a dead cell could
+	// circle for ever. An empty cell keeps its row until that expires, so that older copies cannot bring its peers
+	// back.
 	born time.Duration
 	// changed and changedAt are the table's version and the time when the account was last replaced.
 	changed   uint64
 	changedAt time.Duration
-	// within caches the account of the peer itself, this row and all deeper ones.
+	// within caches the account of the peer itself, this row and all deeper ones. Whatever changes one of those must
+	// call forgetSides, or the peer goes on telling others its old side.
 	within *account
 
 	probeState
@@ -186,7 +197,7 @@ func (p *Peer) put(depth int, a *account, named naming) *row {
 	}
 	p.adopting = false
 	r.naming = named
-	// The same summary without its values is no news.
+	// The same summary without its label hashes, as version 1 sends it, is no change.
 	if r.account == nil || r.digest != a.digest || r.Count != a.Count || a.values != nil && r.mark != a.mark {
 		r.describe(a)
 		p.forgetSides(i + 1)

@@ -15,7 +15,7 @@ const (
 	partnerLifetime = 5
 	// steadyUnrest is the number of periods of change after which news is no longer hurried.
 	steadyUnrest = 16
-	// unrestShare is how many times longer a run of changes is than the wait before its news.
+	// unrestShare divides the length of a run of changes, to give the wait before its news.
 	unrestShare = 8
 
 	callTimeout = 5 * time.Second
@@ -59,7 +59,8 @@ func backoff(first, most time.Duration, failures int) time.Duration {
 	return min(first<<min(failures, 16), most)
 }
 
-// allowance paces something to one for each interval, after a burst. It is the time up to which it is spent.
+// allowance is a rate limit of one use for each interval, after a burst. Its value is the time until which the uses so
+// far have spent it.
 type allowance time.Duration
 
 func (a *allowance) spend(now, interval time.Duration, burst int) bool {

@@ -11,7 +11,7 @@ const (
 	valueBits = 24
 	// maxValues bounds a set. A cell with more is asked, and its parts are ruled out instead.
 	maxValues = 4096
-	// usualValues is room for most sets.
+	// usualValues is a capacity that holds the hashes of most sets.
 	usualValues = 256
 )
 
@@ -100,7 +100,7 @@ type labelTerm struct {
 func labelTermsOf(need space.Requirement) []labelTerm {
 	var terms []labelTerm
 	for _, t := range need.Terms() {
-		// A name matches as a label, and is in no set.
+		// A machine's name matches as a label, but no valueSet holds it.
 		if literals, only := t.Literals(); only && !t.Negated() && t.Key() != "name" {
 			term := labelTerm{key: t.Key()}
 			for _, value := range literals {

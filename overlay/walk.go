@@ -104,7 +104,8 @@ func (p *Peer) join() {
 
 func (p *Peer) joinThrough(candidates []*member) {
 	p.walkFrom(candidates, false, func(end walkEnd) {
-		// With nobody to join, a peer founds a fleet, unless it was told of one. Peers that join it are a fleet too.
+		// If nobody answered, the peer founds a fleet, unless it has bootstrap peers. Even then it stops waiting for
+		// those once others have joined it.
 		found := end.entered || len(p.cfg.Bootstrap) == 0 || p.fleet() > 1
 		if found && len(end.instead) == 0 && p.active() {
 			p.arrive()
@@ -151,8 +152,8 @@ func (p *Peer) tryMeeting(c Contact, failures int) {
 	})
 }
 
-// sweep repairs what probes cannot see: a split fleet, a forgetful bootstrap
-// peer, a wrong row under a right digest, and links that churn gives no quiet moment to check.
+// sweep repairs what probes cannot see: a split fleet, a bootstrap peer that has lost its book, a wrong row under a
+// right digest, and links that churn gives no quiet moment to check.
 func (p *Peer) sweep() {
 	if len(p.rows) > 0 && p.periods%sweepInterval == 0 {
 		p.rows[p.cfg.Rand.IntN(len(p.rows))].doubted = true
@@ -172,7 +173,7 @@ func (p *Peer) sweep() {
 	}
 }
 
-// hear keeps the peers that the rows show no sign of.
+// hear queues, as leads to walk from, the peers that the rows show no sign of.
 func (p *Peer) hear(members ...*member) {
 	for _, m := range members {
 		queued := slices.ContainsFunc(p.walk.leads, func(l lead) bool { return l.ID == m.ID })
@@ -195,8 +196,8 @@ func (p *Peer) planFollow() {
 	}
 }
 
-// follow walks from the deepest lead that is ripe. One that fills a missing row is ripe at
-// once. Any other may be plain news that is on its way, and must outlast that.
+// follow walks from the deepest lead that is ripe. A lead at a depth that has no row is ripe at once. Any other may be
+// a newcomer of which the news is still on its way, so it is ripe only after three news delays.
 func (p *Peer) follow() {
 	p.walk.leads = slices.DeleteFunc(p.walk.leads, func(l lead) bool { return !p.worthFollowing(l.member) || !p.active() })
 	slices.SortStableFunc(p.walk.leads, func(a, b lead) int { return cmp.Compare(p.split(b.member), p.split(a.member)) })

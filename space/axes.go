@@ -68,8 +68,8 @@ func (r Requirement) Waste(axes Axes, capacity Amounts) int {
 	return waste + r.gpuPenalty(capacity[GPU] > 0)
 }
 
-// WasteOfClasses is a lower bound on the waste of any match that has at least
-// these classes.
+// WasteOfClasses is a lower bound on the waste of any match that has at least these classes. A lookup passes over cells
+// by it, so if it ever exceeded Waste, the best fit could be missed.
 func (r Requirement) WasteOfClasses(axes Axes, classes []uint16) int {
 	waste := 0
 	for i, axis := range axes {

@@ -15,7 +15,7 @@ import (
 
 const slurmCommand = `sinfo -N -o '%N %c %m %d %G'`
 
-// uselessListings lack what a fleet file is for.
+// uselessListings are the listings that do not say how many cores a machine has, each with a command whose output does.
 var uselessListings = []struct {
 	keys          []string
 	what, command string

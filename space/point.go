@@ -31,7 +31,8 @@ func PointOf(id string, axes Axes, capacity Amounts) Point {
 	return PointInClasses(id, classes)
 }
 
-// PointInClasses places the peer with this ID inside the given class of each axis.
+// PointInClasses places the peer with this ID inside the given class of each axis. Messages carry only a peer's ID and
+// classes, so every release must work out the same point from them.
 func PointInClasses(id string, classes []uint16) Point {
 	p := Point{dimensions: uint8(min(len(classes), MaxAxes))}
 	seed := hashText(id)

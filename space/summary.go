@@ -16,8 +16,10 @@ const (
 	maxSummaryCount = 1 << 24
 )
 
-// Summary describes the peers of a cell in bounded size. Merging summaries gives
-// the same result in any order. The zero value describes no peer.
+// Summary describes the peers of a cell in bounded size. The zero value describes no peer.
+//
+// Merging summaries gives the same result in any order. Peers build the summary of one cell from different parts and
+// compare digests, so otherwise they would never agree.
 type Summary struct {
 	Count int
 	// Members is a sum of one hash for each peer, so it changes when any comes or goes.
@@ -32,7 +34,7 @@ type Summary struct {
 	Overflow bool
 	// Listening means that some peer wants to hear of changes to the fleet.
 	Listening bool
-	// Labels holds key=value pairs. Names holds names and IDs, which would soon fill the other.
+	// Labels holds key=value pairs. Names holds names and IDs, which would soon fill Labels.
 	Labels, Names Filter
 }
 

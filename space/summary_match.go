@@ -27,7 +27,8 @@ func (s *Summary) MayHoldID(id string) bool {
 	return s.Count > 0 && s.Names.mayHold("", id)
 }
 
-// Admits reports whether some peer of s could fit r. When it is false, none does.
+// Admits reports whether some peer of s could fit r. It may be true in vain, which costs an ask. It must never be false
+// if one does fit, since a lookup then never asks that cell, and still calls its result complete.
 func (s *Summary) Admits(r Requirement) bool {
 	for i := range r.terms {
 		if !s.admits(&r.terms[i]) {
