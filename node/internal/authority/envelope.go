@@ -17,7 +17,8 @@ const (
 	deputyDomain = "orthant deputy 1"
 )
 
-// An ID names an entry. It leaves out the envelope, which anyone can encode in another way.
+// An ID names an entry, by the hash of its signer and its payload. It leaves out the envelope, which anyone can encode
+// in another way to pass one entry off as many.
 type ID [sha256.Size]byte
 
 // IDFrom returns the zero ID for bytes of the wrong length.
@@ -53,13 +54,14 @@ type entry struct {
 	id     ID
 	signer peer.ID
 	sealed []byte
-	// issuer is the certificate that it is under, or nil for the first.
+	// issuer is the certificate of its signer, or nil for the fleet's first entry.
 	issuer *entry
-	// issued counts the entries under it.
+	// issued counts the entries of which it is the issuer.
 	issued int
 }
 
-// openEntry does not check the signature, which costs a hundred times as much.
+// openEntry parses an entry. It does not check the signature, which costs a hundred times as much: the caller must,
+// before it takes a new entry from another peer.
 func openEntry(sealed []byte) (*entry, error) {
 	e := &entry{Entry: &Entry{}}
 	envelope, err := record.UnmarshalEnvelope(sealed)
@@ -92,7 +94,7 @@ func (e *entry) checkSignature() error {
 	return nil
 }
 
-// Deputize lets a short-lived peer connect in the name of a key.
+// Deputize signs a note that makes a short-lived peer a deputy: one that connects in the name of a member's key.
 func Deputize(key crypto.PrivKey, deputy peer.ID) ([]byte, error) {
 	return seal(key, deputyDomain, &Deputy{Peer: string(deputy)})
 }

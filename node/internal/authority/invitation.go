@@ -29,7 +29,8 @@ type Invitation struct {
 	UsedBy  []peer.ID `json:"used_by,omitempty"`
 }
 
-// Invitations are those of one issuer. Its methods leave their argument as it is, so that a change counts only once it is stored.
+// Invitations are those of one issuer. Invite and Spend return a new list and leave the old one as it is, so that a
+// change counts only once it is stored.
 type Invitations []Invitation
 
 // HashSecret returns what stands for a secret on disk.
@@ -63,7 +64,8 @@ func (i Issuer) Invite(list Invitations, inv Invitation) (Invitations, error) {
 		}
 	}
 	list = slices.DeleteFunc(slices.Clone(list), func(old Invitation) bool { return inv.Made.Sub(old.Expires) > remembered })
-	// It must be newer than each revocation that it comes after, whatever the clock of that admin said.
+	// The certificate will have the invitation's date. So that must be later than every known revocation, whatever the
+	// clocks said, or one of them could void it.
 	for _, e := range i.entries {
 		if e.GetRevocation() != nil && !inv.Made.After(e.time()) {
 			inv.Made = e.time().Add(time.Nanosecond)
@@ -72,8 +74,8 @@ func (i Issuer) Invite(list Invitations, inv Invitation) (Invitations, error) {
 	return append(list, inv), nil
 }
 
-// Spend uses up one use of an invitation for a key. It returns the list to store, and what to do once that is done.
-// The same key may come again, in case the answer was lost.
+// Spend uses up one use of an invitation for a key. The caller must store spent before it calls certify, or a crash
+// between the two would let the token be used once more. The same key may come again, in case the answer was lost.
 func (i Issuer) Spend(list Invitations, secret []byte, key peer.ID, wantedName string, now time.Time) (spent Invitations, certify func() error, err error) {
 	const fix = "ask an admin for a new one"
 	at := slices.IndexFunc(list, func(inv Invitation) bool { return bytes.Equal(inv.Hash, HashSecret(secret)) })
@@ -86,7 +88,8 @@ func (i Issuer) Spend(list Invitations, secret []byte, key peer.ID, wantedName s
 	if inv.Role == Role_MACHINE {
 		c.Name = i.freeMachineName(machineName(wantedName), known)
 	}
-	// A token ends with a revocation of its bearer, or of its issuer, even if that has been let in again since.
+	// A revocation of the token's bearer or of its issuer voids the token, even if that member has been invited again
+	// since.
 	var revoked []*entry
 	for _, party := range []*Certificate{c, i.certificateOf(i.Self).certificate()} {
 		revoked = append(revoked, i.against(&entry{Entry: &Entry{UnixNanos: inv.Made.UnixNano(), Kind: &Entry_Certificate{Certificate: party}}})...)

@@ -25,10 +25,15 @@ const (
 	maxRevocationSize  = 2 << 20
 )
 
-// A Register is one peer's copy of all that the fleet's admins and machines have signed.
+// A Register is one peer's copy of all that the fleet's admins and machines have signed. It is not safe for concurrent
+// use, and even Digest writes to it.
+//
+// Entries are only appended, and callers rely on that when they keep a Len as a position, for Since and Events. So a
+// revocation removes nothing: a key's standing is worked out from the entries each time that it is asked for.
 type Register struct {
 	fleet ID
-	// entries are in the order of their arrival, so each comes after its issuer.
+	// entries are in the order of their arrival. Add refuses one whose issuer it lacks, so each comes after its issuer,
+	// and they must be sent and stored in this order.
 	entries []*entry
 	byID    map[ID]*entry
 	// Certificates and revocations, by whom they concern.
@@ -50,13 +55,14 @@ func NewRegister(fleet ID) *Register {
 // Fleet is the ID of the first admin's certificate.
 func (r *Register) Fleet() ID { return r.fleet }
 
-// A Source says how far the bringer of entries is believed.
+// A Source says where entries come from, which decides how strictly Add checks them.
 type Source int
 
 const (
 	// FromAnyone brings only what is signed by a member in good standing, or has survived its revocation.
 	FromAnyone Source = iota
-	// FromHost may also bring the other certificates of a revoked issuer. They are worthless, but the two copies then agree.
+	// FromHost may also bring the other certificates of a revoked issuer. They give no standing, but without them the
+	// two copies' digests would never agree.
 	FromHost
 	// FromDisk was checked when it was stored.
 	FromDisk
@@ -186,7 +192,7 @@ func (r *Register) Beyond(ids [][]byte) [][]byte {
 	return sealedOf(slices.DeleteFunc(slices.Clone(r.entries), func(e *entry) bool { return has[e] }))
 }
 
-// Chain returns a key's certificate, after those that it descends from.
+// Chain returns a key's certificate, preceded by those of the issuers above it.
 func (r *Register) Chain(key peer.ID) [][]byte { return sealedOf(r.certificateOf(key).chain()) }
 
 // Proof is Chain, and then the same for the key's revocation if it has one.
@@ -198,7 +204,7 @@ func (r *Register) Proof(key peer.ID) [][]byte {
 	return sealedOf(slices.Concat(certificate.chain(), r.revocationOf(certificate).chain()))
 }
 
-// chain returns the entry after those that it descends from.
+// chain returns the entry, preceded by the issuers above it.
 func (e *entry) chain() (chain []*entry) {
 	for ; e != nil; e = e.issuer {
 		chain = append(chain, e)

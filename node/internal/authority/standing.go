@@ -46,7 +46,7 @@ func (m Member) IsAdmin() bool { return m.Role == Role_ADMIN && m.RevokedBy == "
 // IsHost reports whether the member may run, manage and keep any user's work.
 func (m Member) IsHost() bool { return m.IsAdmin() || m.Role == Role_MACHINE && m.RevokedBy == "" }
 
-// Member has no role for a stranger.
+// Member describes a key. A stranger has Role_NO_ROLE.
 func (r *Register) Member(key peer.ID) Member {
 	if certificate := r.certificateOf(key); certificate != nil {
 		return r.describe(certificate)
@@ -75,7 +75,9 @@ func (r *Register) describe(e *entry) Member {
 	return m
 }
 
-// certificateOf returns the one that counts. A machine's word never outweighs an admin's, so it cannot rename a key or bring one back.
+// certificateOf returns the one of a key's certificates that counts: one that an admin signed before a login's, then
+// one that is not revoked, then the newest. So a machine cannot rename a key or bring one back. Ties go by ID, so that
+// all copies of the register choose the same.
 func (r *Register) certificateOf(key peer.ID) *entry {
 	if len(r.ofKey[key]) == 0 {
 		return nil
@@ -94,7 +96,7 @@ func (r *Register) certificateOf(key peer.ID) *entry {
 	})
 }
 
-// revocationOf returns one that ends a certificate, or nil.
+// revocationOf returns a revocation that ends a certificate, or nil.
 func (r *Register) revocationOf(certificate *entry) *entry {
 	if direct := r.against(certificate); len(direct) > 0 {
 		return direct[0]
@@ -118,7 +120,8 @@ func (r *Register) against(certificate *entry) []*entry {
 	return slices.Concat(ofKey, ofUser)
 }
 
-// revokedAbove returns the revocation of an issuer that spared neither the entry nor an issuer in between.
+// revokedAbove returns a revocation of one of the issuers above an entry, unless it lists the entry, or an issuer in
+// between, as a survivor.
 func (r *Register) revokedAbove(e *entry) *entry {
 	for issuer := e.issuer; issuer != nil; issuer = issuer.issuer {
 		for _, revocation := range r.against(issuer) {

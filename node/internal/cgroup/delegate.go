@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// peerLeaf is where the peer steps aside to: a group that hands controllers
-	// to its children may hold no process of its own.
+	// peerLeaf is the child group into which the peer moves itself, since a group that hands controllers to its
+	// children may hold no process of its own.
 	peerLeaf = "orthant-peer"
 
 	quotaPeriod = 100_000 // microseconds

@@ -18,7 +18,7 @@ const runtimeName = "runtime"
 
 // runInImage is the end of Run for a command that has an image. The runtime confines it, in place of the sandbox.
 func (r *Runner) runInImage(ctx context.Context, w *Workspace, command Command, request *supervisor.Request, gpus []string) Exit {
-	w.dropPrivate() // the places of a sandbox
+	w.dropPrivate() // an earlier command's sandbox may have left mount points
 	defer w.dropPrivate()
 	setting := container.Setting{Scratch: w.path(runtimeName), InCgroup: request.Cgroup != ""}
 	err := os.Mkdir(setting.Scratch, 0o700)

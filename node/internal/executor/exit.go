@@ -54,7 +54,7 @@ type Exit struct {
 	PeakMem int64
 }
 
-// explain words a supervisor's reply. err, if set, replaces the reply's errno.
+// explain turns a supervisor's reply into an Exit. err, if set, replaces the reply's errno.
 func explain(request *supervisor.Request, reply supervisor.Reply, err error) Exit {
 	if err == nil && reply.Errno != 0 {
 		err = syscall.Errno(reply.Errno)

@@ -44,7 +44,7 @@ func (r *Runner) LoadImage(ctx context.Context, runtime string, source container
 	if err != nil {
 		return nil, err
 	}
-	workspace.soiled = true // a runtime has had the run of it
+	workspace.soiled = true // a runtime may leave anything there
 	loaded, err := r.load(ctx, workspace, runtime, source)
 	if err != nil {
 		return nil, errors.Join(err, workspace.Remove())

@@ -56,14 +56,17 @@ func launch(ctx context.Context, request *supervisor.Request, lease *Lease) (sup
 	return reply, nil
 }
 
-// A kind of supervisor runs only one kind of command.
+// A kind says what a supervisor has done to itself for good. It is reused only for commands of the same kind, or they
+// would lack a mount namespace, or rights that they should have.
 type kind struct {
 	mounts    bool // it has a mount namespace
 	sandboxes bool // it has given up rights, and its commands inherit that
 }
 
-// supervisorProcess is the peer's end of a supervisor process. It costs one descriptor;
-// an os.Process would hold a second.
+// supervisorProcess is the peer's handle on a supervisor. It costs one descriptor; an os.Process would hold a second.
+//
+// The peer must be the only holder of its end of the socket. That the socket closes is how a supervisor learns of the
+// peer's death, and stops its command.
 type supervisorProcess struct {
 	pid       int // not given to another process until retire has reaped it
 	socket    *os.File
@@ -134,7 +137,8 @@ func (s *supervisorProcess) retire() {
 	}
 }
 
-// cleanUpAfter ends a supervisor that failed during a command, and does its job for it.
+// cleanUpAfter kills a supervisor that failed during a command, and then the command's processes. It reaps the
+// supervisor last, since they are found by its PID, which until then no other process can be given.
 func (s *supervisorProcess) cleanUpAfter(cgroupParent string) {
 	_ = syscall.Kill(s.pid, syscall.SIGKILL)
 	group := cgroup.Of(cgroupParent, s.pid)

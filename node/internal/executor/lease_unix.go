@@ -7,7 +7,8 @@ import "github.com/orthant/orthant/node/internal/executor/supervisor"
 // CanPause says whether this system can pause a command at the end of its lease.
 const CanPause = true
 
-// join passes every renewal on to h, which has been told the lease known.
+// join passes every later renewal on to h. known is the lease that h was started with, and h is told at once if that is
+// stale.
 func (l *Lease) join(h holder, known supervisor.Lease) {
 	if l == nil {
 		return

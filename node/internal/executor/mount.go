@@ -83,8 +83,8 @@ func mountViewOf(request *supervisor.Request) mountView {
 
 const separator = string(filepath.Separator)
 
-// behind returns where the peer finds what the command finds at a path. It
-// follows links itself, since one may lead into a mount or out of one.
+// behind translates a path as the command sees it into the path at which the peer finds the same file. It follows links
+// itself, since one may lead into a mount or out of one.
 func (v mountView) behind(path string) string {
 	const maxLinks = 40 // as in the kernel
 	rest, inside := strings.CutPrefix(path, v.dir+separator)

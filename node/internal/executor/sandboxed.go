@@ -36,8 +36,9 @@ func TrySandbox(ctx context.Context, config Config) (err error) {
 	return nil
 }
 
-// OutputsIn returns where the outputs of a command that ran in a folder of its job's choice may be read: at below,
-// reached from top by no link that leaves it. The peer can read more than a sandboxed command, so it then reads only in shared paths.
+// OutputsIn says how to collect the outputs of a command that ran in dir, a folder of its job's choice: at below,
+// inside top, by no link that leaves top. The peer can read more than a sandboxed command, so with a sandbox dir must
+// lie in a shared path. Otherwise a job could have the peer collect files that are hidden from its commands.
 func (r *Runner) OutputsIn(dir string) (top, below string, allowed bool) {
 	if r.sandbox == nil {
 		return dir, ".", true
@@ -64,7 +65,7 @@ func protectDevices(request *supervisor.Request, devices []string) {
 	for _, path := range devices {
 		request.Mounts = append(request.Mounts, Mount{Source: path, Target: path})
 	}
-	// The supervisor's own null device was opened before that.
+	// The supervisor's own stdin is a null device that was opened before these mounts, so the command gets a new one.
 	request.Stdin = cmp.Or(request.Stdin, os.DevNull)
 }
 

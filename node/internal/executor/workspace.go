@@ -33,9 +33,9 @@ type Workspace struct {
 	folders  *folders
 	user     string // may be empty
 	removed  bool
-	confined bool     // a command that ran in it was
-	places   []string // of that command's line
-	soiled   bool     // something of its command could not be removed
+	confined bool     // a confined command has run in it, so only the same user may reuse it
+	places   []string // the Places of that command's confine.Line
+	soiled   bool     // it may hold leftovers, so it is never reused
 	silent   bool     // its last command has ended, and left both output files untouched
 }
 
@@ -59,7 +59,8 @@ func (w *Workspace) path(name string) string { return w.root + string(filepath.S
 // Prepare makes a workspace for the peer's own use.
 func (r *Runner) Prepare() (*Workspace, error) { return r.PrepareFor("") }
 
-// PrepareFor makes a workspace. A folder keeps ACLs and other attributes, so one that a confined command has had goes to no other user.
+// PrepareFor makes a workspace for a user's command. Emptied workspaces are reused, but one in which a confined command
+// has run goes to no other user: a folder keeps the ACLs and other attributes that the command gave it.
 func (r *Runner) PrepareFor(user string) (*Workspace, error) {
 	w, err := r.prepare(user)
 	if errors.Is(err, syscall.EMFILE) {
@@ -71,7 +72,7 @@ func (r *Runner) PrepareFor(user string) (*Workspace, error) {
 
 func (r *Runner) prepare(user string) (*Workspace, error) {
 	w, spare, err := r.folders.next(user)
-	// The name is new, so the look that os.Rename takes at it would be wasted.
+	// syscall.Rename saves the Lstat with which os.Rename checks the target, whose name is known to be free.
 	if err == nil && (spare == "" || syscall.Rename(spare, w.root) != nil) {
 		err = w.create()
 	}
@@ -193,7 +194,8 @@ func (f *folders) next(user string) (w *Workspace, spare string, err error) {
 	return w, "", nil
 }
 
-// keep returns the folder of the spare that has to make room, or nothing.
+// keep adds an emptied workspace to the spares. If they are then too many, it returns the folder of the oldest, for the
+// caller to remove.
 func (f *folders) keep(w *Workspace) (dropped string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -203,8 +205,8 @@ func (f *folders) keep(w *Workspace) (dropped string) {
 	return dropped
 }
 
-// claim makes and locks the run folder. The guard keeps a sweep from seeing it
-// between the two.
+// claim makes and locks the run folder. It holds the lock of the whole folder meanwhile, or another process's sweep
+// could find the run folder unlocked, and remove it.
 func (f *folders) claim() error {
 	if err := os.MkdirAll(f.dir, 0o700); err != nil {
 		return err

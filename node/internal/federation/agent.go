@@ -17,12 +17,14 @@ import (
 	"github.com/orthant/orthant/space"
 )
 
+// A seatKey names one Ambassador: its peer, and the hall, a random number that tells it from that peer's others.
 type seatKey struct {
 	ambassador peer.ID
 	hall       uint64
 }
 
-// A seat is an agent's place at one ambassador's tenders. Its contracts end with its stream.
+// A seat is an agent's place at one ambassador's tenders. It lasts as long as the ambassador's stream, and its
+// contracts that have not started end with it, so a dead ambassador leaves nothing in the queue.
 type seat struct {
 	Terms
 	announcements chan *Announcement
@@ -88,7 +90,8 @@ func (s *Service) serveAmbassador(from peer.ID, stream mesh.Stream) {
 	defer cancel()
 	awards := make(chan *Award)
 	go func() { defer cancel(); receiveAll(ctx, stream, awards) }()
-	// An early award stops the reading, so the stream's end alone might never end this wait.
+	// An award that comes too early blocks receiveAll, which then cannot see the stream end. So this wait has a
+	// timeout.
 	meeting, met := context.WithTimeout(ctx, streamTimeout)
 	defer met()
 	if send(stream, new(Answer)) == nil && topic.Meet(meeting, from) == nil {
@@ -157,7 +160,8 @@ func (s *Service) attend(seat *seat, stream mesh.Stream, awards <-chan *Award) {
 		if !lots.valid() {
 			return
 		}
-		// Offer takes the locks of whoever calls Started and Ended, so it comes before this service's.
+		// Offer must be called without s.mu. It takes the locks of whoever calls Started and Ended, which take s.mu
+		// under those, so the other order would deadlock.
 		machine, err := s.Offer(seat.Terms)
 		if err != nil || send(stream, answer(seat, machine, lots)) != nil {
 			return

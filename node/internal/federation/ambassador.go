@@ -25,7 +25,7 @@ type Agent struct {
 	Name string
 }
 
-// An Ambassador holds the tenders of one task, one at a time.
+// An Ambassador holds the tenders of one task, one at a time. It is not safe for concurrent use.
 type Ambassador struct {
 	service *Service
 	terms   Terms
@@ -115,7 +115,7 @@ func (a *Ambassador) summonOne(ctx context.Context, agent Agent) (*seatedAgent, 
 		case answer.GetRefusal() != "":
 			err = fmt.Errorf("%.200s", answer.GetRefusal())
 		default:
-			// An announcement made before this would be lost.
+			// An announcement that is published before the two have met would not reach the agent.
 			err = a.topic.Meet(ctx, agent.ID)
 		}
 	}
@@ -140,7 +140,7 @@ func (d *seatedAgent) await(ctx context.Context, wanted func(*Answer) bool) *Ans
 	}
 }
 
-// askAll runs ask for every delegate at once, with answerTime to do it in.
+// askAll runs ask for every seated agent at once, with answerTime to do it in.
 func askAll(ctx context.Context, seatedAgents []*seatedAgent, ask func(context.Context, int, *seatedAgent)) {
 	ctx, cancel := context.WithTimeout(ctx, answerTime)
 	defer cancel()

@@ -241,7 +241,8 @@ func (r *round) award(ctx context.Context) {
 	for i, b := range winners {
 		seatedAgents[i] = b.seatedAgent
 	}
-	// An agent is told the time left at a later moment, so an end that it finds in time is in time from this one.
+	// Each agent counts its seconds from a moment later than sent, against a time left that is also taken later. So an
+	// end that it finds in time is also in time when settle counts it from sent.
 	sent := time.Now()
 	askAll(ctx, seatedAgents, func(ctx context.Context, i int, d *seatedAgent) {
 		lots := make([]Lot, len(winners[i].won))

@@ -28,7 +28,9 @@ func (c *Cache) Add(write func(io.Writer) error) (e Entry, release func(), err e
 	return e, release, err
 }
 
-// An addition stays in memory while it is one chunk. Beyond that it holds room under made-up digests, the first of which names its file.
+// An addition is the content of one Add. It stays in memory while it is one chunk. Beyond that it needs room in the
+// cache before its digest is known, so it holds entries with random digests. The first of those names its file, which
+// keeps a sweep from removing it.
 type addition struct {
 	cache     *Cache
 	hasher    *chunkHasher
@@ -83,7 +85,7 @@ func (a *addition) reserve(size int64) error {
 	return a.cache.storeError(err)
 }
 
-// storeSmall also replaces a copy that is there, which may be damaged.
+// storeSmall stores a blob of one chunk. It replaces a copy that is there, which may be damaged.
 func (a *addition) storeSmall(e Entry) (release func(), err error) {
 	if _, release, err = a.cache.Hold([]Entry{e}); err != nil {
 		return nil, err

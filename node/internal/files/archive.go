@@ -148,7 +148,8 @@ func walk(r io.Reader, visit func(member, io.Reader) error) error {
 	}
 }
 
-// checker holds a result's members to the rules.
+// checker checks a result's members in turn: stdout and stderr come first, the limits hold, and the tree stays inside
+// its folder.
 type checker struct {
 	layout         tree
 	files, notices int

@@ -19,7 +19,7 @@ var ErrGap = errors.New("the part of it that had arrived is gone")
 type Arrival struct {
 	cache *Cache
 	entry Entry
-	users int // under the cache's lock on arrivals
+	users int // under cache.arriving
 
 	mu     sync.Mutex
 	whole  bool
@@ -102,7 +102,7 @@ func (a *Arrival) open() (err error) {
 		return errors.Join(err, lock.Close())
 	}
 	a.lock = lock
-	// Nothing was synced, so the digest must cover what is on disk now. What cannot be read comes again.
+	// The part was never synced, so it is hashed as it is on disk now. What cannot be read is transferred again.
 	_, _ = stream(a.hasher, io.LimitReader(a.file, resumeAt(a.entry.Size, a.entry.Size)))
 	return a.truncate(resumeAt(a.hasher.size, a.entry.Size))
 }

@@ -33,7 +33,14 @@ type Cache struct {
 	user string
 }
 
-// A depot is what all views of a cache share. It knows blobs by their names.
+// A depot is what all views of a cache share. It knows blobs by their Name, not by their digest.
+//
+// No process evicts a blob that any process holds. For that, both a new hold and a sweep happen under the file lock of
+// Cache.lock, which is taken after c.holding. Without it, one process could evict a blob that another has just found
+// present.
+//
+// A blob gets its name by a rename, once it is whole. Nothing is synced, so a power cut can still damage one: Has
+// checks only the size, and Check the content.
 type depot struct {
 	dir   string
 	limit int64
@@ -48,6 +55,7 @@ type depot struct {
 	swept     time.Time
 	disk      diskGauge
 
+	// arriving guards arrivals and the users of each. It is taken after an Arrival's mu, never before.
 	arriving sync.Mutex
 	arrivals map[Digest]*Arrival
 }

@@ -53,7 +53,7 @@ func (m *chunkHasher) Write(p []byte) (int, error) {
 
 func (m *chunkHasher) digest() Digest { return Digest(m.hash.Sum(nil)) }
 
-// rewind goes back to the start of a chunk.
+// rewind sets the hash to its state at the start of a chunk, from the mark there.
 func (m *chunkHasher) rewind(offset int64) {
 	m.size, m.marks = offset, m.marks[:offset/ChunkSize]
 	if m.hash.Reset(); offset > 0 {
@@ -63,11 +63,11 @@ func (m *chunkHasher) rewind(offset int64) {
 	}
 }
 
-// markAt is the place in a file of marks of the one before a chunk. The first place stays empty,
-// since the file is also a lock, and on Windows that covers its first byte.
+// markAt is the offset, in a file of marks, of the mark that precedes a chunk. The place for chunk 0 stays empty, since
+// the file is also a lock, and on Windows that covers its first byte.
 func markAt(chunk int64) int64 { return chunk * int64(len(Mark{})) }
 
-// saveMarks may fail, since marks that are missing are made again.
+// saveMarks writes a blob's marks. Callers may ignore its error, since marks that are missing are made again.
 func (c *Cache) saveMarks(digest Digest, m *chunkHasher) error {
 	count := chunksBefore(m.size)
 	if count == 0 {

@@ -24,7 +24,7 @@ type Selection struct {
 	// Overflow is set if more was selected than a result can hold. What fits is still collected.
 	Overflow error
 
-	// workDir is the folder below, within top.
+	// workDir is top joined with below. See SelectBelow.
 	workDir, top, below string
 	// members are in order of name, so each folder comes before what it holds.
 	members []member
@@ -43,7 +43,8 @@ func Select(workDir string, globs []string, lent ...string) (*Selection, error) 
 	return SelectBelow(workDir, ".", globs, lent...)
 }
 
-// SelectBelow is Select in a folder that others may replace with a link. It is reached, then and later, by none that leaves top.
+// SelectBelow is Select in the folder below, inside top, where others may replace a folder with a link. It follows no
+// link that leaves top, and neither does a later Pack.
 func SelectBelow(top, below string, globs []string, lent ...string) (*Selection, error) {
 	if len(globs) == 0 {
 		return &Selection{}, nil

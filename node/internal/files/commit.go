@@ -47,7 +47,7 @@ func (s *staging) place() (err error) {
 		return err
 	}
 	defer func() {
-		// Without its marks the result is only kept where it could have been replaced.
+		// If the marks are not written, a later delivery only keeps this result aside instead of replacing it.
 		if unmarked := s.marks.flush(s.top); Exhausted(unmarked) {
 			err = unmarked
 		}
@@ -58,7 +58,7 @@ func (s *staging) place() (err error) {
 	return s.merge()
 }
 
-// moveWhole renames the stage to the result's folder, if there is none.
+// moveWhole renames the hidden folder to the result's folder, if there is none.
 func (s *staging) moveWhole() bool {
 	if _, err := s.top.Lstat(s.final(".")); !errors.Is(err, fs.ErrNotExist) || s.top.Rename(s.name, s.final(".")) != nil {
 		return false
@@ -301,7 +301,7 @@ func (s *staging) mergeDir(e *staged) (ours bool, err error) {
 	case err != nil:
 		return false, err
 	case found.IsDir():
-		// Never wider than it is: the user may have made it private.
+		// Its mode is never widened for others: the user may have made it private.
 		return found.marked && s.top.Chmod(name, found.Mode()&^(0o077&^e.Mode)|0o700) == nil, nil
 	case found.Mode().Type() == fs.ModeSymlink && !found.intact && !s.indexed:
 		return false, errors.New("a link stands in the folder's place, and nothing is written through one")
@@ -405,8 +405,8 @@ func (s *staging) makeWay(name string, found occupant) error {
 	return s.remove(name, found)
 }
 
-// leaves reports whether a path leads out of root, through a link of the user's.
-// That is the one error of a root that does not come from the system.
+// leaves reports whether a path leads out of root, through a link of the user's. os.Root has no exported error for
+// that, but it is the only one that is no Errno.
 func leaves(root *os.Root, name string) bool {
 	_, err := root.Stat(name)
 	_, fromSystem := errors.AsType[syscall.Errno](err)

@@ -177,7 +177,10 @@ const (
 	notice
 )
 
-// tree checks that members can exist together below one folder, and stay below it.
+// tree checks that members can exist together below one folder, and stay below it. CheckEntries applies it to inputs,
+// and checker to results and products. It allows no absolute path and no "..", nothing below a file or a link, only
+// links that are confined, and hard links only to earlier files. The proof at confined rests on the rule that nothing
+// lies below a link.
 type tree map[string]kind
 
 var errLongPath = fmt.Errorf("has a path longer than the limit of %d bytes", MaxPath)
@@ -211,7 +214,7 @@ func (t tree) add(m member) error {
 	return nil
 }
 
-// holdable refuses a name that means something else on this system, as "NUL" and `a\b` do on Windows.
+// holdable refuses a name that this system cannot give to a file, such as "NUL" and `a\b` on Windows.
 func holdable(name string) error {
 	if _, err := filepath.Localize(strings.ToValidUTF8(name, "_")); err != nil {
 		return errors.New("this system has no such names")

@@ -65,7 +65,7 @@ func (c *Cache) Relieve() {
 type diskGauge struct {
 	measured time.Time
 	spare    int64
-	// short is set if there was none. A disk that stays so costs one sweep for each measurement.
+	// short is set if spare was negative when measured. A disk that stays so costs one sweep for each measurement.
 	short bool
 }
 

@@ -75,7 +75,7 @@ func (c *Cache) Hold(entries []Entry) (missing []Entry, release func(), err erro
 			held := c.holds[named[i].Digest] != nil
 			if c.Has(e.Digest, e.Size) {
 				if !held {
-					_ = os.Chtimes(c.blob(e.Digest), time.Now(), time.Time{}) // It is then dropped early, which is safe.
+					_ = os.Chtimes(c.blob(e.Digest), time.Now(), time.Time{}) // If this fails, it is only evicted sooner.
 				}
 			} else if missing = append(missing, e); !held {
 				growth += e.Size

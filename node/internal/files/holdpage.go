@@ -25,14 +25,14 @@ const (
 	pageLingers = 2 * time.Second
 )
 
-// holdPage is a file with a line for each blob that this process holds, and blank ones where it held others.
-// It stays locked, so that the page of a killed process can be told from a live one.
+// holdPage is the file by which other processes know what this one holds. It has a line for each blob, and blank lines
+// where holds were released. It stays locked, so that the page of a killed process can be told from a live one.
 type holdPage struct {
 	lock  *flock.Flock
 	file  *os.File
 	lines int
 	blank []int
-	// used has the count that all processes share.
+	// used is the file with the count of bytes in use, which all processes share.
 	used   *os.File
 	retire *time.Timer
 }

@@ -44,7 +44,7 @@ func (r *Reader) open() error {
 		err = fs.ErrNotExist
 	}
 	if err == nil && r.entry.Size > ChunkSize {
-		// The first release saved none.
+		// The first release saved no marks.
 		if r.marks = r.cache.loadMarks(r.entry); r.marks == nil {
 			r.marks, err = r.cache.verify(r.entry.Digest)
 		}

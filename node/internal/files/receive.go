@@ -125,7 +125,7 @@ func (r *Receiver) Finish(job string) {
 	r.notes.finish()
 }
 
-// sweep removes the stages that killed processes left.
+// sweep removes the hidden folders that killed processes left.
 func (f *receivingFolder) sweep(entries []os.DirEntry) {
 	for _, entry := range entries {
 		if !strings.HasPrefix(entry.Name(), stagingPrefix) {

@@ -44,7 +44,7 @@ func (c *Cache) LinkTree(entries []Entry, dir string) error {
 	if !slices.ContainsFunc(entries, Entry.HasContent) {
 		return c.Place(entries, dir)
 	}
-	// Without the lock, two trees could each take a blob for theirs alone.
+	// Without the lock, two trees could each find a blob unlinked, and give it different modes and times.
 	guard := flock.New(filepath.Join(c.dir, "links"))
 	if err := guard.Lock(); err != nil {
 		return c.Place(entries, dir)

@@ -14,7 +14,9 @@ import (
 	"time"
 )
 
-// A staging is one result, unpacked into a hidden folder until it is known to be whole.
+// A staging is one result, unpacked into a hidden folder until it is known to be whole. Only commit touches the user's
+// entries, so a result that is bad or cut short changes none of them. Every entry is made through an os.Root, so no
+// name or link can lead a write out of the receiving folder.
 type staging struct {
 	*receivingFolder
 	index int64
@@ -124,7 +126,7 @@ func (all stagings) add(m member, content io.Reader) error {
 	return nil
 }
 
-// Write keeps its error for end, so that the other stages still get the content.
+// Write keeps its error for end, so that the other stagings still get the content.
 func (a *incomingFile) Write(p []byte) (int, error) {
 	if a.err == nil {
 		a.sum.Write(p)
@@ -278,8 +280,8 @@ func (s *staging) makeLinks() {
 	}
 }
 
-// seal gives a finished file or folder its time, and takes back the leave to write that its making needed.
-// Some file systems keep neither, and the content matters more.
+// seal gives a finished file or folder its time, and takes away the write permission that only its making needed. It
+// ignores errors, since some file systems keep neither, and the content matters more.
 func seal(root *os.Root, m member) {
 	if m.Mode&0o200 == 0 {
 		if info, err := root.Lstat(m.name); err == nil {

@@ -17,7 +17,8 @@ func (c *Cache) Name(digest Digest) Digest {
 	if c.user == "" {
 		return digest
 	}
-	// With SHA-256, the hashed text would be a blob that takes this name in the common view.
+	// The hash must not be SHA-256. Otherwise anyone could store the hashed text as a blob of the common view, and it
+	// would take the place of the user's.
 	return sha512.Sum512_256(append([]byte("orthant blob of a user 1\x00"+c.user), digest[:]...))
 }
 

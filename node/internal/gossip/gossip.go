@@ -163,14 +163,14 @@ func (m *Membership) Leave() {
 	}
 }
 
-// Meet opens this peer's half of a link with a connected peer that has joined the topic, and waits
-// for the other half. From then on each hears what the other publishes.
+// Meet introduces a connected peer that has joined the topic to GossipSub, and waits until that peer has done the same.
+// From then on each hears what the other publishes. A message that is published earlier may be lost.
 func (m *Membership) Meet(ctx context.Context, id peer.ID) error {
 	if id == m.router.host.ID() {
 		return nil
 	}
-	// GossipSub signals nothing when it has a queue for a member, and misses an introduction
-	// that comes just as it starts. So this asks, and introduces again.
+	// GossipSub does not signal when it is ready to send to a member, and misses an introduction that comes just as it
+	// starts. So this polls, and introduces again.
 	for pause := time.Millisecond; !slices.Contains(m.topic.ListPeers(), id); pause = min(2*pause, longestPause) {
 		if err := m.router.view.introduce(id); err != nil {
 			return err

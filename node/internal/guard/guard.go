@@ -20,14 +20,17 @@ type Config struct {
 	// Key is the state folder's.
 	Key      crypto.PrivKey
 	Register *authority.Register
-	// Save stores all entries, each after the one that it is under.
+	// Save stores all entries, in the order given, which has each after its issuer's certificate.
 	Save func(entries [][]byte) error
 	// Desk is where an admin's peer keeps its invitations.
 	Desk Desk
 	Log  *slog.Logger
 }
 
-// A Guard is safe for concurrent use, and may stand before several meshes.
+// A Guard checks handshakes against a register, and keeps that register stored and spread. It is safe for concurrent
+// use. It may do the handshakes of several meshes, but serves only one.
+//
+// Its locks are taken in the order inviting, writing, mu. The register has no lock of its own, and is under mu.
 type Guard struct {
 	config Config
 	// changed wakes Serve.
@@ -36,7 +39,8 @@ type Guard struct {
 	// writing orders the writes to disk, which take too long to be made under mu.
 	writing sync.Mutex
 	saved   int
-	// inviting is held from reading the invitations until their certificate is made.
+	// inviting is held from reading the invitations until the changed list is stored and any certificate made.
+	// Otherwise two joiners could both take a token's last use.
 	inviting sync.Mutex
 	// disagreed keeps a warning from coming with each handshake.
 	disagreed sync.Once
@@ -50,10 +54,10 @@ type Guard struct {
 
 // An admittedPeer is a peer that has passed the handshake.
 type admittedPeer struct {
-	// key is the one in whose name it connects.
+	// key is the member's key in whose name it connects: its own, unless it is a deputy.
 	key peer.ID
 	at  time.Time
-	// told is how many of the register's entries it has.
+	// told is a position in this peer's register: the other peer has been given every entry before it.
 	told int
 	// telling is closed when the update that is on its way has arrived or failed.
 	telling chan struct{}
@@ -68,7 +72,7 @@ func New(config Config) (*Guard, error) {
 	}, err
 }
 
-// Fleet never changes.
+// Fleet returns the fleet's ID. That never changes, so it needs no lock.
 func (g *Guard) Fleet() authority.ID { return g.issuer.Fleet() }
 
 // Self describes the state folder's own key.
@@ -98,7 +102,7 @@ func (g *Guard) Members() []authority.Member {
 	return g.issuer.Members()
 }
 
-// UserOf is empty for a stranger. It and the next two take a deputy for its member.
+// UserOf returns a peer's user, or "" for a stranger. Like IsAdmin and IsHost, it answers for a deputy's member.
 func (g *Guard) UserOf(id peer.ID) string { return g.memberBehind(id).User }
 
 // IsAdmin is false of a key that has been revoked.

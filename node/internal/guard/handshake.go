@@ -19,7 +19,8 @@ import (
 const (
 	// maxCall bounds what a stranger can make a peer read and check: a certificate with its chain.
 	maxCall = 64 << 10
-	// maxUpdate holds a full register. Only a host may send that much, and others a list of its IDs or a few entries.
+	// maxUpdate holds a full register, and only a host may send that much. Others get maxSmallUpdate, which holds a
+	// register's IDs or a few entries.
 	maxUpdate      = 32 << 20
 	maxSmallUpdate = 4 << 20
 	maxReason      = 512
@@ -78,7 +79,7 @@ func (g *Guard) answer(ctx context.Context, conn mesh.Handshake) error {
 	joins := len(theirs.GetSecret()) > 0 && authority.IDFrom(theirs.GetFleet()) == g.Fleet()
 	if err == nil && joins {
 		if err = g.redeem(theirs, key); err == nil {
-			// The newcomer may submit a job in its next breath.
+			// The newcomer may submit a job at once, to hosts that must know its certificate by then.
 			g.Spread(ctx)
 		}
 	}
@@ -147,7 +148,8 @@ func (g *Guard) examine(key peer.ID, hello *authority.Hello) error {
 	return err
 }
 
-// settle brings two registers into agreement. Only then is the other peer's standing known.
+// settle brings the two registers into agreement, and then admits the other peer if it is still in good standing. That
+// check must come last, since the entries just learnt may revoke it.
 func (g *Guard) settle(conn mesh.Handshake, key peer.ID, told int, agree bool) (err error) {
 	if !agree {
 		if told, err = g.reconcile(conn, key, conn.Dialled); err != nil {
@@ -170,7 +172,7 @@ func (g *Guard) updateLimit(bringer peer.ID) int {
 	return maxSmallUpdate
 }
 
-// takeUpdate keeps what is sound in it.
+// takeUpdate adds the sound entries of an update to the register.
 func (g *Guard) takeUpdate(bringer peer.ID, update *authority.Update) {
 	if !g.IsHost(bringer) {
 		_ = g.learn(authority.FromAnyone, update.GetEntries())
@@ -182,7 +184,8 @@ func (g *Guard) takeUpdate(bringer peer.ID, update *authority.Update) {
 	}
 }
 
-// reconcile is three messages: what the caller has; what it lacks, and what the other has; and what the other lacks.
+// reconcile swaps entries in three messages. The caller sends its IDs. The callee sends its own IDs, and the entries
+// that the caller lacks. The caller sends those that the callee lacks.
 func (g *Guard) reconcile(conn io.ReadWriter, with peer.ID, calls bool) (told int, err error) {
 	theirs := &authority.Update{}
 	send := func(have, lacking bool) error {

@@ -64,7 +64,8 @@ func (g *Guard) Revoke(who string) (revoked authority.Revoked, err error) {
 	return revoked, err
 }
 
-// Vouch certifies a key as a login's. The first time, it gives the word a moment to spread.
+// Vouch certifies a key as a login's. The first time, it waits a moment for the certificate to reach the connected
+// peers.
 func (g *Guard) Vouch(ctx context.Context, login string, key peer.ID) error {
 	stranger := g.UserOf(key) == ""
 	err := g.change(func(i authority.Issuer) error { return i.Vouch(login, key, time.Now()) })

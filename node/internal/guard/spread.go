@@ -21,7 +21,8 @@ const (
 	retryEvery  = time.Second
 	// spreadPatience is how long a user waits for the peers that are connected.
 	spreadPatience = time.Second
-	// forgetAfter outlasts the gap between a handshake and its connection.
+	// forgetAfter is how long after its handshake a peer with no connection is forgotten. The connection shows only
+	// after the handshake, and a peer that was forgotten in between would be neither told of entries nor cut off.
 	forgetAfter = time.Minute
 )
 
@@ -128,7 +129,7 @@ func (g *Guard) Spread(ctx context.Context) (hosts int) {
 	g.mu.Lock()
 	wanted := g.issuer.Len()
 	g.mu.Unlock()
-	// The first round may only wait out updates that left earlier.
+	// A peer has one update on its way at a time, so the first round may only wait for older ones to end.
 	for range 2 {
 		for _, arrived := range g.tellAll() {
 			select {

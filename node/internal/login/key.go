@@ -8,7 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 )
 
-// keyDomain is part of the stored format: with another, logins would lose their jobs.
+// keyDomain must never change. A login's key is derived from it, and a login with another key would lose its jobs.
 const keyDomain = "orthant login key 1\x00"
 
 // Key derives a login's key from that of its machine's peer. It reveals nothing of that key, nor of another login's.

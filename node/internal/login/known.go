@@ -86,7 +86,8 @@ func (l *Known) Named(name string) (peer.ID, error) {
 	return id, nil
 }
 
-// Save lets the peer tell after a restart that a job is a login's, since a key does not give its name away.
+// Save stores a login's name. A key does not give its name away, so only by that can the peer tell after a restart that
+// a job is a login's.
 func (l *Known) Save(name string, id peer.ID) {
 	l.saving.Lock()
 	defer l.saving.Unlock()

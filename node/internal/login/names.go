@@ -74,7 +74,8 @@ func lookUp(ctx context.Context, uid uint32) (string, error) {
 	}
 	ranges, _ := os.ReadFile(subordinates) // Without the file there are none.
 	if holder := holderOf(uid, string(ranges)); holder != "" {
-		// One login can take any of thousands of these, and with each would be a user who has no past and was never revoked.
+		// One login can take any of thousands of these uids. With each it would be a new user, with no recorded usage
+		// and no revocation.
 		return "", fmt.Errorf("uid %d is no login, but one that %s lends to %s; call as that login", uid, subordinates, holder)
 	}
 	return fmt.Sprint("uid:", uid), nil

@@ -17,13 +17,15 @@ import (
 	"github.com/orthant/orthant/space"
 )
 
-// A Member is an overlay peer whose methods may be called from any goroutine
-// but the loop's own, which runs the hooks of its configuration.
+// A Member runs an overlay.Peer, which has no lock, on one goroutine: its loop. Its methods may be called from any
+// other goroutine. The hooks of its configuration run on the loop, so one that called a method which waits for a result
+// would deadlock.
 type Member struct {
 	mesh *mesh.Mesh
 	loop *loop
+	// peer is used only on the loop, and Redescribe may replace it.
 	peer *overlay.Peer
-	// serving holds on the loop while a request is being served.
+	// serving is true while the loop is inside Peer.Serve, so that the transport can tell the calls made for a caller.
 	serving bool
 }
 
@@ -156,7 +158,8 @@ func (m *Member) shareAddrs(with overlay.Contact, addrs []string) []string {
 type transport struct{ *Member }
 
 func (t transport) Call(to overlay.Contact, request []byte, timeout time.Duration, done func([]byte, error)) {
-	// A call on behalf of a caller uses that one's turn. It could wait for ever for another.
+	// A call that is made while serving another takes no turn of the pace. Its caller holds one already, and if all
+	// turns were held by such callers, none would ever be given back.
 	paced := !t.serving
 	t.loop.tasks.Go(func() {
 		if paced {
@@ -202,5 +205,5 @@ func AddrInfo(contact overlay.Contact) peer.AddrInfo {
 	return p
 }
 
-// Post runs f on the overlay's loop, where it may use the peer. It must not block.
+// Post runs f on the overlay's loop, where it may use the peer. f must neither block nor keep the peer.
 func (m *Member) Post(f func(*overlay.Peer)) { m.loop.post(func() { f(m.peer) }) }

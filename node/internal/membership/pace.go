@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// callsInFlight is the width of a lone peer's pace, which is seldom reached.
+// callsInFlight is how many calls a peer with a Pace of its own may have in flight. It is seldom reached.
 const callsInFlight = 1024
 
 // A Pace bounds the calls that its members have in flight, and keeps their

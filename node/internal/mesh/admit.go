@@ -23,7 +23,8 @@ type Handshake struct {
 	Dialled bool
 }
 
-// An Admitter ends a connection by failing. Its reads and writes fail once ctx has ended.
+// An Admitter decides whether a connection may be used, and refuses it by returning an error. Its reads and writes fail
+// once ctx has ended.
 type Admitter func(ctx context.Context, conn Handshake) error
 
 // A Denial is an Admitter's reason, or that of the other end, for the user who dialled.

@@ -53,7 +53,8 @@ type callStream struct {
 	lazy io.ReadWriter
 }
 
-// Call sends a request and waits for the reply. The request may arrive twice.
+// Call sends a request and waits for the reply. After a failure on a connection that was already open it tries once
+// more, so the request may arrive twice.
 func (m *Mesh) Call(ctx context.Context, to peer.AddrInfo, request []byte) ([]byte, error) {
 	if len(request) > MaxCallSize {
 		return nil, &SizeError{Size: uint64(len(request)), Limit: MaxCallSize}
@@ -105,7 +106,7 @@ func (m *Mesh) takeStream(ctx context.Context, to peer.AddrInfo) (*callStream, e
 	kept := u.kept
 	u.kept = nil
 	m.mu.Unlock()
-	// Word of a closed connection may still be on its way to disconnected.
+	// The connection may have closed without Mesh.disconnected having run yet.
 	if kept != nil && m.Connected(to.ID) && !kept.Conn().IsClosed() {
 		return kept, nil
 	}

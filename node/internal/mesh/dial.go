@@ -156,7 +156,8 @@ func (m *Mesh) failuresOf(d *dialling) []failure {
 func (m *Mesh) endDiallings(conn network.Conn) {
 	for _, d := range m.diallings[conn.RemotePeer()] {
 		routine.Offer(d.connected, conn)
-		// Two peers that dial each other must not each give up the connection that the other has taken.
+		// Only an outbound connection ends the dial. If an inbound one did, two peers that dial each other could each
+		// abandon the connection that the other has just taken.
 		if conn.Stat().Direction == network.DirOutbound {
 			d.abandon()
 		}

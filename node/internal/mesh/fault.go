@@ -29,7 +29,8 @@ var ErrRefused = errors.New("the peer is not there")
 // FixDescriptors is the remedy for a process that runs out of file descriptors.
 const FixDescriptors = "raise the limit with `ulimit -n`, or LimitNOFILE in a systemd unit"
 
-// A Fault is the reason why a dial failed. Later ones say more.
+// A Fault is the reason why a dial failed. The order matters: of the faults at several addresses, the greatest is
+// reported.
 type Fault int
 
 // The faults that a dial tells apart.

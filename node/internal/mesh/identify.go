@@ -31,8 +31,8 @@ func (d discreetNotifiee) Connected(n network.Network, conn network.Conn) {
 // Disconnected passes on every connection, since any may have been identified later.
 func (d discreetNotifiee) Disconnected(n network.Network, conn network.Conn) {
 	d.Notifiee.Disconnected(n, conn)
-	// Identify has just renewed all the peer's addresses, trusting that it weeded
-	// them as the connection opened. Those that the peer has left would never lapse.
+	// Identify has just renewed all the peer's addresses, on the assumption that it dropped the stale ones as the
+	// connection opened. It may not have run then, so they are given a short life here, or they would never lapse.
 	n.Peerstore().UpdateAddrs(conn.RemotePeer(), peerstore.RecentlyConnectedAddrTTL, peerstore.TempAddrTTL)
 }
 

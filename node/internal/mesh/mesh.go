@@ -41,7 +41,8 @@ type Config struct {
 	Pool *Pool
 	// Reaches says whether a connection with a peer may exist. Nil allows all.
 	Reaches func(peer.ID) bool
-	// Admit, if set, ends each handshake. It needs a SwarmKey, since QUIC would pass it by.
+	// Admit, if set, is the last step of each handshake. It needs a SwarmKey, which turns QUIC off: a QUIC connection
+	// would not go through it.
 	Admit Admitter
 	Log   *slog.Logger
 }
@@ -130,8 +131,9 @@ func (m *Mesh) Close() error {
 	return err
 }
 
-// enter registers work that Close must wait for, unless it is too late. The
-// work ends with m.tasks.Done.
+// enter registers work that Close must wait for, or reports false if the mesh has closed. The work ends with
+// m.tasks.Done. Close cancels m.ctx under the same lock, so no work is added once it has begun to wait. The caller,
+// like that of spawn and Go, must not hold m.mu.
 func (m *Mesh) enter() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()

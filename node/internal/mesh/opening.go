@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// MaxOpeningBytes bounds the large first messages that a peer reads at once.
-// Their senders have not been checked yet, so they must not cost more.
+// MaxOpeningBytes bounds the memory of the large first messages that a peer reads at once. No handler has checked their
+// senders yet, so without it any peer could use up this one's memory.
 const MaxOpeningBytes = 128 << 20
 
 // ReceiveOpening is ReadOpening for a protobuf message.

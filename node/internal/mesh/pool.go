@@ -76,7 +76,7 @@ func (p *Pool) trim() {
 	closeOldest(spare, int(p.open.Load())-(p.size-p.size/16))
 }
 
-// usage is what a mesh knows of a peer that it is connected to or holds.
+// usage is what a mesh knows of a peer that it is connected to or holds. It is under Mesh.mu.
 type usage struct {
 	holds int
 	used  time.Time
@@ -173,7 +173,7 @@ func (m *Mesh) janitor() {
 	}
 }
 
-// freeDescriptors frees descriptors by closing the least recently used quarter of the spare connections.
+// freeDescriptors closes the least recently used quarter of the spare connections.
 func (m *Mesh) freeDescriptors() {
 	spare := m.spareConns(grace)
 	closeOldest(spare, (len(spare)+3)/4)

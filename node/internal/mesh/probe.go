@@ -64,7 +64,7 @@ func (m *Mesh) locateEnds(conn network.Conn, other peer.AddrInfo) {
 	if done || IsRelayed(conn.RemoteMultiaddr()) || len(m.Listening()) == 0 {
 		return
 	}
-	// If it fails, only a refusal at every address is proof.
+	// If this fails, the peer's death is proved only by a refusal at every one of its addresses.
 	m.Go(func(ctx context.Context) {
 		if conn.Stat().Direction == network.DirOutbound {
 			_, _ = m.DialBack(ctx, other)
@@ -99,9 +99,8 @@ func (m *Mesh) locate(ctx context.Context, id peer.ID, addrs []ma.Multiaddr) (ma
 	return nil, nil
 }
 
-// askWho finds out which peer answers at an address. It asks for nobody, so the
-// handshake stops once the other side has proved its ID, and leaves that side no
-// connection that it might put to use.
+// askWho finds out which peer answers at an address. It dials the ID nobody, so the handshake fails once the other side
+// has proved its own ID, and leaves that side no connection that it might put to use.
 func (m *Mesh) askWho(ctx context.Context, addr ma.Multiaddr) failure {
 	conn, err := m.prober.Dial(ctx, addr, nobody)
 	if err == nil {
@@ -111,8 +110,8 @@ func (m *Mesh) askWho(ctx context.Context, addr ma.Multiaddr) failure {
 	return failureOf(addr, err)
 }
 
-// listenAt explains an address at which no handshake came about. A peer that is
-// running speaks first, whatever its key.
+// listenAt connects to an address at which no handshake came about, and waits for a byte. A peer that is running speaks
+// first, whatever its swarm key, so a byte means that the keys differ.
 func listenAt(ctx context.Context, addr ma.Multiaddr) Fault {
 	kind, hostPort, err := manet.DialArgs(addr)
 	if err != nil || !isTCP(addr) {

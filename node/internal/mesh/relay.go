@@ -97,7 +97,7 @@ func (relayReporter) ReservationAllowed(bool)        {}
 func (relayReporter) ReservationClosed(int)          {}
 func (relayReporter) BytesTransferred(int)           {}
 
-// awaitEnd returns when a tether ends, or breaks its silence.
+// awaitEnd returns when a tether ends, or carries a byte, which it never should.
 func awaitEnd(tether io.Reader) { _, _ = tether.Read(make([]byte, 1)) }
 
 // Tether makes this peer dialable through a relay, and keeps it so until ctx

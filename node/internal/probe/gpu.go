@@ -73,7 +73,7 @@ func (h *Host) warnOfDeviceOrder() {
 	}
 }
 
-// usable puts its slices in the place of each card that is in MIG mode.
+// usable replaces each card that is in MIG mode with its slices.
 func (h *Host) usable(chosen []gpu) (gpus []gpu) {
 	for _, g := range chosen {
 		devices := []gpu{g}

@@ -32,7 +32,7 @@ func listCards(ctx context.Context, timeouts []time.Duration) ([]gpu, error) {
 	const csv = "--format=csv,noheader,nounits"
 	var modes, listing string
 	var asking sync.WaitGroup
-	// A driver from before MIG refuses the first of these, and then has no slices to list.
+	// Their errors are ignored: a driver from before MIG refuses the query of modes, and has no slices to list.
 	asking.Go(func() { modes, _ = nvidiaSMI(ctx, timeouts, "--query-gpu=uuid,mig.mode.current", csv) })
 	asking.Go(func() { listing, _ = nvidiaSMI(ctx, timeouts, "-L") })
 	table, err := nvidiaSMI(ctx, timeouts, "--query-gpu=index,uuid,name,memory.total", csv)

@@ -7,7 +7,8 @@ import (
 	"github.com/orthant/orthant/node/internal/image"
 )
 
-// findRuntimes only looks along PATH. Starting one to try it would take longer than a whole short run.
+// findRuntimes labels the host with the container runtimes on PATH. It tries none, since starting one would take longer
+// than a whole short run.
 func (h *Host) findRuntimes() {
 	if runtime.GOOS != "linux" {
 		return

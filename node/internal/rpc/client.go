@@ -70,7 +70,7 @@ func (m Method[Request, Reply]) Call(ctx context.Context, open Opener, request R
 	}
 	defer stream.Close()
 	defer context.AfterFunc(ctx, func() { stream.Close() })()
-	// If this fails the first read does too, unless the peer has said why it refuses.
+	// The error is left to the first read, which either fails too or brings the peer's reason for refusing the request.
 	_ = mesh.WriteFrame(stream, frame)
 	for x, more := m.Replies(stream), true; more && err == nil; {
 		if ctx.Err() != nil {

@@ -18,7 +18,8 @@ import (
 // MaxPerLogin bounds the connections that one login holds open, so that it cannot use up the peer's descriptors.
 const MaxPerLogin = 256
 
-// A Shared is a socket that every login of the machine may connect to. The kernel says which one has.
+// A Shared is a socket that every login of the machine may connect to. The caller's uid comes from the kernel, never
+// from the caller.
 type Shared struct {
 	*Server
 	mu   sync.Mutex

@@ -142,7 +142,8 @@ func turnAway(conn net.Conn, reason string) {
 	conn.Close()
 }
 
-// A greetedConn holds back what its handler writes until the greeting is out.
+// A greetedConn holds back its handler's writes, and its Close, until the line "ok" has been written. The handler
+// starts before that, and the client would take its bytes for the line.
 type greetedConn struct {
 	net.Conn
 	greeted chan struct{}
@@ -162,7 +163,8 @@ func (c *greetedConn) Close() error {
 func (s *Server) Close() (err error) {
 	s.closing.Do(func() {
 		s.cancel()
-		// Later the path may be another peer's, which found this socket dead.
+		// The path goes first. Once the listener is closed, another peer may find the socket dead and put its own
+		// there.
 		os.Remove(s.path)
 		err = s.listener.Close()
 		s.tasks.Wait()
@@ -196,7 +198,7 @@ func Dial(ctx context.Context, dir string, p protocol.ID) (mesh.Stream, error) {
 func connect(ctx context.Context, path string) (conn net.Conn, err error) {
 	err = withShortPath(path, func(short string) (err error) {
 		conn, err = new(net.Dialer).DialContext(ctx, "unix", short)
-		// A full backlog, or a want of descriptors, does not show that the peer is absent.
+		// A full backlog, or a lack of descriptors, does not show that the peer is absent.
 		errno, _ := errors.AsType[syscall.Errno](err)
 		if err != nil && ctx.Err() == nil && !errors.Is(err, fs.ErrPermission) && !errno.Temporary() && !files.Exhausted(err) {
 			return fmt.Errorf("%w: %w", ErrAbsent, err)
@@ -214,7 +216,7 @@ func starved(dir string) bool {
 func introduce(ctx context.Context, conn net.Conn, p protocol.ID) error {
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
-	// If this fails the read does too, unless the peer has said why it hung up.
+	// The error is left to the read, which either fails too or brings the peer's reason for hanging up.
 	_, _ = fmt.Fprintln(conn, p)
 	switch answer, err := readLine(conn, maxAnswer); {
 	case ctx.Err() != nil:

@@ -21,7 +21,7 @@ func (f Folder) Logins() ([]string, error) {
 	return stored.Names, err
 }
 
-// SaveLogins replaces them. The caller holds the folder's lock.
+// SaveLogins replaces the saved names. The caller holds the folder's lock.
 func (f Folder) SaveLogins(names []string) error {
 	return writeJSON(f, loginsFile, storedLogins{header{version}, names})
 }

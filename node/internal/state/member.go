@@ -19,7 +19,7 @@ const (
 
 // Membership is a folder's place in a fleet with an authority.
 type Membership struct {
-	// SwarmKey is that of the fleet in which the rest counts.
+	// SwarmKey is that of the fleet to which the other fields belong.
 	SwarmKey []byte `json:"swarm_key"`
 	Fleet    []byte `json:"fleet"`
 	// Entries are the register's certificates and revocations.
@@ -50,7 +50,9 @@ func (f Folder) Membership() (*Membership, error) {
 	return stored.Membership, nil
 }
 
-// ChangeMembership stores what change makes of the present one, which may be nil. The peer and commands beside it may all call it.
+// ChangeMembership stores what change makes of the present membership, which may be nil. If change returns nil, nothing
+// is stored. The peer and commands beside it may all call it: it holds a lock of its own from the read to the write, so
+// none loses another's change.
 func (f Folder) ChangeMembership(change func(*Membership) (*Membership, error)) error {
 	lock := flock.New(f.Path(memberLockFile))
 	if err := lock.Lock(); err != nil {
@@ -81,7 +83,7 @@ func (f Folder) Invitations() (authority.Invitations, error) {
 	return stored.Invitations, err
 }
 
-// SaveInvitations replaces them. The caller holds the folder's lock.
+// SaveInvitations replaces the saved invitations. The caller holds the folder's lock.
 func (f Folder) SaveInvitations(list authority.Invitations) error {
 	return writeJSON(f, invitationsFile, storedInvitations{header{version}, list})
 }

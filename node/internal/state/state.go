@@ -58,8 +58,9 @@ func (f Folder) Lock() (unlock func() error, err error) {
 	return lock.Unlock, nil
 }
 
-// write replaces a file with one that only its owner can read. A crash leaves
-// the old content or the new. Only one writer may use a name at a time.
+// write replaces a file with one that only its owner can read, and returns once that would survive a power cut. The
+// draft is synced before the rename, so a crash leaves the old content or the new. The draft's name is fixed, so the
+// caller must keep other writers of the same name out, in every process, or they would mix their content.
 func (f Folder) write(name string, content []byte) error {
 	draft := f.Path(name + ".new")
 	file, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)

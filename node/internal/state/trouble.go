@@ -9,8 +9,8 @@ import (
 	"syscall"
 )
 
-// Check returns why nothing in the folder can be opened, so that no file in it
-// takes the blame. A folder that does not exist yet is in order.
+// Check returns an error if the folder itself cannot be entered, so that the user is not sent to mend a file in it. A
+// folder that does not exist yet is in order.
 func (f Folder) Check() error {
 	// The final dot makes the system enter the folder.
 	_, err := os.Stat(string(f) + string(os.PathSeparator) + ".")
@@ -23,7 +23,8 @@ func (f Folder) Check() error {
 	return nil
 }
 
-// read returns an error that is fs.ErrNotExist only if the name is free to be written.
+// read returns a file's content. Its error is fs.ErrNotExist only if nothing has the name. Callers then make the file
+// anew, which would be wrong for, say, a link to a key on a disk that is not mounted.
 func (f Folder) read(name string) ([]byte, error) {
 	path := f.Path(name)
 	text, err := os.ReadFile(path)

@@ -32,7 +32,8 @@ func (t *Tree) takeIdle() (in *instance) {
 	return in
 }
 
-// seal takes the leave to write from a new copy, and stamps it.
+// seal makes a new copy read-only, and stamps it. A command can undo the modes, so only the stamp shows that it has
+// left the copy as it was.
 func (in *instance) seal(roots []string) error {
 	err := walk(in.workspace.Dir(), roots, func(name string, info fs.FileInfo, _ bool) error {
 		if info.Mode().Type() == fs.ModeSymlink {
@@ -125,7 +126,8 @@ func move(from, to string, mode fs.FileMode) error {
 	return os.Chmod(to, mode)
 }
 
-// A stamp sums up the names of entries and all that lstat says of them, but when they were read.
+// A stamp is a hash of the names of entries, with their modes, sizes, inodes and times of change. No command can set a
+// ctime, so on Linux and macOS an equal stamp means that the entries are untouched.
 type stamp [sha256.Size]byte
 
 func (s *stamp) add(name string, info fs.FileInfo) {

@@ -22,19 +22,20 @@ type Store struct {
 // New touches no file.
 func New(runner *executor.Runner) *Store { return &Store{runner, runner.CanMount} }
 
-// A Tree is files that appear in many work folders. Its methods may be called at once.
+// A Tree is files that appear in many work folders. It is safe for concurrent use.
 type Tree struct {
 	store *Store
 	roots []string
 	build func(dir string, readOnly bool) error
 
-	// building is held during a build. It guards original while there are loans.
+	// building is held during a build, and is taken before mu. It guards original while there are loans.
 	building sync.Mutex
 	original *instance
 
 	mu   sync.Mutex
 	idle []*instance
-	// loans counts those that are out or being made. Once removed is set, the last one clears up.
+	// loans counts the loans that are out or being made. Once removed is set, the last to be returned deletes the
+	// instances.
 	loans   int
 	removed bool
 }

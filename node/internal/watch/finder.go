@@ -14,7 +14,8 @@ import (
 const (
 	firstPause = 250 * time.Millisecond
 	lastPause  = 30 * time.Second
-	// arrivalsWait is how long arrivals have to account for growth in the fleet.
+	// arrivalsWait is how long to wait for announced arrivals to account for growth in the fleet. Growth beyond them is
+	// a machine that came unannounced, and prompts a lookup.
 	arrivalsWait = 3 * time.Second
 	// maxMisses is how many lookups may miss an announced arrival. It takes a moment to show in
 	// every table, and one that refuses the submitter never shows.
@@ -28,7 +29,7 @@ type finder struct {
 
 	awaited     map[overlay.ID]int // announced machines that fit, with the lookups left to find each
 	size        int                // of the fleet, as last heard; 0 before that
-	unexplained int                // growth less arrivals, since the last reckoning
+	unexplained int                // growth less arrivals, since the two were last compared
 	pause       time.Duration      // before the next lookup that nothing new has prompted
 	rested      time.Time          // no lookup starts sooner
 	due         time.Time          // of the next lookup, if one is
@@ -73,7 +74,8 @@ func (s *Service) runFinder(ctx context.Context, q Query, found func([]overlay.M
 	}
 }
 
-// note takes in news, and reports whether it calls for a reckoning. Nil means that news may have been missed.
+// note takes in news, and reports whether growth and arrivals must be compared after arrivalsWait. Nil means that news
+// may have been missed.
 func (f *finder) note(n *News) bool {
 	if n == nil {
 		f.size = 0

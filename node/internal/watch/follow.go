@@ -11,8 +11,8 @@ import (
 	"github.com/orthant/orthant/space"
 )
 
-// keepTrying outlasts the overlay's memory of a silent peer. One that comes back later
-// changes the fleet's size, and is found by that.
+// keepTrying is about how long a lost machine is redialled, and outlasts its stay in the overlay's rows. One that comes
+// back later makes the fleet grow, which prompts a lookup that finds it.
 const keepTrying = 2 * time.Minute
 
 // serveFollower reports whether this machine matches: now, at each change, and as a heartbeat.

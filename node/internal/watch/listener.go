@@ -16,11 +16,13 @@ import (
 )
 
 const (
-	// linger keeps a listener up after its last watcher, since the bit can take a call at every peer to change.
+	// linger keeps a listener up after its last watcher, since each change to the overlay's listening bit can cost a
+	// call at every peer.
 	linger = 2 * time.Minute
 	// listenerLinks is how many other listeners each one links to.
 	listenerLinks = 4
-	// inboxSize is how many arrivals wait for a slow watcher. It notices a loss from the fleet's size.
+	// inboxSize is how many arrivals wait for a slow watcher. More are dropped, which the watcher notices from the
+	// fleet's size.
 	inboxSize = 256
 )
 

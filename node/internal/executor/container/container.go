@@ -1,4 +1,4 @@
-// Package container words, for Apptainer and for Podman, how an image is loaded and how a command is run in it.
+// Package container builds the command lines with which Apptainer and Podman load an image and run a command in it.
 //
 // Each image is loaded into a folder of its own, and each command gets another for the runtime's records. No store
 // is shared, so no image can be named by a job that did not bring it, and removing a folder leaves nothing behind.
@@ -60,7 +60,7 @@ type Image interface {
 type Setting struct {
 	// Scratch is an empty folder for the runtime, which the command does not see.
 	Scratch string
-	// Devices are the files in /dev of the granted GPUs. GPUs are those GPUs' names among so few.
+	// Devices are the files in /dev of the granted GPUs. GPUs are their names in a container that sees no others.
 	Devices, GPUs []string
 	// InCgroup means that the runtime is started in a cgroup of the command's own.
 	InCgroup bool
@@ -103,7 +103,7 @@ func (s Source) url() string {
 	return s.Reference.URL()
 }
 
-// fromPeer returns those of some variables that the peer has.
+// fromPeer returns KEY=value for each of the keys that is set in the peer's environment.
 func fromPeer(keys ...string) (env []string) {
 	for _, key := range keys {
 		if value, set := os.LookupEnv(key); set {
@@ -208,7 +208,7 @@ func (p plan) mountOptions() (options []string) {
 	return options
 }
 
-// complaint is a runtime's last words as an error.
+// complaint turns what a runtime printed into an error of one line.
 func complaint(runtime, stderr string) error {
 	return fmt.Errorf("%s: %s", runtime, strings.Join(strings.Fields(stderr), " "))
 }

@@ -167,7 +167,8 @@ func (c *podman) Wrap(view confine.View, command []string) (confine.Line, error)
 			args = append(args, "--device=nvidia.com/gpu="+gpu)
 		}
 	}
-	// Every login can read a process's arguments, so only what a line cannot hold goes there.
+	// Every login can read a process's arguments, so a variable goes there only if a line of the env file cannot hold
+	// it.
 	lines := []string{"HOME=" + homePlace}
 	for _, variable := range p.env {
 		if strings.ContainsAny(variable, "\r\n") || len(variable) >= bufio.MaxScanTokenSize-1 {

@@ -109,7 +109,7 @@ func (l layout) mounts() (options []string) {
 	return options
 }
 
-// seals returns the options that end the writing of hidden folders.
+// seals returns the options that make the hidden folders read-only. They must follow every mount inside those.
 func (l layout) seals() (options []string) {
 	for _, a := range l {
 		if a.access == hiddenFolder {

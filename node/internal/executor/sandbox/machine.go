@@ -79,7 +79,7 @@ func checkShared(path string, hidden []string) error {
 	return nil
 }
 
-// show makes a path lead where it does on the machine.
+// show returns the areas that make a path lead where it does on the machine: its target, and a link if it has one.
 func show(path string, as access) []area {
 	resolved := resolve(path)
 	if resolved == path {
@@ -99,7 +99,7 @@ func isHome(path string) bool {
 		func(system string) bool { return within(system, path) })
 }
 
-// coveredPaths lists what no command has any business in, besides the peer's own files.
+// coveredPaths lists what is hidden from every command, besides the peer's own files.
 func coveredPaths() []string {
 	// A read-only mount does not stop a connection to a socket, and /run is full of them.
 	paths := []string{"/run", "/media", cgroupFolder, serviceSettings}

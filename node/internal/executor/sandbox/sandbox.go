@@ -1,5 +1,5 @@
-// Package sandbox confines commands with bubblewrap. It decides what a command sees of the machine, and words
-// that as bubblewrap's options. The supervisor runs them.
+// Package sandbox confines commands with bubblewrap. It decides what a command sees of the machine, and turns that into
+// bubblewrap's options. The supervisor runs them.
 package sandbox
 
 import (
@@ -55,7 +55,7 @@ type Config struct {
 type Sandbox struct {
 	config  Config
 	program string
-	home    string // inside
+	home    string // HOME inside the sandbox
 	// covered is what is hidden, wherever it exists when a command starts.
 	covered []string
 	// shown is worked out once, before any command could have laid a link in its way.
@@ -92,7 +92,7 @@ func New(config Config) (*Sandbox, error) {
 		resolved := resolve(path)
 		opens := slices.ContainsFunc(closed, func(other string) bool { return within(other, resolved) })
 		secret := slices.ContainsFunc(config.Hidden, func(other string) bool { return within(resolved, resolve(other)) })
-		// A command may have made one in a shared path a link to anywhere.
+		// A command may have turned a folder in a shared path into a link to anywhere.
 		shared := slices.ContainsFunc(config.Shared, func(other string) bool { return reaches(other, path) })
 		if !opens && !secret && !shared {
 			s.shown = append(s.shown, show(path, readOnly)...)
@@ -186,7 +186,7 @@ func (s *Sandbox) environment(env, gpus []string) []string {
 	return options
 }
 
-// HiddenError words the refusal of a path that Hides.
+// HiddenError is the error for a path that Hides reports as hidden.
 func HiddenError(by string) error {
 	return fmt.Errorf("the machine's sandbox hides %s; its owner can open a path to commands with --share", by)
 }

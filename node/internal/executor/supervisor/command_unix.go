@@ -42,14 +42,15 @@ type command struct {
 	// bubblewrap is set if pid is bwrap, and the command is its grandchild.
 	bubblewrap      *bubblewrap
 	initSparedUntil time.Time
-	// container is set if pid is a container runtime. runtimeSpared is, once only its container has been killed.
+	// container is set if pid is a container runtime. runtimeSpared is set once the first kill, which spares the
+	// runtime, is past.
 	container     Container
 	runtimeSpared bool
 
 	ended     bool      // pid has been reaped
 	peerGone  bool      // the socket has closed
 	abandoned bool      // nobody waits for its result
-	doomed    bool      // and no renewal can thaw it, or give it more time
+	doomed    bool      // abandoned, and no renewal can thaw it or give it more time
 	changed   time.Time // when a process last started or was signalled
 	termAt    time.Time // when to ask all processes to end; zero for never
 	killAt    time.Time // when to kill them; zero until they have been asked
@@ -258,14 +259,14 @@ func (c *command) killInSandbox(now time.Time) bool {
 	return now.Before(c.initSparedUntil) && c.bubblewrap.signal(c.wrappers(), syscall.SIGKILL)
 }
 
-// abandon stops a command whose result nobody waits for, so it waits for no disk either.
+// abandon stops a command whose result nobody waits for. Its output is no longer held back for a full disk.
 func (c *command) abandon(cause Ending, grace time.Duration) {
 	if c.stalled() && c.reply.Ending == Finished {
 		c.reply.Ending = cause // even if it has ended, for its output is not whole
 	}
 	c.patience, c.abandoned = 0, true
 	if c.paused() || c.lease.PauseFor > 0 && c.lease.Over() {
-		// Its work may be running elsewhere by now, so it gets no moment more.
+		// Its subtask may be running elsewhere by now, so it must not run again even for its grace.
 		grace = 0
 	}
 	if grace == 0 || cause == LeaseOver {

@@ -45,7 +45,7 @@ var prepareNamespace = sync.OnceValue(func() error {
 	return unix.Capset(&header, &sets[0])
 })
 
-// make has no inverse. The kernel drops a mount when the peer, outside the namespace, removes
+// make mounts m, and nothing ever unmounts it. The kernel drops a mount when the peer, outside the namespace, removes
 // its target. That works wherever the command has moved the folders above it.
 func (m Mount) make() error {
 	if err := prepareNamespace(); err != nil {

@@ -20,7 +20,9 @@ type pause struct {
 
 func (c *command) paused() bool { return !c.pause.since.IsZero() }
 
-// keepLease pauses, thaws or stops the command, as its lease demands now.
+// keepLease pauses, thaws or stops the command, as its lease demands now. The subtask may be started elsewhere soon
+// after the lease's end, so this is what keeps two attempts from running at once. It must work with no help from the
+// peer, which may be frozen.
 func (c *command) keepLease() {
 	// A renewal may be waiting, if this process was itself held up.
 	for !c.peerGone && c.lease.Over() && noteWaiting(0) {

@@ -52,7 +52,8 @@ func (b *bubblewrap) close() {
 	syscall.Close(b.status)
 }
 
-// settle corrects a reply that tells how bwrap ended, which is with a code whatever became of the command.
+// settle turns a reply about bwrap into one about its command. bwrap ends with an exit code even if the command was
+// killed by a signal, or never started.
 func (b *bubblewrap) settle(reply *Reply, buffer []byte) {
 	const signalled, lastSignal = 128, 64
 	switch ran := strings.Contains(b.readStatus(buffer), `"exit-code"`); {

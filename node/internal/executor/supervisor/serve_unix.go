@@ -52,6 +52,10 @@ func Spawn(peerSocket int, toMount bool) (pid int, err error) {
 
 // Taking over during initialisation means that a program which embeds a peer
 // needs no call in its main function.
+//
+// It also keeps serve on the main thread, to which Go locks initialisation. Capabilities, the seccomp filter,
+// Landlock's rules and timer slack belong to one thread, so a command that was forked from another goroutine could
+// escape them.
 func init() {
 	switch os.Getenv(marker) {
 	case "":

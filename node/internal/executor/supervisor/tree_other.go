@@ -78,7 +78,7 @@ func (*bubblewrap) close()                             {}
 func (*bubblewrap) settle(*Reply, []byte)              {}
 func (*bubblewrap) signal(int, ...syscall.Signal) bool { return false }
 
-// So do containers.
+// Containers, too, run only on Linux.
 func (Container) prepare() error { return syscall.ENOTSUP }
 func (Container) terminate()     {}
 func (Container) kill() bool     { return false }
