@@ -181,11 +181,16 @@ func (o *opened) close() {
 func (o *opened) complete(summary *wire.Summary) *wire.Summary {
 	summary.Via = summary.GetVia() || o.handedOn
 	if summary.Keepers = o.keeper.Keepers(); summary.Keepers == nil {
-		first := &wire.Peer{Id: cmp.Or(summary.GetRequestManager(), string(o.Spec.RequestManager))}
-		if peer.ID(first.GetId()) == o.service.peer.Mesh.ID() {
-			first.Name = o.service.peer.Name
-		}
-		summary.Keepers = []*wire.Keeper{{Peer: first, Current: true}}
+		summary.Keepers = o.service.onlyKeeper(cmp.Or(summary.GetRequestManager(), string(o.Spec.RequestManager)))
 	}
 	return summary
+}
+
+// onlyKeeper lists the keepers of a job that never had any but its request manager.
+func (s *Service) onlyKeeper(requestManager string) []*wire.Keeper {
+	only := &wire.Peer{Id: requestManager}
+	if peer.ID(requestManager) == s.peer.Mesh.ID() {
+		only.Name = s.peer.Name
+	}
+	return []*wire.Keeper{{Peer: only, Current: true}}
 }

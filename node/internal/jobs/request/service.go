@@ -310,5 +310,8 @@ func (s *Service) EndedSummary(id string) (*wire.Summary, bool) {
 	if err == nil && folder != s.config.Folder {
 		summary.Via = s.config.Folder.Has(id)
 	}
+	if err == nil && summary.Keepers == nil && summary.GetRequestManager() != "" {
+		summary.Keepers = s.onlyKeeper(summary.GetRequestManager())
+	}
 	return summary, err == nil && summary.GetState().Ended()
 }
