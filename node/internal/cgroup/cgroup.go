@@ -49,11 +49,11 @@ func locate(root, group, fsType, controller string) []string {
 		if fsType == "cgroup" && !listed(fs[2], controller) {
 			continue
 		}
-		below, err := filepath.Rel(unescape(mount[3]), group)
+		below, err := filepath.Rel(MountPath(mount[3]), group)
 		if err != nil || !filepath.IsLocal(below) {
 			continue
 		}
-		top := filepath.Join(root, unescape(mount[4]))
+		top := filepath.Join(root, MountPath(mount[4]))
 		var dirs []string
 		for ; below != "."; below = filepath.Dir(below) {
 			dirs = append(dirs, filepath.Join(top, below))
@@ -63,8 +63,9 @@ func locate(root, group, fsType, controller string) []string {
 	return nil
 }
 
-func unescape(mountField string) string {
-	return strings.NewReplacer(`\040`, " ", `\134`, `\`).Replace(mountField)
+// MountPath reads a path as a field of mountinfo spells it.
+func MountPath(field string) string {
+	return strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace(field)
 }
 
 func listed(commaSeparated, word string) bool {

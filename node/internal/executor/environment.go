@@ -1,9 +1,10 @@
 package executor
 
 import (
-	"os"
 	"strconv"
 	"strings"
+
+	"github.com/orthant/orthant/node/internal/executor/confine"
 )
 
 // threadVariables size the thread pools of libraries and runtimes that would
@@ -15,11 +16,7 @@ var threadVariables = []string{
 }
 
 func inheritedEnvironment(home string) (env []string) {
-	for _, key := range inherited {
-		if value, ok := os.LookupEnv(key); ok {
-			env = append(env, key+"="+value)
-		}
-	}
+	env = confine.FromPeer(inherited...)
 	if home != "" {
 		env = append(env, "HOME="+home)
 	}

@@ -31,7 +31,7 @@ func (r *Runner) wrapperFor(command Command) confine.Wrapper {
 func (r *Runner) wrap(wrapper confine.Wrapper, w *Workspace, request *supervisor.Request, gpus []string) error {
 	view := confine.View{
 		Work: w.Dir(), AllWork: filepath.Dir(w.root), Temp: w.path(tempName), Home: w.path(homeName),
-		Shared: r.shared, Hidden: r.hidden, GPUs: gpus, Dir: request.Dir, Env: request.Env,
+		Shared: r.shared, GPUs: gpus, Dir: request.Dir, Env: request.Env,
 	}
 	for _, m := range request.Mounts {
 		view.Mounts = append(view.Mounts, confine.Mount(m))

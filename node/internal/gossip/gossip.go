@@ -126,7 +126,7 @@ func (r *Router) Join(t Topic) (*Membership, error) {
 		}
 		topic, err := r.pubsub.Join(t.Name)
 		if err != nil {
-			return nil, err
+			return nil, errors.Join(err, r.pubsub.UnregisterTopicValidator(t.Name))
 		}
 		// GossipSub refuses a second handle on a topic, so this one is kept for later joins.
 		m = &Membership{router: r, topic: topic}

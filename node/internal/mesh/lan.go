@@ -12,6 +12,8 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/discovery/mdns"
 	ma "github.com/multiformats/go-multiaddr"
 	madns "github.com/multiformats/go-multiaddr-dns"
+
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 // AddrsInterval is how often a peer looks for a change in its own addresses.
@@ -28,7 +30,7 @@ func (m *Mesh) ServeLAN(found func(peer.AddrInfo)) error {
 	// libp2p reads the addresses and interfaces only as its service starts, so each change takes a new one.
 	if !m.spawn(func() {
 		defer func() { service.Close() }()
-		for stale := false; m.pause(AddrsInterval); {
+		for stale := false; routine.Sleep(m.ctx, AddrsInterval); {
 			now := m.lanBinding()
 			if stale = stale || !slices.EqualFunc(now, bound, ma.Multiaddr.Equal); !stale {
 				continue

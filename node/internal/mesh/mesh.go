@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/event"
@@ -158,13 +157,3 @@ func (m *Mesh) spawn(f func()) bool {
 
 // Go runs f on a goroutine that Close cancels and waits for.
 func (m *Mesh) Go(f func(context.Context)) { m.spawn(func() { f(m.ctx) }) }
-
-// pause waits for a while, and reports false if the mesh closes first.
-func (m *Mesh) pause(d time.Duration) (open bool) {
-	select {
-	case <-m.ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

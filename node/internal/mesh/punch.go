@@ -6,6 +6,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/p2p/protocol/holepunch"
+
+	"github.com/orthant/orthant/node/internal/routine"
 )
 
 // remakeEarlyCircuits closes, each when it is idle, the relayed connections from before this peer
@@ -13,7 +15,7 @@ import (
 // stay relayed for good. The next call makes a new one.
 func (m *Mesh) remakeEarlyCircuits(protocols event.Subscription) {
 	// The grace takes in connections that were opening at that moment.
-	if !m.awaitPunching(protocols) || !m.pause(grace) {
+	if !m.awaitPunching(protocols) || !routine.Sleep(m.ctx, grace) {
 		return
 	}
 	early := slices.DeleteFunc(m.host.Network().Conns(), func(c network.Conn) bool { return !IsRelayed(c.RemoteMultiaddr()) })
@@ -23,7 +25,7 @@ func (m *Mesh) remakeEarlyCircuits(protocols event.Subscription) {
 				spare.close()
 			}
 		}
-		if !m.pause(grace) {
+		if !routine.Sleep(m.ctx, grace) {
 			return
 		}
 	}

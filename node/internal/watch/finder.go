@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/membership"
+	"github.com/orthant/orthant/node/internal/routine"
 	"github.com/orthant/orthant/overlay"
 )
 
@@ -141,7 +142,7 @@ func (s *Service) hear(ctx context.Context, news chan<- *News) {
 				pause = firstPause
 			}
 		}
-		if !sleep(ctx, pause) {
+		if !routine.Sleep(ctx, pause) {
 			return
 		}
 	}

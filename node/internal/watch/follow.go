@@ -7,6 +7,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/routine"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/space"
 )
@@ -90,7 +91,7 @@ func (w *watcher) follow(ctx context.Context, f *follower, to peer.AddrInfo) {
 		if time.Since(began) > 2*silence {
 			pause = firstPause
 		}
-		if tell(report{state: Lost}); !sleep(ctx, pause) {
+		if tell(report{state: Lost}); !routine.Sleep(ctx, pause) {
 			return
 		}
 	}

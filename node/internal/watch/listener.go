@@ -11,6 +11,7 @@ import (
 	"github.com/orthant/orthant/node/internal/gossip"
 	"github.com/orthant/orthant/node/internal/membership"
 	"github.com/orthant/orthant/node/internal/mesh"
+	"github.com/orthant/orthant/node/internal/routine"
 	"github.com/orthant/orthant/overlay"
 	"github.com/orthant/orthant/space"
 )
@@ -53,7 +54,7 @@ func (s *Service) Return() {
 		own.Id = []byte(s.mesh.ID())
 		s.toInboxes(own)
 		for _, pause := range []time.Duration{0, time.Second, 3 * time.Second, 10 * time.Second, time.Minute} {
-			if sleep(ctx, pause) {
+			if routine.Sleep(ctx, pause) {
 				s.announce(ctx, s.arrival())
 			}
 		}
@@ -197,7 +198,7 @@ func (s *Service) listen(l *listener, stop func()) {
 				}
 			}
 		}
-		if !sleep(l.ctx, pause) || s.retire(l) {
+		if !routine.Sleep(l.ctx, pause) || s.retire(l) {
 			return
 		}
 	}

@@ -196,13 +196,3 @@ func hungUp(stream mesh.Stream) <-chan struct{} {
 	}()
 	return ended
 }
-
-// sleep reports whether the whole time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

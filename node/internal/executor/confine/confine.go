@@ -1,6 +1,8 @@
 // Package confine describes what a confined command may see, and how another program is asked to hold it to that.
 package confine
 
+import "os"
+
 // A View is all that one command is given. Every path is absolute, and names the same place inside and outside
 // unless it is said otherwise.
 type View struct {
@@ -14,8 +16,6 @@ type View struct {
 	Mounts []Mount
 	// Shared are the paths that every command may write.
 	Shared []string
-	// Hidden are the peer's own files and folders, which it must not read. Work may lie inside one.
-	Hidden []string
 	// GPUs are the devices that it was granted, named as in CUDA_VISIBLE_DEVICES.
 	GPUs []string
 	// Dir is where it starts: Work, or a folder that the job names.
@@ -46,4 +46,17 @@ type Line struct {
 type Wrapper interface {
 	// Wrap returns the line that runs args with nothing but the view.
 	Wrap(view View, args []string) (Line, error)
+}
+
+// CgroupFolder is covered, since a command could otherwise write the cgroups of its peer and of other commands.
+const CgroupFolder = "/sys/fs/cgroup"
+
+// FromPeer returns KEY=value for each of the keys that is set in the peer's environment.
+func FromPeer(keys ...string) (env []string) {
+	for _, key := range keys {
+		if value, set := os.LookupEnv(key); set {
+			env = append(env, key+"="+value)
+		}
+	}
+	return env
 }

@@ -66,8 +66,8 @@ func (a *apptainer) Wrap(view confine.View, command []string) (confine.Line, err
 	if err := cmp.Or(os.WriteFile(settings, []byte(apptainerSettings), 0o600), os.Mkdir(empty, 0o700)); err != nil {
 		return confine.Line{}, err
 	}
-	if _, err := os.Stat(cgroupFolder); err == nil {
-		p.binds = append(p.binds, bind{empty, cgroupFolder, true})
+	if _, err := os.Stat(confine.CgroupFolder); err == nil {
+		p.binds = append(p.binds, bind{empty, confine.CgroupFolder, true})
 	}
 	args := []string{
 		"apptainer", "--silent", "--nocolor", "--config", settings, "exec", "--userns", "--containall", "--no-privs", "--no-eval",
@@ -84,7 +84,7 @@ func (a *apptainer) Wrap(view confine.View, command []string) (confine.Line, err
 			p.binds = append(p.binds, bind{os.DevNull, card, true})
 		}
 	}
-	env := append(fromPeer("PATH"), "HOME="+a.Scratch, "APPTAINER_CONFIGDIR="+a.Scratch, "APPTAINER_CACHEDIR="+a.Scratch, "APPTAINER_TMPDIR="+a.Scratch)
+	env := append(confine.FromPeer("PATH"), "HOME="+a.Scratch, "APPTAINER_CONFIGDIR="+a.Scratch, "APPTAINER_CACHEDIR="+a.Scratch, "APPTAINER_TMPDIR="+a.Scratch)
 	for _, variable := range p.env {
 		// With the prefix it means nothing to Apptainer or its loader, and is only passed on. Its --env would split a value at commas.
 		env = append(env, "APPTAINERENV_"+variable)

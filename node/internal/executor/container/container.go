@@ -27,9 +27,6 @@ const (
 
 var temporaryPlaces = []string{"/tmp", "/var/tmp"}
 
-// cgroupFolder is covered, since a command could otherwise write the cgroups of its peer and of other commands.
-const cgroupFolder = "/sys/fs/cgroup"
-
 // ArchiveName is where in its folder Load finds an archive, not compressed.
 const ArchiveName = "archive.tar"
 
@@ -103,19 +100,9 @@ func (s Source) url() string {
 	return s.Reference.URL()
 }
 
-// fromPeer returns KEY=value for each of the keys that is set in the peer's environment.
-func fromPeer(keys ...string) (env []string) {
-	for _, key := range keys {
-		if value, set := os.LookupEnv(key); set {
-			env = append(env, key+"="+value)
-		}
-	}
-	return env
-}
-
 // registryAccess is how the machine reaches registries. It has no credentials, which would serve every user.
 func registryAccess() []string {
-	return fromPeer("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR", "CONTAINERS_REGISTRIES_CONF")
+	return confine.FromPeer("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR", "CONTAINERS_REGISTRIES_CONF")
 }
 
 // A bind shows a file or folder of the machine at a place in the container.

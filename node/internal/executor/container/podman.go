@@ -88,7 +88,7 @@ func (h *podmanHome) open(otherStore string) (args, env []string, err error) {
 		}
 		args = append([]string{unshare, "--mount"}, args...)
 	}
-	return args, append(fromPeer("PATH"),
+	return args, append(confine.FromPeer("PATH"),
 		"HOME="+h.dir, "XDG_RUNTIME_DIR="+h.dir, "TMPDIR="+h.dir, "CONTAINERS_CONF="+in("containers.conf"), "CONTAINERS_STORAGE_CONF="+in("storage.conf"),
 		// A name that has no subordinate IDs makes Podman map the peer's user alone. So every
 		// file is the peer's to collect and remove, and the setuid newuidmap is not needed.
@@ -140,7 +140,7 @@ type podman struct {
 // Root in the container is the peer's user, with no capability.
 var podmanIsolation = []string{
 	"--rm", "--pull=never", "--interactive", "--detach-keys=", "--log-driver=none", "--no-healthcheck", "--systemd=false", "--entrypoint=",
-	"--user=0:0", "--cap-drop=all", "--security-opt=no-new-privileges", "--security-opt=label=disable", "--security-opt=mask=" + cgroupFolder,
+	"--user=0:0", "--cap-drop=all", "--security-opt=no-new-privileges", "--security-opt=label=disable", "--security-opt=mask=" + confine.CgroupFolder,
 	"--read-only", "--read-only-tmpfs=false", "--image-volume=ignore", "--shm-size=0", "--network=host", "--http-proxy=false",
 }
 

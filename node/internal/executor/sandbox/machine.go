@@ -9,6 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/orthant/orthant/node/internal/cgroup"
+	"github.com/orthant/orthant/node/internal/executor/confine"
 )
 
 // temporaryFolders are where programs leave files and sockets. A command gets its own.
@@ -102,7 +105,7 @@ func isHome(path string) bool {
 // coveredPaths lists what is hidden from every command, besides the peer's own files.
 func coveredPaths() []string {
 	// A read-only mount does not stop a connection to a socket, and /run is full of them.
-	paths := []string{"/run", "/media", cgroupFolder, serviceSettings}
+	paths := []string{"/run", "/media", confine.CgroupFolder, serviceSettings}
 	if session := os.Getenv("XDG_RUNTIME_DIR"); isHome(session) {
 		paths = append(paths, session)
 	}
@@ -123,11 +126,10 @@ func coveredPaths() []string {
 
 // automounts lists the folders where file systems are mounted on demand. One that is mounted while a command runs would reach it writable.
 func automounts(mountinfo string) (paths []string) {
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
 	for line := range strings.Lines(mountinfo) {
 		mount, source, _ := strings.Cut(line, " - ")
 		if fields := strings.Fields(mount); len(fields) > 4 && strings.HasPrefix(source, "autofs ") && !within(fields[4], "/proc") {
-			paths = append(paths, unescape.Replace(fields[4]))
+			paths = append(paths, cgroup.MountPath(fields[4]))
 		}
 	}
 	return paths

@@ -22,7 +22,6 @@ var (
 )
 
 const (
-	cgroupFolder = "/sys/fs/cgroup"
 	// serviceSettings is hidden whole, since an editor leaves copies of a file beside it.
 	serviceSettings = "/etc/orthant"
 	// spareHome is HOME for a peer that has none.
