@@ -24,7 +24,7 @@ type (
 	}
 	answer struct {
 		Matches              []match
-		Complete             bool
+		Complete, More       bool
 		Fleet, Rounds, Asked int
 		Explanation          string
 	}

@@ -161,7 +161,11 @@ func checkQueries(t *testing.T, m *machine, rows []space.Machine) {
 		if !slices.Equal(all.names(), wantNames) || !all.Complete || all.Fleet != len(rows) || (all.Explanation != "") != (code == 1) {
 			t.Errorf("%q: got %v (complete %v, fleet %d, %q), want %v", c.terms, all.names(), all.Complete, all.Fleet, all.Explanation, wantNames)
 		}
-		for _, found := range m.query(c.terms...).Matches {
+		best := m.query(c.terms...)
+		if all.More || best.More != (len(wantNames) > 10) {
+			t.Errorf("%q: of %d matches, more is %v, and with --all %v", c.terms, len(wantNames), best.More, all.More)
+		}
+		for _, found := range best.Matches {
 			if gotWastes = append(gotWastes, c.waste(found.Capacity)); !slices.Contains(wantNames, found.Name) {
 				t.Errorf("%q: %s does not match", c.terms, found.Name)
 			}
@@ -237,13 +241,23 @@ func TestLinksAndAVisitor(t *testing.T) {
 	m.orthant("run", "--bootstrap", m.Addrs[0], "--need", "gpu=1", "--", "true").exits(0)
 }
 
+func TestAQuerySaysWhenMoreMatch(t *testing.T) {
+	t.Parallel()
+	m := startTestnet(t, 5)
+	for count, want := range map[string]string{"4": "the best 4 in a fleet of 5; more match", "5": "5 matches in a fleet of 5;"} {
+		if p := m.orthant("query", "-n", count).exits(0); !strings.Contains(p.output()+p.stderr.String(), want) {
+			t.Errorf("it lacks %q: %s", want, p)
+		}
+	}
+}
+
 func TestDemo(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	cmd := m.command(program(t), "demo")
 	cmd.Env = []string{"TMPDIR=" + m.home}
 	p := launch(t, cmd).exits(0)
-	for _, want := range []string{"orthant", "match", "Phase 2", "664579 primes below 10 million"} {
+	for _, want := range []string{"orthant", "match", "Phase 2", "664579 primes below 10 million", "desk is killed", "took over. 21 done", "same answer: 664579 primes"} {
 		if !strings.Contains(p.output(), want) {
 			t.Errorf("it lacks %q: %s", want, p)
 		}
