@@ -37,8 +37,8 @@ type Config struct {
 	State   *wire.KeeperState
 	Entries []*raftpb.Entry
 
-	// Guest is set in a visitor, a short-lived peer that has opened another's state folder. It takes no part in a group.
-	Guest bool
+	// Visitor is set in a short-lived peer that has opened another's state folder. It takes no part in a group.
+	Visitor bool
 	// Owner is the peer that the state folder belongs to.
 	Owner peer.ID
 
@@ -187,10 +187,10 @@ func New(config Config) (k *Keeper, err error) {
 	switch {
 	case k.state == nil:
 		return k, nil
-	case config.Guest && len(k.roster.Seats()) == 1 && k.roster.SeatOf(config.Owner) != nil && k.state.GetApplied() >= lastIndex(k.state, config.Entries):
+	case config.Visitor && len(k.roster.Seats()) == 1 && k.roster.SeatOf(config.Owner) != nil && k.state.GetApplied() >= lastIndex(k.state, config.Entries):
 		k.state, k.roster, k.known, k.former = nil, nil, nil, nil
 		return k, nil
-	case config.Guest:
+	case config.Visitor:
 		k.role = onlooker
 		return k, nil
 	case k.seat() == 0:
@@ -211,7 +211,7 @@ func lastIndex(state *wire.KeeperState, entries []*raftpb.Entry) uint64 {
 
 // mayHaveOthers reports whether this peer could sign a roster that others accept. The first must be signed by the
 // request manager that the job names, and a job that was submitted with no peer running names a process that is gone.
-func (k *Keeper) mayHaveOthers() bool { return !k.config.Guest && (k.roster != nil || k.tookJob()) }
+func (k *Keeper) mayHaveOthers() bool { return !k.config.Visitor && (k.roster != nil || k.tookJob()) }
 
 // Open resumes the job if this peer is its only keeper, and calls done with the outcome. In a group it calls done at once.
 func (k *Keeper) Open(done func(error)) {

@@ -26,7 +26,7 @@ const watchAfter = time.Second
 
 // Serve makes the peer take tasks to manage.
 func Serve(p *tier.Peer) {
-	seats := &tier.Seats{Self: p.Mesh.ID(), For: "tasks to manage"}
+	quota := &tier.Quota{Self: p.Mesh.ID(), For: "tasks to manage"}
 	p.Mesh.Handle(wire.ManageProtocol, func(from peer.ID, s mesh.Stream) {
 		appointment := &wire.Appointment{}
 		if err := p.Mesh.ReceiveOpening(s, appointment, wire.MaxMessage, wire.OpenTimeout); err != nil {
@@ -39,7 +39,7 @@ func Serve(p *tier.Peer) {
 		}
 		if err == nil {
 			var leave func()
-			leave, err = seats.Take(from, p.UserOf(j.Submitter))
+			leave, err = quota.Take(from, p.UserOf(j.Submitter))
 			defer leave()
 		}
 		if err != nil {

@@ -99,7 +99,7 @@ func (o *opened) start() error {
 	l := newLoop()
 	o.disk, o.network = &disk{opened: o}, &network{opened: o}
 	o.keeper, err = keeper.New(keeper.Config{
-		Job: o.Spec, Summary: summary, State: state, Entries: log, Guest: !s.config.Durable, Owner: owner, Key: s.config.PeerKey,
+		Job: o.Spec, Summary: summary, State: state, Entries: log, Visitor: !s.config.Durable, Owner: owner, Key: s.config.PeerKey,
 		Self: s.named(), Reachable: s.reachable, Now: l.clock, Random: newRandom(), Log: s.peer.Log,
 		Disk: o.disk, Pulses: s.office, Network: o.network, NewManager: o.newManager,
 	})

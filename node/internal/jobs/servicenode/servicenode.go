@@ -43,7 +43,7 @@ type Service struct {
 	peer  *tier.Peer
 	scope *routine.Scope
 	// leases counts the streams of request managers, and orders those of service managers.
-	leases, orders tier.Seats
+	leases, orders tier.Quota
 	disk           diskWatch
 	journals       journals
 	trees          *trees.Store
@@ -103,7 +103,7 @@ type session struct {
 func New(peer *tier.Peer, config Config) *Service {
 	sn := &Service{
 		Config: config, peer: peer, scope: routine.NewScope(), journals: openJournals(config.Journals, bootID()),
-		leases: tier.Seats{Self: peer.Mesh.ID(), For: "jobs"}, orders: tier.Seats{Self: peer.Mesh.ID(), For: "tasks"},
+		leases: tier.Quota{Self: peer.Mesh.ID(), For: "jobs"}, orders: tier.Quota{Self: peer.Mesh.ID(), For: "tasks"},
 		jobs: map[job.Key]*tenant{}, sessions: map[job.Session]*session{}, fetching: map[files.Digest]bool{},
 		images: map[imageKey]*loadedImage{},
 	}
