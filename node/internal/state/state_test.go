@@ -89,23 +89,52 @@ func readAll(folder Folder) error {
 }
 
 func FuzzStateFiles(f *testing.F) {
-	files := []string{identityFile, fleetFile, bookFile}
-	for _, file := range files {
+	for _, file := range []string{identityFile, fleetFile, bookFile} {
 		content, err := os.ReadFile("../../testdata/state-v1/" + file)
 		if err != nil {
 			f.Fatal(err)
 		}
 		f.Add(content)
 	}
+	const (
+		job, id = "0123456789ab", `"12D3KooWDpJ7As7BWAwRMfu1VU2WCqNjvq387JEYKDBj4kx6nXTN"`
+		host    = `{"ID":` + id + `,"Addrs":["/ip4/127.0.0.1/tcp/1"]}`
+	)
+	key := `"swarm_key":"` + strings.Repeat("A", 43) + `="`
+	for _, fields := range []string{
+		key + `,"fleet":"AAAA","entries":["AAAA"],"redeemed":["AAAA"],"hosts":[` + host + `]`, key + `,"peers":[` + host + `]`,
+		`"invitations":[{"hash":"AAAA","role":1,"name":"ada","expires":"2030-01-01T00:00:00Z","uses":2,"used_by":[` + id + `]}]`,
+		`"names":["ada"]`, `"host":"lab-1","peer":` + host,
+	} {
+		f.Add([]byte(`{"version":1,` + fields + `}`))
+	}
 	folder := Folder(f.TempDir())
+	if err := os.MkdirAll(folder.Path(filepath.Dir(visitFile(job))), 0o700); err != nil {
+		f.Fatal(err)
+	}
 	f.Fuzz(func(t *testing.T, content []byte) {
-		for _, file := range append(files, loginsFile, drainedFile) {
+		for _, file := range []string{identityFile, fleetFile, bookFile, loginsFile, drainedFile, MemberFile, invitationsFile, holderFile, visitFile(job)} {
 			if err := os.WriteFile(folder.Path(file), content, 0o600); err != nil {
 				t.Fatal(err)
 			}
 		}
 		if readAll(folder) == nil {
 			t.Fatalf("%q passed as both a key and JSON", content)
+		}
+		member, memberErr := folder.Membership()
+		visit, visitErr := folder.Visit(job)
+		_, invitationsErr := folder.Invitations()
+		_, holderErr := folder.Holder()
+		for file, err := range map[string]error{MemberFile: memberErr, visitFile(job): visitErr, invitationsFile: invitationsErr, holderFile: holderErr} {
+			if err != nil && !strings.Contains(err.Error(), folder.Path(file)) {
+				t.Errorf("%q does not name %s", err, file)
+			}
+		}
+		if member != nil && len(member.SwarmKey) != swarmKeySize || visit != nil && len(visit.SwarmKey) != 0 && len(visit.SwarmKey) != swarmKeySize {
+			t.Errorf("%q gave a swarm key of another size", content)
+		}
+		if drained, _ := folder.Drained(); !drained {
+			t.Errorf("%q put a drained peer back to work", content)
 		}
 	})
 }
