@@ -167,15 +167,30 @@ func FuzzHandle(f *testing.F) {
 	for _, name := range conversation {
 		f.Add("ada", recorded(f, name+".request"))
 	}
-	f.Add("ada", recordedV2(f, "first.request"))
+	for _, name := range talk {
+		f.Add("ada", recordedV2(f, name+".request"))
+	}
+	first := recordedV2(f, "first.request")
 	f.Fuzz(func(t *testing.T, from string, request []byte) {
-		n, _, callee := castApart(t)
-		if reply, err := callee.Handle(ID(from), request); err != nil && !errors.Is(err, ErrMalformed) || len(reply) > MaxMessage {
-			t.Fatalf("%d bytes, %v", len(reply), err)
+		serve := func(n *network, callee *host) {
+			if reply, err := callee.Handle(ID(from), request); err != nil && !errors.Is(err, ErrMalformed) || len(reply) > MaxMessage {
+				t.Fatalf("%d bytes, %v", len(reply), err)
+			}
+			n.run(time.Second)
+			checkTable(t, callee)
+			callee.lookup("", Query{})
 		}
-		n.run(time.Second)
-		checkTable(t, callee)
-		callee.lookup("", Query{})
+		n, _, callee := castApart(t)
+		serve(n, callee)
+
+		// Version 2 sends changes, which are read only against an earlier exchange.
+		n, _, callee = castForTalk(t)
+		n.run(5 * time.Millisecond)
+		if _, err := callee.Handle("ada", first); err != nil {
+			t.Fatal(err)
+		}
+		n.run(5 * time.Millisecond)
+		serve(n, callee)
 	})
 }
 
@@ -183,7 +198,9 @@ func FuzzReply(f *testing.F) {
 	for _, name := range conversation {
 		f.Add(recorded(f, name+".reply"))
 	}
-	f.Add(recordedV2(f, "first.reply"))
+	first := recordedV2(f, "first.reply")
+	f.Add(first)
+	f.Add(recordedV2(f, "next.reply"))
 	f.Fuzz(func(t *testing.T, reply []byte) {
 		n := newNetwork(t, 1)
 		caller, mock := n.start(cast[0], withID("ada")), replay(n, reply)
@@ -197,5 +214,15 @@ func FuzzReply(f *testing.F) {
 			h.lookup("cpu=4", Query{Greedy: true, Trace: true})
 			_ = h.lookup("cpu=100", Query{Count: 1, Trace: true, Explain: true}).Miss.String()
 		}
+
+		// Version 2 sends changes, which are read only against an earlier exchange.
+		n, caller, callee := castForTalk(t)
+		for _, answer := range [][]byte{first, reply} {
+			callee.handle = func(ID, []byte) ([]byte, error) { return answer, nil }
+			caller.exchange(callee.self, call{}, func(*exchange, error) {})
+			n.run(10 * time.Millisecond)
+		}
+		checkTable(t, caller)
+		caller.lookup("cpu=4", Query{Trace: true})
 	})
 }
