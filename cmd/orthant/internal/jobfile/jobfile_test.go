@@ -236,15 +236,46 @@ func TestAliasesCountTowardTheItemLimit(t *testing.T) {
 }
 
 func FuzzRead(f *testing.F) {
-	f.Add(sample(f))
-	f.Add("tasks: &a [*a]")
-	f.Fuzz(func(t *testing.T, text string) {
+	f.Add(sample(f), "")
+	f.Add("tasks: &a [*a]", "")
+	f.Add(`
+max_running: 4
+cache: true
+priority: -1
+keepers: 3
+tasks:
+  - {name: a, command: "x {n}", grid: {n: [1, "2,3"]}, shared: regions.txt, temporary: true, checkpoint: state, checkpoint_every: 1m}
+  - {name: b, command: y, for_each: a, image: alpine, grace: 5s}
+  - {name: c, command: z, after: [a, b], grid: ['k=1,"2,3"']}
+`, "")
+	// --table has the same reader.
+	for _, table := range []string{
+		"Our samples\nsample,n\n\"a,\"\"b\",1\n", "\ufeffsep=;\r\nsample;n\r\na;1,5\r\n", "sample\tn\na\t\n", "sample  n\n------  -\na b     1\n", "\xff\xfen\x00\n\x001\x00",
+	} {
+		f.Add("command: x {sample} {n}\ntable: '-'", table)
+	}
+	f.Fuzz(func(t *testing.T, text, table string) {
 		if strings.ContainsAny(text, `/\`) {
 			t.Skip("paths stay inside testdata")
 		}
-		file, err := Read(strings.NewReader(text), Options{Dir: "testdata", Stdin: strings.NewReader(text)})
-		if err == nil && len(file.Job.Tasks) == 0 {
+		file, err := Read(strings.NewReader(text), Options{Dir: "testdata", Stdin: strings.NewReader(table)})
+		if err != nil {
+			return
+		}
+		if len(file.Job.Tasks) == 0 {
 			t.Error("a job with no task was taken")
+		}
+		for _, task := range file.Job.Tasks {
+			for i := 0; task.Table != nil && i < len(task.Table.Rows); i++ {
+				if row := task.Table.Rows[i]; len(row) != len(task.Table.Columns) {
+					t.Errorf("the row %q does not fit the columns %q", row, task.Table.Columns)
+				}
+			}
+			for _, parameter := range task.Grid {
+				if len(parameter.Values) == 0 {
+					t.Errorf("%q has no values", parameter.Name)
+				}
+			}
 		}
 	})
 }
