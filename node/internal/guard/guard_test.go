@@ -13,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/orthant/orthant/node/internal/authority"
 	"github.com/orthant/orthant/node/internal/mesh"
@@ -140,7 +141,12 @@ func TestARevocationPassesFromHostToHostAndCutsTheUserOff(t *testing.T) {
 
 // Whatever a stranger says, at either end of a connection, it is not let in.
 func FuzzHandshake(f *testing.F) {
-	admin := found(f)
+	// Each fuzzing process must found the same fleet, or the seeds would be another fleet's.
+	key, _, err := crypto.GenerateEd25519Key(strings.NewReader(strings.Repeat("k", 32)))
+	must(f, err)
+	register, err := authority.Found(key, "admin", time.Unix(1e9, 0))
+	must(f, err)
+	admin := serve(f, newGuard(f, key, register))
 	fleet := admin.Fleet()
 	must(f, admin.Invite(authority.Invitation{Hash: authority.HashSecret([]byte("a secret that no fuzzer finds")), Role: authority.Role_MACHINE, Uses: 1}))
 	deputy, err := authority.Deputize(admin.config.Key, admin.issuer.Self)
@@ -153,6 +159,9 @@ func FuzzHandshake(f *testing.F) {
 		f.Add(said.Bytes(), false)
 		f.Add(said.Bytes(), true)
 	}
+	var update bytes.Buffer
+	must(f, mesh.Send(&update, &authority.Update{Have: admin.issuer.IDs(), Entries: admin.issuer.Since(0)}))
+	f.Add(bytes.Repeat(update.Bytes(), 2), false)
 	stranger, err := peer.IDFromPrivateKey(newKey(f))
 	must(f, err)
 	f.Fuzz(func(t *testing.T, said []byte, dialled bool) {
@@ -169,6 +178,16 @@ func FuzzHandshake(f *testing.F) {
 			io.Reader
 			io.Writer
 		}{bytes.NewReader(said), io.Discard}, admin.issuer.Self, dialled)
+		if frame, err := mesh.ReadFrame(bytes.NewReader(said), len(said)); err == nil {
+			s, err := admin.mesh.Open(t.Context(), admin.addr(), registerProtocol)
+			must(t, err)
+			defer s.Close()
+			must(t, mesh.WriteFrame(s, frame))
+			sound := proto.Unmarshal(frame, &authority.Update{}) == nil
+			if err := mesh.Receive(s, &authority.Update{}, maxCall); sound != (err == nil) {
+				t.Fatalf("the update %q was answered with %v", frame, err)
+			}
+		}
 		if len(admin.Members()) != 1 {
 			t.Fatal("an update made a member")
 		}
