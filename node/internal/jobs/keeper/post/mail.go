@@ -116,7 +116,7 @@ func (o *Office) flushMail() {
 func ServeMail(stream mesh.Stream, deliver func(*wire.Envelope) (fromKeeper bool)) {
 	for mail, limit := bufio.NewReader(stream), 2*wire.MaxSmallMessage; ; {
 		envelope := &wire.Envelope{}
-		if mesh.Receive(mail, envelope, limit) != nil || !spec.IDPattern.MatchString(envelope.GetJob()) || !unpack(envelope) {
+		if mesh.Receive(mail, envelope, limit) != nil || !spec.IDPattern.MatchString(envelope.GetJob()) || !unpack(envelope, limit) {
 			return
 		}
 		if deliver(envelope) {
@@ -125,15 +125,16 @@ func ServeMail(stream mesh.Stream, deliver func(*wire.Envelope) (fromKeeper bool
 	}
 }
 
-func unpack(envelope *wire.Envelope) (ok bool) {
+// unpack has the limit of a frame, since a few bytes can stand for any size.
+func unpack(envelope *wire.Envelope, limit int) (ok bool) {
 	packed := envelope.GetPackedRaft()
 	if len(packed) == 0 {
 		return true
 	}
 	size, err := s2.DecodedLen(packed)
-	if err == nil && size <= maxEnvelope {
+	if err == nil && size <= limit {
 		envelope.PackedRaft = nil
 		envelope.Raft, err = s2.Decode(nil, packed)
 	}
-	return err == nil && size <= maxEnvelope
+	return err == nil && size <= limit
 }
