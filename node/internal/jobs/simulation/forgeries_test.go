@@ -13,7 +13,7 @@ import (
 	"github.com/orthant/orthant/node/internal/jobs/wire"
 )
 
-func encode(t *testing.T, message proto.Message) []byte {
+func encode(t testing.TB, message proto.Message) []byte {
 	data, err := proto.Marshal(message)
 	if err != nil {
 		t.Fatal(err)

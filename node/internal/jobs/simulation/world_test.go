@@ -188,7 +188,12 @@ func (w *world) finish() {
 }
 
 func (w *world) machine(id job.Peer) *machine {
-	return w.machines[slices.IndexFunc(w.machines, func(m *machine) bool { return m.id == id })]
+	at := slices.IndexFunc(w.machines, func(m *machine) bool { return m.id == id })
+	if at < 0 && w.forgeries {
+		// A made-up machine is always down.
+		return &machine{world: w, id: id}
+	}
+	return w.machines[at]
 }
 
 func (w *world) runsOn(m *machine) []*command {
