@@ -5,10 +5,12 @@ package node
 import (
 	"archive/tar"
 	"bytes"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -199,7 +201,7 @@ func TestAJobGetsPastAPeerThatTakesItsStreamsAndBabbles(t *testing.T) {
 
 // FuzzJobStreams feeds each job protocol of a real peer with arbitrary bytes, after a first message that it accepts.
 func FuzzJobStreams(f *testing.F) {
-	n := startPeer(f, peerConfig(f, "fuzzed", 1))
+	n := startPeer(f, withFixedKey(f, peerConfig(f, "fuzzed", 1)))
 	j := signedJob(f, n, n, "true")
 	epoch := uint64(1)
 	frames := func(messages ...proto.Message) []byte {
@@ -215,11 +217,33 @@ func FuzzJobStreams(f *testing.F) {
 	f.Add(uint8(2), frames(&wire.ToManager{Kind: &wire.ToManager_Lend{Lend: one}}, &wire.ToManager{Kind: &wire.ToManager_Recall{Recall: 1}}))
 	f.Add(uint8(3), frames(&wire.FileRequest{JobHash: []byte(j.Hash), Kind: &wire.FileRequest_Pull{Pull: &wire.Attempt{Number: 1}}}))
 	f.Add(uint8(4), frames(&wire.Request{Job: "0", Kind: &wire.Request_Follow{Follow: &wire.Follow{Output: true}}}))
+	product := &wire.Product{Digest: make([]byte, 32), Size: 1, Fingerprint: make([]byte, 32)}
+	products, holders := &wire.Products{Subtasks: []uint32{0}, Products: []*wire.Product{product}}, []*wire.Peer{{Id: string(n.mesh.ID())}}
+	f.Add(uint8(0), frames(&wire.ToNode{Kind: &wire.ToNode_Retain{Retain: products}}, &wire.ToNode{Kind: &wire.ToNode_Release{Release: products}},
+		&wire.ToNode{Kind: &wire.ToNode_Kept{Kept: true}}, &wire.ToNode{Kind: &wire.ToNode_Thaw{Thaw: one}}, &wire.ToNode{Kind: &wire.ToNode_Stop{Stop: one}}))
+	f.Add(uint8(1), frames(&wire.Order{Want: 1, TakesNanos: []int64{1}, FillsGaps: true, Passable: true, ToGoNanos: 1}, &wire.Order{Release: 1}))
+	f.Add(uint8(2), frames(
+		&wire.ToManager{Kind: &wire.ToManager_Whereabouts{Whereabouts: &wire.Whereabouts{Subtasks: []uint32{0}, Sizes: []int64{1}, Holders: []uint32{0}, Nodes: []string{"n"}}}},
+		&wire.ToManager{Kind: &wire.ToManager_Avoid{Avoid: &wire.Avoidance{Nodes: &wire.Nodes{Ids: []string{"n"}}}}},
+		&wire.ToManager{Kind: &wire.ToManager_SetAside{SetAside: &wire.Nodes{Ids: []string{"n"}}}}, &wire.ToManager{Kind: &wire.ToManager_Lend{Lend: one}}))
+	f.Add(uint8(3), frames(&wire.FileRequest{
+		JobHash: []byte(j.Hash), Kind: &wire.FileRequest_Saving{Saving: &wire.Saving{Attempt: &wire.Attempt{Number: 1}, Product: product}}, Have: &wire.Prefix{Size: 1}, Compress: true,
+	}))
+	f.Add(uint8(3), frames(&wire.FileRequest{JobHash: []byte(j.Hash), Kind: &wire.FileRequest_GivenUp{GivenUp: &wire.GivenUp{Epoch: 1}}}))
+	for _, source := range []*wire.Source{nil, {Product: product, Holders: holders}} {
+		f.Add(uint8(5), frames(
+			&wire.ToNode{Kind: &wire.ToNode_Briefing{Briefing: &wire.Briefing{Attempt: &wire.Attempt{Subtask: 1, Number: 1}, Source: source, Checkpoint: source, Versions: [][]byte{{1}}}}},
+			&wire.ToNode{Kind: &wire.ToNode_Catalogue{Catalogue: &wire.Catalogue{Next: 1, Version: []byte{1}, Shelves: []*wire.Shelf{{Holders: holders, Products: products}}}}}))
+	}
 	f.Fuzz(func(t *testing.T, which uint8, data []byte) {
 		epoch += 2
+		if which%6 == 5 {
+			brief(t, n, epoch, data)
+			return
+		}
 		s := speak(t, n, n, wire.LeaseProtocol, &wire.Greeting{Job: j.Signed, Epoch: epoch})
 		refusalOn(t, s)
-		switch which % 5 {
+		switch which % 6 {
 		case 1:
 			must(0, mesh.Send(s, &wire.ToNode{Kind: &wire.ToNode_Renew{}}))(t)
 			grant := spec.Grant{Session: job.Session{Job: j.Hash, Epoch: epoch + 1}, Manager: n.mesh.ID(), Node: n.mesh.ID()}
@@ -274,4 +298,46 @@ func TestADamagedRecordIsNamedAndSparesTheOtherJobs(t *testing.T) {
 		t.Errorf("the other job's output is %q", &output)
 	}
 	wantFile(t, string(content), path)
+}
+
+// brief gives each message to a command of a new pipeline, which waits to hear where its files are.
+func brief(t *testing.T, n *Node, serial uint64, messages []byte) {
+	draft := &wire.Job{Id: fmt.Sprintf("%012x", serial), RequestManager: string(n.mesh.ID()), Tasks: []*wire.Task{
+		{Name: "a", Command: []string{"true"}, Outputs: []string{"out"}},
+		{Name: "b", Command: []string{"true"}, After: []string{"a"}, Checkpoints: []string{"state"}},
+	}}
+	must(0, spec.Complete(draft, nil))(t)
+	j := must(spec.Sign(n.ownerKey, draft, nil))(t)
+	lease := speak(t, n, n, wire.LeaseProtocol, &wire.Greeting{Job: j.Signed, Epoch: 1})
+	answerOn(t, lease)
+	must(0, lease.SetReadDeadline(time.Now().Add(fuzzPatience)))(t)
+	must(0, mesh.Send(lease, &wire.ToNode{Kind: &wire.ToNode_Renew{}}))(t)
+	grant := spec.Grant{Session: job.Session{Job: j.Hash, Task: j.FirstTaskOf(1), Epoch: 2}, Manager: n.mesh.ID(), Node: n.mesh.ID()}
+	work := speak(t, n, n, wire.WorkProtocol, must(spec.SignGrant(n.ownerKey, grant, time.Now()))(t))
+	answerOn(t, work)
+	must(0, mesh.Send(work, &wire.Order{Want: 1}))(t)
+	// No offer comes if an earlier input has left its command hanging.
+	must(0, work.SetReadDeadline(time.Now().Add(fuzzPatience)))(t)
+	for message := new(wire.ToOrderer); message.GetOffer() == 0; {
+		must(0, mesh.Receive(work, message, wire.MaxSmallMessage))(t)
+	}
+	must(0, mesh.Send(work, &wire.Order{Start: &wire.Attempts{Subtasks: []uint32{1}, Numbers: []uint32{1}}}))(t)
+	for message := new(wire.FromNode); message.GetNeedsBriefing() == nil; {
+		must(0, mesh.Receive(lease, message, wire.MaxMessage))(t)
+	}
+	for unread, message := bytes.NewReader(messages), new(wire.ToNode); mesh.Receive(unread, message, len(messages)) == nil; {
+		// A holder would be dialled at a made-up address.
+		holders := slices.Concat(message.GetBriefing().GetSource().GetHolders(), message.GetBriefing().GetCheckpoint().GetHolders())
+		for _, shelf := range message.GetCatalogue().GetShelves() {
+			holders = append(holders, shelf.GetHolders()...)
+		}
+		for _, holder := range holders {
+			holder.Addrs = nil
+		}
+		_ = mesh.Send(lease, message)
+		// A catalogue counts only once it has been asked for.
+		_ = lease.SetReadDeadline(time.Now().Add(2 * time.Millisecond))
+		_, _ = io.Copy(io.Discard, lease)
+	}
+	_ = mesh.Send(lease, &wire.ToNode{Kind: &wire.ToNode_Close{}})
 }
