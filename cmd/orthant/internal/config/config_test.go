@@ -115,3 +115,20 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func FuzzLastStart(f *testing.F) {
+	f.Add([]byte(`{"version":1,"settings":{"allow":["members"],"set":["cpu=4"],"name":["a b"],"sandbox":["false"],"":[]}}`))
+	dir, settings := f.TempDir(), Settings{Name: "now", Allow: []string{"ada"}}
+	f.Fuzz(func(t *testing.T, content []byte) {
+		if err := os.WriteFile(filepath.Join(dir, lastStartFile), content, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		lost, err := NoteStart(dir, settings)
+		if len(lost.Lines()) != len(lost) || len(lost) > 0 && lost.Flags() == "" {
+			t.Errorf("%q cannot be shown", lost)
+		}
+		if again, _ := NoteStart(dir, settings); err == nil && len(again) > 0 {
+			t.Errorf("the same settings lose %q", again)
+		}
+	})
+}

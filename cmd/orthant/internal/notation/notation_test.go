@@ -68,7 +68,7 @@ func TestEnvironment(t *testing.T) {
 }
 
 func FuzzNotation(f *testing.F) {
-	for _, seed := range []string{"1h30m", "01:30:00", "0-100:5"} {
+	for _, seed := range []string{"1h30m", "01:30:00", "0-100:5", "1,003-7", `n=1,"2,3"`, "3", "2GiB"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -80,6 +80,15 @@ func FuzzNotation(f *testing.F) {
 			if r.First < 0 || r.First > r.Last || r.Step < 1 {
 				t.Errorf("range %v is empty or endless", r)
 			}
+		}
+		if p, err := Parameter(text); err == nil && (p.Name == "" || len(p.Values) == 0) {
+			t.Errorf("parameter %v lacks a name or values", p)
+		}
+		if count, err := Keepers(text); err == nil && count%2 != 1 {
+			t.Errorf("%d keepers were taken", count)
+		}
+		if size, err := KeepSize(text); err == nil && size < 1 && size != node.KeepNone {
+			t.Errorf("size %d has wrapped round", size)
 		}
 	})
 }
