@@ -87,6 +87,12 @@ func FuzzNotation(f *testing.F) {
 		if count, err := Keepers(text); err == nil && count%2 != 1 {
 			t.Errorf("%d keepers were taken", count)
 		}
+		if priority, err := Priority(text); err == nil && int(int32(priority)) != priority {
+			t.Errorf("priority %d does not fit a job", priority)
+		}
+		if pairs, _ := Environment([]string{text}); slices.ContainsFunc(pairs, func(pair string) bool { return !strings.Contains(pair, "=") }) {
+			t.Errorf("%q are not all KEY=VALUE", pairs)
+		}
 		if size, err := KeepSize(text); err == nil && size < 1 && size != node.KeepNone {
 			t.Errorf("size %d has wrapped round", size)
 		}

@@ -93,3 +93,17 @@ func BenchmarkJournal(b *testing.B) {
 		}
 	})
 }
+
+func FuzzJournal(f *testing.F) {
+	f.Add(packRecords(attemptsOf(1, 2)))
+	f.Add([]byte("cut"))
+	j := &journal{path: filepath.Join(f.TempDir(), "journal")}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if err := os.WriteFile(j.path, data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if begun, known := j.read(); known && !slices.Equal(packRecords(begun), data) {
+			t.Errorf("%x is read as %v", data, begun)
+		}
+	})
+}

@@ -151,3 +151,27 @@ func FuzzReports(f *testing.F) {
 		w.endure(t, 10*time.Second)
 	})
 }
+
+// FuzzReplies has invited keepers lie about their seats, and service nodes about their room.
+func FuzzReplies(f *testing.F) {
+	f.Add(uint64(0), uint32(math.MaxUint32), int64(math.MinInt64), int64(math.MaxInt64))
+	f.Add(uint64(1), uint32(0), int64(math.MaxInt64), int64(-1))
+	f.Add(uint64(2), uint32(1), int64(time.Second), int64(time.Second))
+	f.Add(uint64(math.MaxUint64), uint32(1), int64(1), int64(1))
+	f.Fuzz(func(t *testing.T, seat uint64, slots uint32, gap, keptFor int64) {
+		g := newGroup(t, 1, 12, 1, 1, 1, 1)
+		g.falseSeat = seat
+		g.lasting(2)
+		g.start(3).runUntilStarted(1)
+		for _, m := range g.managers {
+			m.update(func() {
+				for _, node := range g.machines {
+					m.manager.OfferedGap(g.now, node.id, time.Duration(gap))
+					m.manager.KeepsRoom(g.now, node.id, time.Duration(keptFor))
+					m.manager.Offered(g.now, node.id, int(slots))
+				}
+			})
+		}
+		g.endure(t, 20*time.Second)
+	})
+}

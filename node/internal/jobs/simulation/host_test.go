@@ -33,6 +33,8 @@ type group struct {
 	// mail counts the envelopes that were sent.
 	mail    int
 	history []*operation
+	// falseSeat, if set, is what each invited peer claims for its seat.
+	falseSeat uint64
 }
 
 // host is a machine as a keeper.

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"errors"
 	"hash/crc32"
 	"maps"
@@ -144,7 +145,7 @@ func (n network) Invite(to *wire.Peer, rosters []*wire.Signed, done func(seat ui
 		n.update(func() {
 			if !answered {
 				answered = true
-				done(seat, err)
+				done(cmp.Or(n.process.group.falseSeat, seat), err)
 			}
 		})
 	}

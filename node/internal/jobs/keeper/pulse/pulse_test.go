@@ -1,6 +1,7 @@
 package pulse
 
 import (
+	"math"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -77,4 +78,17 @@ func TestSteadyPingsWakeNoJob(t *testing.T) {
 			t.Errorf("at %v: %v and %v", now, leaderChanged, followerChanged)
 		}
 	}
+}
+
+func FuzzPong(f *testing.F) {
+	f.Add(uint64(7), int64(time.Minute))
+	f.Add(uint64(7), int64(math.MaxInt64))
+	f.Fuzz(func(t *testing.T, epoch uint64, sent int64) {
+		table := New(0, 1)
+		table.Watch("follower")
+		table.Ponged(time.Minute, "follower", &wire.Pong{Epoch: epoch, SentNanos: sent})
+		if table.Taken(time.Minute+PromiseFor, "follower") != 0 {
+			t.Error("one answer is counted on for longer than a promise lasts")
+		}
+	})
 }
