@@ -48,6 +48,8 @@ func (m *Manager) Summary() *wire.Summary {
 
 func (m *Manager) summarize(counts ledger.Counts) *wire.Summary {
 	summary := ledger.Summarize(m.Job(), m.ledger.Summary().GetSubmittedUnixNanos(), counts)
+	// A job keeps the name that it was stored with, though releases make different ones from a command.
+	summary.Name = cmp.Or(m.ledger.Summary().GetName(), summary.GetName())
 	summary.ElapsedNanos, summary.SetAside = m.ledger.Summary().GetElapsedNanos(), m.evidence()
 	if m.abandoned != nil {
 		summary.RequestManager = m.ledger.Summary().GetRequestManager()
