@@ -28,3 +28,15 @@ func groupFlags(cmd *cobra.Command, groups []flagGroup) {
 		return err
 	})
 }
+
+// keepApart makes a command refuse both flags of any of the pairs, in plainer words than cobra's.
+func keepApart(cmd *cobra.Command, pairs [][2]string) {
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		for _, pair := range pairs {
+			if cmd.Flags().Changed(pair[0]) && cmd.Flags().Changed(pair[1]) {
+				return usageErrorf("--%s and --%s cannot be used together; keep one", pair[0], pair[1])
+			}
+		}
+		return nil
+	}
+}

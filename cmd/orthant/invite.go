@@ -46,7 +46,7 @@ while this peer runs.`,
 	flags.BoolVar(&given.logins, "logins", false, "let the machine vouch for its login names, for 'node --socket'")
 	flags.StringVar(&given.expires, "expires", "", "the token is good for this `DURATION` (default 7 days)")
 	flags.IntVar(&given.uses, "uses", 1, "`N` state folders may join with the token")
-	cmd.MarkFlagsMutuallyExclusive("user", "machine", "admin")
+	keepApart(cmd, [][2]string{{"user", "machine"}, {"user", "admin"}, {"machine", "admin"}})
 	return cmd
 }
 

@@ -63,10 +63,7 @@ Labels take =, !=, alternatives and globs. Quote a term that holds < > | * or !.
 	flags.StringVar(&route, "route", routeFull, "`ROUTE` greedy follows the orthant links alone, and may miss matches")
 	flags.BoolVar(&query.Trace, "trace", false, "show each peer asked, and the link that led to it")
 	flags.BoolVar(&watch, "watch", false, "list every match, then print machines as they come to match and cease to")
-	cmd.MarkFlagsMutuallyExclusive("count", "all")
-	for _, other := range []string{"count", "same", "route", "trace"} {
-		cmd.MarkFlagsMutuallyExclusive("watch", other)
-	}
+	keepApart(cmd, [][2]string{{"count", "all"}, {"watch", "count"}, {"watch", "same"}, {"watch", "route"}, {"watch", "trace"}})
 	completeFrom(cmd, "route", routeFull, routeGreedy)
 	completeFrom(cmd, "same", usualLabels...)
 	return cmd

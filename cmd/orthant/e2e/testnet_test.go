@@ -244,6 +244,7 @@ func TestLinksAndAVisitor(t *testing.T) {
 func TestAQuerySaysWhenMoreMatch(t *testing.T) {
 	t.Parallel()
 	m := startTestnet(t, 5)
+	m.orthant("query", "-n", "4", "--all").exits(2, "--count and --all cannot be used together")
 	for count, want := range map[string]string{"4": "the best 4 in a fleet of 5; more match", "5": "5 matches in a fleet of 5;"} {
 		if p := m.orthant("query", "-n", count).exits(0); !strings.Contains(p.output()+p.stderr.String(), want) {
 			t.Errorf("it lacks %q: %s", want, p)
