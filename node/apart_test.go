@@ -233,6 +233,17 @@ func TestOnlyHostsAndItsUserLearnTheIDOfARunningJob(t *testing.T) {
 	}
 }
 
+func TestAKeepersListShowsARunningJobGrowOlder(t *testing.T) {
+	t.Parallel()
+	n := startNeighbours(t)
+	id := must(n.first.Submit(t.Context(), script(0, "sleep 300")))(t)
+	waitForStatus(t, n.first.Client, id, keptByThree)
+	age := must(n.first.Status(t.Context(), id))(t).Seconds
+	if listed := must(n.machine.FleetJobs(t.Context()))(t).Jobs; len(listed) != 1 || listed[0].Seconds < age {
+		t.Errorf("after %v s the keeper lists %+v", age, listed)
+	}
+}
+
 func TestUsageNamesACertifiedMachineThatIsOff(t *testing.T) {
 	t.Parallel()
 	config := peerConfig(t, "admin", 0)

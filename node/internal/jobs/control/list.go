@@ -111,6 +111,10 @@ func (s *server) look(id string) (*wire.Sighting, *note, error) {
 		return nil, handedOn, err
 	}
 	summary, leads := j.Glance()
+	if !leads && summary.GetSubmittedUnixNanos() != 0 && !summary.GetState().Ended() {
+		// A copy has the job's age as of its last change, which may be long ago.
+		summary.ElapsedNanos = max(summary.GetElapsedNanos(), time.Now().UnixNano()-summary.GetSubmittedUnixNanos())
+	}
 	return &wire.Sighting{Summary: summary, Leads: leads}, nil, nil
 }
 
