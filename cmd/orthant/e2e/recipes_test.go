@@ -133,6 +133,18 @@ func TestStoppingMakeStopsItsCommandsAndTheySeeItsVariables(t *testing.T) {
 	}
 }
 
+func TestARecursiveMakeGetsItsParentsFlagsAndVariables(t *testing.T) {
+	r := newRecipe(t, "make", "make")
+	write(t, r.path("Makefile"), read(r.path("Makefile"))+"inner:\n\t$(MAKE) -f inner.mk\n")
+	write(t, r.path("inner.mk"), "WORD = default\nall:\n\techo $(WORD) > made\n")
+	for _, step := range [][2]string{{"-n", ""}, {"-j 2 WORD=given", "given\n"}} {
+		r.command = "exec make inner " + step[0]
+		if p := r.start().exits(0); read(r.path("made")) != step[1] {
+			t.Errorf("it made %q: %s", read(r.path("made")), p)
+		}
+	}
+}
+
 func TestTheDaskRecipe(t *testing.T) {
 	r := newRecipe(t, "Dask", "dask")
 	if p := r.start().exits(0); p.output() != "332833500" {

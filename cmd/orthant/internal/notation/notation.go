@@ -106,7 +106,7 @@ func Environment(entries []string) ([]string, error) {
 // localVariables describe this machine, account or session, and would mislead a command elsewhere.
 // Orthant's own may also hold a token. One that ends in _ stands for all that begin so.
 var localVariables = []string{
-	"ORTHANT_", "SSH_", "XDG_", "DBUS_", "HOME", "USER", "LOGNAME", "HOSTNAME", "PWD", "OLDPWD", "TMPDIR", "DISPLAY", "CUDA_VISIBLE_DEVICES", "MAKEFLAGS", "MFLAGS",
+	"ORTHANT_", "SSH_", "XDG_", "DBUS_", "HOME", "USER", "LOGNAME", "HOSTNAME", "PWD", "OLDPWD", "TMPDIR", "DISPLAY", "CUDA_VISIBLE_DEVICES",
 }
 
 func staysHere(pair string) bool {
