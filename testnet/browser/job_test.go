@@ -105,6 +105,22 @@ func TestAPipelineIsAGraphOfStages(t *testing.T) {
 	})
 }
 
+func TestManyStagesWithLongNamesCanBeToldApart(t *testing.T) {
+	f := startFleet(t, fivePeers())
+	tasks := []node.Task{{Name: "first", Command: []string{"true"}}}
+	for i := range 4 {
+		tasks = append(tasks, node.Task{Name: fmt.Sprint("align_reads_to_reference_sample_", i), After: []string{"first"}, Command: []string{"true"}})
+	}
+	job := f.run("", tasks...)
+	inEachBrowser(t, func(p *page) {
+		p.open(f.pageOf(job.ID) + "&sort=bogus")
+		p.awaitText(".stage .tier", "align_reads…e_sample_3")
+		p.awaitText("#notes summary", "What 5 tasks used")
+		p.click("#subtasks a", "Show all")
+		p.await(5, subtaskRows)
+	})
+}
+
 func TestATableOf100000RowsIsSentAPageAtATime(t *testing.T) {
 	f := startFleet(t, fivePeers())
 	job := f.submit("", batch("cpu=1000", 100_000, "true"))

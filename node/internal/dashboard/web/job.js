@@ -40,12 +40,20 @@ function summary(fleet, status) {
       status.waiting?.map(({ reason, detail }) => note(`Waiting (${reason}): ${detail}`)),
       status.set_aside?.map((aside) => note(`Set aside${forTask(aside.task)}: `, machineLink(fleet, aside.peer, aside.peer_name),
         ` failed ${aside.failures} in a row while others finished ${aside.finished_elsewhere}; the last: ${aside.cause}`)),
-      status.usage?.map((used) => [
-        quiet(`Used${forTask(used.task)}: ${duration(used.cpu_seconds)} of CPU in ${count(used.subtasks, "command")}, ${used.cores.toFixed(2)} cores each; peak memory ${bytes(used.peak_mem)}`),
-        used.advice?.map((advice) => note(advice)),
-      ])),
+      usageNotes(status.usage ?? [])),
     privacyNote(fleet),
   ];
+}
+
+// The notes on many tasks are folded, or they would push the failures out of sight.
+const unfoldedTasks = 3;
+
+function usageNotes(usage) {
+  const notes = usage.map((used) => [
+    quiet(`Used${forTask(used.task)}: ${duration(used.cpu_seconds)} of CPU in ${count(used.subtasks, "command")}, ${used.cores.toFixed(2)} cores each; peak memory ${bytes(used.peak_mem)}`),
+    used.advice?.map((advice) => note(advice)),
+  ]);
+  return usage.length > unfoldedTasks ? html("details", {}, html("summary", {}, `What ${usage.length} tasks used`), notes) : notes;
 }
 
 // Nobody leads a job that has ended or has no majority.
@@ -64,7 +72,7 @@ function failuresCard(fleet, { by_cause, by_machine }) {
       },
       { title: "failed", class: "figure", cell: (group) => number(group.failed) },
     ], groups.largest, { keyOf: (group) => group.key }),
-    groups.others > 0 && quiet(`and ${number(groups.others)} more`));
+    groups.others > 0 && quiet(`and ${count(groups.others, "failure")} with another ${choice}`));
   return card("failures", "Failures", null, html("div", { class: "halves" },
     list("cause", by_cause, (group) => group.key),
     list("machine", by_machine, (group) => nameOf(fleet, group.key, group.name))));

@@ -8,7 +8,8 @@ import { allJobs } from "./jobs.js";
 import { card, complaint, localTable, progress, quiet, search } from "./parts.js";
 import { clip, count, number, percent, sum } from "./text.js";
 
-function rowsOf(fleet, activity, jobs) {
+function rowsOf(fleet, usage, jobs) {
+  const [activity, allAnswered] = [usage?.machines ?? {}, usage?.silent === 0];
   const names = new Map(jobs.map((job) => [job.job, job.name]));
   const asides = jobs.filter((job) => ["queued", "running"].includes(job.state))
     .flatMap((job) => (job.set_aside ?? []).map((aside) => ({ ...aside, job: job.job })));
@@ -17,7 +18,9 @@ function rowsOf(fleet, activity, jobs) {
     const setAside = asides.filter((aside) => aside.peer === machine.id);
     return {
       ...machine, name: nameOf(fleet, machine.id), setAside,
-      running: (own?.running ?? []).map((one) => ({ ...one, name: names.get(one.job) ?? one.job })),
+      running: (own?.running ?? []).map((one) => ({ ...one, listed: names.has(one.job), name: names.get(one.job) ?? one.job })),
+      // With named users only hosts are asked, since a user's own peer could say anything of others.
+      unasked: allAnswered && fleet.info.member && !machine.missed && !own,
       version: own?.version ?? (machine.edition === 0 ? "the first release" : ""),
       duty: dutyOf(machine) ?? (setAside.length ? "" : "up"),
       labels: Object.entries(machine.labels ?? {}).map(([key, value]) => `${key}=${value}`).join(" "),
@@ -51,8 +54,8 @@ const columnsOf = (fleet) => [
   },
   {
     title: "running", sort: "running", class: "wraps", value: (m) => sum(m.running, (one) => one.commands),
-    cell: (m) => m.running.map((one) =>
-      html("div", { "data-key": one.job }, `${number(one.commands)} × `, one.job ? jobLink(one.job, clip(one.name, 40), m.id) : "a job", html("span", { class: "quiet" }, ` of ${userName(fleet, one.user)}`))),
+    cell: (m) => m.unasked ? html("span", { class: "quiet" }, "not asked") : m.running.map((one) =>
+      html("div", { "data-key": one.job }, `${number(one.commands)} × `, one.listed ? jobLink(one.job, clip(one.name, 40), m.id) : one.job || "a job", html("span", { class: "quiet" }, ` of ${userName(fleet, one.user)}`))),
   },
   { title: "version", sort: "version", value: (m) => m.version, cell: (m) => m.version || "–" },
   { title: "labels", class: "wraps quiet", cell: (m) => m.labels },
@@ -60,7 +63,7 @@ const columnsOf = (fleet) => [
 
 export function machinesView(fleet) {
   const usage = feed("usage", {}, fleet.everyPeer);
-  const rows = rowsOf(fleet, usage.value?.machines ?? {}, allJobs(fleet).jobs);
+  const rows = rowsOf(fleet, usage.value, allJobs(fleet).jobs);
   const textOf = (m) => [m.name, m.id, stateOf(m), m.version, m.labels, ...m.running.flatMap((one) => [one.job, one.name, one.user])].join(" ");
   return card("machines", "Machines", search("Search the machines"),
     complaint(fleet.error ?? usage.error),

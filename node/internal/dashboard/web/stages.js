@@ -7,6 +7,7 @@ import { noFilter } from "./subtasks.js";
 import { clip, number, outcome, sizeOf } from "./text.js";
 
 const box = { width: 176, height: 68, across: 56, down: 22, margin: 4 };
+const nameRoom = 22;
 // An edge that passes a column bows over it by this much.
 const bow = 54;
 
@@ -48,8 +49,8 @@ function stageBox(stage, { x, y }, chosen) {
     class: "stage", "data-key": task, href: changed({ ...noFilter, task: chosen ? "" : task }),
     "aria-current": chosen || null, "aria-description": waits || null,
   },
-  svg("rect", { class: "frame", x, y, width: box.width, height: box.height, rx: 8 }),
-  svg("text", { class: "tier", x: x + 12, y: y + 19 }, clip(task, 22)),
+  svg("rect", { class: "frame", x, y, width: box.width, height: box.height, rx: 8 }, task.length > nameRoom && svg("title", {}, task)),
+  svg("text", { class: "tier", x: x + 12, y: y + 19 }, clip(task, nameRoom)),
   svg("text", { x: x + 12, y: y + 35 }, `${number(counts.done)} of ${number(sizeOf(counts))} done`),
   svg("text", { x: x + 12, y: y + 49, class: counts.failed ? "bad" : null }, clip(rest, 28)),
   // Given its own x and y, a nested svg stretches the link's box in Firefox.

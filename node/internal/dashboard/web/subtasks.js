@@ -52,7 +52,8 @@ export function subtasksCard(fleet, job, { q, state = "", task, cause, machine, 
     menu("state", "state", [["", "any"], ...states.map((one) => [one])], state),
     filter("task", task), filter("cause", cause), filter("machine", machine && nameOf(fleet, machine)),
   ];
-  return card("subtasks", "Subtasks", bar, complaint(error), !page ? quiet("Reading the subtasks…") : [
+  const lacking = error ? html("a", { href: changed({ ...noFilter, sort: "" }) }, "Show all the subtasks") : quiet("Reading the subtasks…");
+  return card("subtasks", "Subtasks", bar, complaint(error), !page ? lacking : [
     scrolling("The table of subtasks", table("subtask-list", columnsFor(fleet, page.rows), page.rows, { keyOf: (s) => `${s.task} ${s.index}`, sorted: sort })),
     pager(page.from, page.matching),
   ]);

@@ -8,7 +8,13 @@ export const percent = (share) => `${number(100 * share)}%`;
 
 export const shortId = (id) => "…" + id.slice(-6);
 
-export const clip = (text, length) => (text.length > length ? text.slice(0, Math.max(0, length - 1)) + "…" : text);
+// clip cuts out the middle, since names that are alike often differ at their ends.
+export function clip(text, length) {
+  const letters = [...text];
+  if (letters.length <= length) return text;
+  const room = Math.max(0, length - 1);
+  return `${letters.slice(0, Math.ceil(room / 2)).join("")}…${letters.slice(letters.length - Math.floor(room / 2)).join("")}`;
+}
 
 export const sum = (list, of = (n) => n) => list.reduce((total, one) => total + of(one), 0);
 

@@ -69,9 +69,9 @@ export function usageView(fleet, { span = "1h" }) {
   const { value: usage, error } = feed("usage", { span }, fleet.everyPeer);
   const users = (usage?.users ?? []).map((one) => ({ ...one, name: userName(fleet, one.user) }));
   const series = seriesOf(users);
-  return card("usage", "Cores held by each user", menu("in the last", "span", spans, span),
+  return card("usage", "Cores held by each user", menu("in the last", "span", spans.some(([one]) => one === span) ? spans : [...spans, [span]], span),
     complaint(error),
-    !usage ? quiet("Asking the machines…") : series.length === 0 ? quiet("No command ran in that time.") : [overTime(usage, series), totals(users)],
+    !usage ? !error && quiet("Asking the machines…") : series.length === 0 ? quiet("No command ran in that time.") : [overTime(usage, series), totals(users)],
     usage?.silent > 0 && html("div", { id: "missing" },
       quiet(`What ran on ${count(usage.silent, "machine")} is left out.`),
       usage.missing.slice(0, 20).map(({ name, cause }) => quiet(`${name}: ${cause}`))));
