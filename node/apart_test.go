@@ -236,6 +236,7 @@ func TestOnlyHostsAndItsUserLearnTheIDOfARunningJob(t *testing.T) {
 func TestAKeepersListShowsARunningJobGrowOlder(t *testing.T) {
 	t.Parallel()
 	n := startNeighbours(t)
+	must(0, n.firstToo.Close())(t) // It could be a keeper in the machine's place.
 	id := must(n.first.Submit(t.Context(), script(0, "sleep 300")))(t)
 	waitForStatus(t, n.first.Client, id, keptByThree)
 	age := must(n.first.Status(t.Context(), id))(t).Seconds

@@ -31,7 +31,7 @@ func TestTheKeyboardReachesAllAndKeepsItsPlace(t *testing.T) {
 		p.press(keyEnter)
 		p.tabTo("#job-list a", job)
 		// A newer job moves the row that has the focus.
-		newer := f.run("", node.Task{Command: []string{"true"}})
+		newer := f.run(node.Task{Command: []string{"true"}})
 		p.awaitText("#job-list tbody tr:first-child", newer.ID)
 		if !p.isFocused("#job-list a", job) {
 			p.Fatal("the list of jobs lost the focus")
@@ -67,7 +67,7 @@ func TestTheKeyboardReachesAllAndKeepsItsPlace(t *testing.T) {
 
 func TestATouchedBarGivesItsDetails(t *testing.T) {
 	f := startFleet(t, fivePeers())
-	job := f.run("", batch("name=rack", 3, "sleep 0.3; test {} != 2"))
+	job := f.run(batch("name=rack", 3, "sleep 0.3; test {} != 2"))
 	inEachBrowser(t, func(p *page) {
 		p.resize(phoneWidth, 700)
 		p.open(f.pageOf(job.ID))
@@ -79,7 +79,7 @@ func TestATouchedBarGivesItsDetails(t *testing.T) {
 
 func TestTheAddressHoldsTheView(t *testing.T) {
 	f := startFleet(t, fivePeers())
-	job := f.run("", batch("", 12, "test {} -lt 9"))
+	job := f.run(batch("", 12, "test {} -lt 9"))
 	inEachBrowser(t, func(p *page) {
 		p.open(f.url)
 		p.typeInto("#need", "cpu=32"+keyEnter)

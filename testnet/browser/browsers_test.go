@@ -122,12 +122,12 @@ func startAndFind(cmd *exec.Cmd, pattern string) (string, error) {
 	if err := cmd.Start(); err != nil {
 		return "", err
 	}
-	var said string
-	for lines := bufio.NewScanner(output); lines.Scan(); said += "\n" + lines.Text() {
+	var said []string
+	for lines := bufio.NewScanner(output); lines.Scan(); said = append(said, lines.Text()) {
 		if found := regexp.MustCompile(pattern).FindStringSubmatch(lines.Text()); found != nil {
 			go func() { _, _ = io.Copy(io.Discard, output) }()
 			return found[1], nil
 		}
 	}
-	return "", fmt.Errorf("%s ended after saying:%s", cmd.Path, said)
+	return "", fmt.Errorf("%s ended after saying %q", cmd.Path, said)
 }

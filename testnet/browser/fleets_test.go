@@ -72,9 +72,9 @@ func batch(need string, subtasks int64, script string) node.Task {
 }
 
 // run runs a job to its end.
-func (f *fleet) run(name string, tasks ...node.Task) node.JobStatus {
+func (f *fleet) run(tasks ...node.Task) node.JobStatus {
 	f.t.Helper()
-	return must(f.Run(f.t.Context(), node.Job{Name: name, Tasks: tasks}, node.WaitOptions{}))(f.t)
+	return must(f.Run(f.t.Context(), node.Job{Tasks: tasks}, node.WaitOptions{}))(f.t)
 }
 
 // submit lets the job wait for a machine, and returns its ID.

@@ -111,7 +111,7 @@ func TestManyStagesWithLongNamesCanBeToldApart(t *testing.T) {
 	for i := range 4 {
 		tasks = append(tasks, node.Task{Name: fmt.Sprint("align_reads_to_reference_sample_", i), After: []string{"first"}, Command: []string{"true"}})
 	}
-	job := f.run("", tasks...)
+	job := f.run(tasks...)
 	inEachBrowser(t, func(p *page) {
 		p.open(f.pageOf(job.ID) + "&sort=bogus")
 		p.awaitText(".stage .tier", "align_reads…e_sample_3")
@@ -140,7 +140,7 @@ func TestATableOf100000RowsIsSentAPageAtATime(t *testing.T) {
 
 func TestIdleGapsAreFolded(t *testing.T) {
 	f, mended := startFleet(t, fivePeers()), filepath.Join(t.TempDir(), "mended")
-	first := f.run("", batch("cpu=1", 2, "sleep 0.1; test {} = 1 -o -e "+mended))
+	first := f.run(batch("cpu=1", 2, "sleep 0.1; test {} = 1 -o -e "+mended))
 	// The gap must dwarf the commands, however slowly those ran.
 	time.Sleep(3*time.Second + time.Duration(4*first.Seconds*float64(time.Second)))
 	if err := os.WriteFile(mended, nil, 0o600); err != nil {
@@ -163,7 +163,7 @@ func TestIdleGapsAreFolded(t *testing.T) {
 func TestACommandCanBePasted(t *testing.T) {
 	f := startFleet(t, fivePeers())
 	words := []string{"two  words", `it's "quoted"`, "$HOME", "#1", ""}
-	job := f.run("", node.Task{Command: append([]string{"printf", `%s\n`}, words...)})
+	job := f.run(node.Task{Command: append([]string{"printf", `%s\n`}, words...)})
 	inEachBrowser(t, func(p *page) {
 		for address, selector := range map[string]string{f.url + "#/jobs": "#job-list td.command", f.pageOf(job.ID): "#job .command"} {
 			p.open(address)

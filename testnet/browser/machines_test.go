@@ -45,7 +45,7 @@ func TestAMachineThatIsSetAsideIsMarked(t *testing.T) {
 
 func TestAMachineThatHasLeftKeepsItsNameAndSaysWhen(t *testing.T) {
 	f := startFleet(t, fivePeers())
-	laptop, job := f.idOf("laptop"), f.run("", node.Task{Need: "name=laptop", Command: []string{"true"}})
+	laptop, job := f.idOf("laptop"), f.run(node.Task{Need: "name=laptop", Command: []string{"true"}})
 	killed := false
 	// The second browser opens its page only after the machine has gone.
 	inEachBrowser(t, func(p *page) {
