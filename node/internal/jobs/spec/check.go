@@ -141,8 +141,19 @@ func arrange(message *wire.Job, annex *wire.Annex, parse requirementParser) (*Jo
 		Cuts: packCuts(j.Tasks), Keepers: annex.GetKeepers(), KeepAtOnce: annex.GetKeepAtOnce(), Priority: annex.GetPriority(),
 		Inputs: annex.GetInputs(), Shared: annex.GetShared(), OwnInputs: annex.GetOwnInputs(),
 	}
-	j.Name = wire.Clip(cmp.Or(message.GetName(), shellescape.QuoteCommand(tasks[0].GetCommand()), tasks[0].GetName(), shellescape.QuoteCommand(j.Command(0))))
+	j.Name = wire.Clip(cmp.Or(message.GetName(), asName(tasks[0].GetCommand()), tasks[0].GetName(), asName(j.Command(0))))
 	return j, nil
+}
+
+// asName quotes a command so that it can be pasted. It stops where the name is cut anyway, since quoting is slow
+// and a command may have megabytes.
+func asName(command []string) (name string) {
+	for _, word := range command {
+		if name = strings.TrimPrefix(name+" "+shellescape.Quote(wire.Clip(word)), " "); name != wire.Clip(name) {
+			break
+		}
+	}
+	return name
 }
 
 var errTooManySubtasks = fmt.Errorf("the job has more subtasks than the limit of %d; split it", MaxSubtasks)

@@ -155,3 +155,13 @@ func FuzzOpen(f *testing.F) {
 		}
 	})
 }
+
+func TestANameIsAQuotedCommandOfWhichOnlyTheStartIsRead(t *testing.T) {
+	if got := asName([]string{"sh", "-c", "echo $HOME", ""}); got != "sh -c 'echo $HOME' ''" {
+		t.Errorf("got %s", got)
+	}
+	long := slices.Repeat([]string{strings.Repeat("x", 100_000)}, 100)
+	if got := asName(long); len(got) > 10_000 {
+		t.Errorf("%d bytes were quoted", len(got))
+	}
+}
