@@ -28,7 +28,7 @@ type Duty struct {
 }
 
 // Done reports whether stopping the peer would interrupt nothing.
-func (d Duty) Done() bool { return d.Running+d.Unstored == 0 }
+func (d Duty) Done() bool { return duty.Report(d).Done() }
 
 // StandDown drains a peer, given by ID, name or multiaddr; empty means the client's own. The peer finishes its
 // commands and takes no more until [Client.Resume], even after a restart. Unlike with [Node.Drain], it stays in the fleet.

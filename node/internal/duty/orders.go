@@ -67,7 +67,8 @@ type Report struct {
 	Unstored int             `json:"unstored"`
 }
 
-func (r Report) done() bool { return r.Running+r.Unstored == 0 }
+// Done reports whether stopping the peer would interrupt nothing.
+func (r Report) Done() bool { return r.Running+r.Unstored == 0 }
 
 // A Service carries out the owner's requests, and passes on those that are for another peer.
 type Service struct {
@@ -130,7 +131,7 @@ func (s Service) sendOrder(ctx context.Context, to peer.AddrInfo, action Action,
 	answered := false
 	err = orderMethod.Call(ctx, open, order{action, delegation}, func(x *rpc.Exchange[Report], report Report) (bool, error) {
 		answered, x.Silence, report.ID = true, silence, to.ID.String()
-		return action == Await && !report.done(), reply(report)
+		return action == Await && !report.Done(), reply(report)
 	})
 	if errors.Is(err, rpc.ErrUnreachable) && !answered && s.Peer.Mesh.Connected(to.ID) {
 		return fmt.Errorf("peer %s does not answer, and may be of a release that cannot be drained: %w", to.ID, err)
@@ -187,7 +188,7 @@ func (s Service) reportUntilDone(ctx context.Context, reply func(Report) error) 
 			return fmt.Errorf("%s has been resumed, and takes work again", report.Name)
 		}
 		if report != told || time.Since(toldAt) >= heartbeat {
-			if err := reply(report); err != nil || report.done() {
+			if err := reply(report); err != nil || report.Done() {
 				return err
 			}
 			told, toldAt = report, time.Now()
