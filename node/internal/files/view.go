@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 )
 
 // Of returns a user's view of the cache. It has only the blobs that were stored through it, whole or
@@ -37,18 +38,34 @@ func (c *Cache) named(entries []Entry) []Entry {
 // Adopt gives this view those of the entries that it lacks and another view has. It moves a blob, unless that is held
 // there. It never links one, since a command can change its user's copy through its standard input.
 func (c *Cache) Adopt(from *Cache, entries []Entry) (err error) {
-	for _, e := range Distinct(entries) {
-		if from.Has(e.Digest, e.Size) && !c.Has(e.Digest, e.Size) && !c.moveFrom(from, e.Digest) {
-			err = errors.Join(err, c.copyFrom(from, e))
-		}
+	lacking := slices.DeleteFunc(Distinct(entries), func(e Entry) bool { return !from.Has(e.Digest, e.Size) || c.Has(e.Digest, e.Size) })
+	if len(lacking) == 0 {
+		return nil
+	}
+	for _, e := range c.moveLoose(from, lacking) {
+		err = errors.Join(err, c.copyFrom(from, e))
 	}
 	return err
 }
 
-func (c *Cache) moveFrom(from *Cache, digest Digest) (moved bool) {
+// moveLoose takes over the blobs that no process holds. To the view that had them a move is an eviction, so it needs the same lock.
+func (c *Cache) moveLoose(from *Cache, entries []Entry) (unmoved []Entry) {
 	c.holding.Lock()
 	defer c.holding.Unlock()
-	return c.holds[from.Name(digest)] == nil && os.Rename(from.blob(digest), c.blob(digest)) == nil
+	guard, err := c.lock()
+	if err != nil {
+		return entries // Copying them says what is wrong.
+	}
+	defer guard.Close()
+	defer c.retirePageSoon()
+	held, err := c.heldByAll()
+	if err != nil {
+		return entries
+	}
+	return slices.DeleteFunc(entries, func(e Entry) bool {
+		_, isHeld := held[blobName(from.Name(e.Digest))]
+		return !isHeld && os.Rename(from.blob(e.Digest), c.blob(e.Digest)) == nil
+	})
 }
 
 func (c *Cache) copyFrom(from *Cache, e Entry) error {

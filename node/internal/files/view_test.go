@@ -69,6 +69,16 @@ func TestAllViewsShareOneLimit(t *testing.T) {
 	}
 }
 
+func TestAdoptingCopiesWhatAnotherProcessHolds(t *testing.T) {
+	dir, held := t.TempDir(), entryOf("held")
+	c, other := OpenCache(dir, 100), OpenCache(dir, 100)
+	defer store(t, other, "held")()
+	view := c.Of("first")
+	must(t, view.Adopt(c, []Entry{held}))
+	must(t, view.Check([]Entry{held}))
+	must(t, other.Check([]Entry{held}))
+}
+
 func TestAdoptingMovesWhatIsLooseAndCopiesWhatIsHeld(t *testing.T) {
 	c, loose, held := OpenCache(t.TempDir(), 100), entryOf("loose"), entryOf("held")
 	store(t, c, "loose")()
