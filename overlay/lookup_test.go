@@ -216,6 +216,9 @@ func TestMissIsExplained(t *testing.T) {
 			}
 		}
 	}
+	if r := n.order[0].lookup("net=1Gbps", Query{Explain: true}); r.Miss.Reason != MissUnknownKey || r.Miss.Suggestion != "" {
+		t.Errorf("an attribute that no machine reports: %v", r.Miss)
+	}
 	if r := n.order[0].lookup("mem=20GiB", Query{Submitter: "friend", Explain: true}); len(r.Matches) != 1 || r.Miss != nil {
 		t.Errorf("a friend finds %v; %v", names(r.Matches), r.Miss)
 	}

@@ -120,6 +120,9 @@ func lowerBound(key string, capacity float64) string {
 
 // nearestSpelling returns the key that was most likely meant, or "" if none is close.
 func nearestSpelling(key string, keys []string) (nearest string) {
+	if key == space.Net || key == space.MHz { // They are spelled right, but not every machine can tell them.
+		return ""
+	}
 	least := max(2, (len(key)+1)/2) + 1
 	for _, other := range keys {
 		distance := levenshtein.ComputeDistance(key, other)
