@@ -103,7 +103,8 @@ func TestUsersAreKeptApartAndTheAdminSeesAll(t *testing.T) {
 		}
 	}
 
-	// The admin's machine is switched off.
+	// The admin's machine is switched off. Its folder finds the fleet by the book, which is written only once a second.
+	d.admin.remembers(d.machines[0])
 	d.admin.peer.kill()
 	job := first.detach("--cache", "--array", "1-6", "--", "expr", "{}", "+", "1000")
 	first.orthant("wait", job, "--results", "out").exits(0)
