@@ -36,6 +36,7 @@ func (r *Record) forgetManager(t int) {
 func (r *Record) Enlist(now time.Duration, t int, machine Machine) {
 	m := r.enrol(now, machine.ID)
 	m.tasks[t], m.speed, r.tasks[t].admitting = wanted, machine.Speed, true
+	delete(m.interrupted, t)
 	r.groups[r.tasks[t].Group].standings.Joined(now, machine.ID)
 	r.overall.Joined(now, machine.ID)
 	if u := m.usage(r.tasks[t].Group); u.peakAt == never {
@@ -46,11 +47,13 @@ func (r *Record) Enlist(now time.Duration, t int, machine Machine) {
 // Doubt reports that the task's manager lost its session with a node, to which it had sent these attempts. Those that have not
 // been reported as started are held back until the node has answered a fence, or is gone.
 func (r *Record) Doubt(t int, node Peer, sent []Attempt) {
+	d := doubt{nodes: []Peer{node}, sent: true}
 	if m := r.nodes[node]; m != nil {
-		delete(m.tasks, t)
+		if delete(m.tasks, t); m.interrupted[t] == admitted {
+			d.sent, d.blind = false, true
+		}
 	}
 	r.tasks[t].unaccounted = slices.DeleteFunc(r.tasks[t].unaccounted, func(id Peer) bool { return id == node })
-	d := doubt{nodes: []Peer{node}, sent: true}
 	for _, a := range sent {
 		if r.isLent(t, a) {
 			d.subtasks = append(d.subtasks, a.Subtask)

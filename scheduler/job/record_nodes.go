@@ -1,6 +1,7 @@
 package job
 
 import (
+	"maps"
 	"slices"
 	"time"
 )
@@ -27,6 +28,8 @@ type enrolledNode struct {
 	running map[int]struct{}
 	speed   float64
 	groups  map[int]*usage
+	// interrupted is what tasks held at the last NodeInterrupted, less the tasks that have enlisted the node again.
+	interrupted map[int]admission
 }
 
 type admission uint8
@@ -104,6 +107,13 @@ func (r *Record) NodeDown(now time.Duration, id Peer) {
 		m.renewed = now
 	}
 	m.linked, m.answered = false, false
+}
+
+// NodeInterrupted is NodeDown for a healthy link that the caller cuts, to greet the node again. A greeting ends the managers'
+// sessions with the node, which is nobody's fault, so the attempts that were on their way to it do not count as lost.
+func (r *Record) NodeInterrupted(now time.Duration, id Peer) {
+	r.NodeDown(now, id)
+	r.nodes[id].interrupted = maps.Clone(r.nodes[id].tasks)
 }
 
 // NodeGone reports that a node is known to run nothing for the job: its process has ended, or it refuses the job.

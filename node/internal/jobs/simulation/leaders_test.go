@@ -133,6 +133,21 @@ func TestNodesStopExtendingLeasesOnceTheyKnowThatTheJobIsKept(t *testing.T) {
 	}
 }
 
+func TestGreetingAnOldNodeAgainCostsNoAttempt(t *testing.T) {
+	for wait := time.Duration(0); wait < 1500*time.Millisecond; wait += latency {
+		w := newWorld(t, 1, 6, 2).lasting(1).withKeepers(false)
+		w.machines[0].edition = 0
+		w.start().runFor(wait)
+		w.changeKeepers(func(k *keepers) { k.kept = true })
+		w.wantRuns(6)
+		for s, entry := range w.disk.entries {
+			if entry.GetLosses() > 0 || int(entry.GetAttempts()) != 1+len(entry.GetUnusedNumbers()) {
+				t.Fatalf("with keepers after %v, subtask %d ends as {%v}", wait, s, entry)
+			}
+		}
+	}
+}
+
 func TestAnAnswerToAnEarlierChangeDoesNotConfirmThatTheJobIsKept(t *testing.T) {
 	w := newWorld(t, 1, 1, 1).lasting(60).withKeepers(false).start()
 	w.runFor(time.Second)

@@ -81,7 +81,7 @@ func (s *NodeSession) tellKept() {
 	case r.kept:
 		// A node of the first release stops extending leases only when it is greeted with no address to check.
 		s.hangUp()
-		r.record.NodeDown(r.now(), n.id)
+		r.record.NodeInterrupted(r.now(), n.id)
 		r.greet(n)
 	}
 }
